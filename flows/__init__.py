@@ -1,0 +1,1 @@
+"""The application: ingest, warehouse, plan, Prefect flows, report and command line."""

@@ -1,0 +1,41 @@
+"""The choices in which trendlink's defaults differ from irtlink's, as one record."""
+
+from dataclasses import dataclass, fields
+
+from irt_core.errors import IrtError
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Each field is False for the right statistic and True for irtlink's choice."""
+
+    # Calibration
+    weights_as_given: bool = False  # not rescaled to the number of persons
+    information_as_covariance: bool = False  # the inverse information, even under weights
+    unit_sd: bool = False  # SD 1 under unit slopes
+    fixed_grid: bool = False  # 101 nodes on [-6, 6], whatever the group
+    no_slope_screen: bool = False
+    smooth_bic_selects: bool = False  # the smooth BIC itself chooses its epsilon
+
+    # Drift
+    two_sided_z: bool = False
+    one_step_purification: bool = False
+    anchor_counted_overall: bool = False  # min_anchor holds for all items together, not for each link
+    freed_items_keep_slope: bool = False
+
+    # Links
+    log_loss_at_zero: bool = False  # L4
+    pairwise_on_first_scale: bool = False  # L5
+    skip_category_zero: bool = False  # L8
+    scale_from_slopes: bool = False  # L9
+
+    # Linking errors
+    inverted_jackknife_factor: bool = False  # E1
+    count_all_units: bool = False  # E2
+    uncentred_correction: bool = False  # E5
+
+    @classmethod
+    def named(cls, name: str) -> "Conventions":
+        if name not in ("trendlink", "irtlink"):
+            raise IrtError(f'conventions = "{name}" is unknown. Use "trendlink" or "irtlink".')
+        return cls(*[name == "irtlink"] * len(fields(cls)))

@@ -1,0 +1,1 @@
+"""The likelihood engine: one marginal likelihood, under constraints and penalties."""

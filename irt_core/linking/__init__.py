@@ -1,0 +1,1 @@
+"""Links between separately calibrated groups, and their errors."""

@@ -1,0 +1,1 @@
+"""Plausible values and the figures that an assessment publishes."""

@@ -1,0 +1,136 @@
+"""How a group's persons were sampled, as one linear map from influences to deviations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from irt_core.arrays import FloatArray, Frozen, IntArray
+from irt_core.errors import IrtError
+
+# Deviations are stored, one row a unit. Beyond this many units they are pooled, which leaves a variance
+# unbiased and adds about 1% of noise to a standard error. A trend's own errors are never pooled.
+MOST_UNITS = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class SamplingDesign(Frozen):
+    """Weights, and either replicate weights, or clusters, or neither (independent persons)."""
+
+    weights: FloatArray  # (n_persons,)
+    method: str = "independent persons"  # says which sampling error a figure shows
+    # (n_replicates, n_persons): replicate weight less weight. Sparse, since a jackknife moves one zone.
+    changes: sparse.csr_array | None = None
+    factor: float = 1.0  # variance = factor * sum of squared replicate deviations
+    clusters: IntArray | None = None  # (n_persons,), numbered from 0
+    # (n_persons,) non-negative keys of the persons, or of their clusters, that are equal across groups.
+    # Set only where the same persons recur.
+    keys: IntArray | None = None
+    # How many independent pieces of information a replicate variance rests on.
+    strata: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (np.isfinite(self.weights).all() and (self.weights >= 0).all() and self.weights.any()):
+            raise IrtError("Weights must be finite and not negative, and not all zero.")
+
+    @property
+    def n_replicates(self) -> int:
+        return 0 if self.changes is None else int(self.changes.shape[0])
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        if self.changes is not None:
+            return self.strata or self.n_replicates
+        return max(int(self.units.max()), 1)
+
+    @property
+    def units(self) -> IntArray:
+        """(n_persons,): the independently sampled unit of each person, numbered from 0."""
+        return np.arange(len(self.weights)) if self.clusters is None else self.clusters
+
+    def replicate(self, number: int) -> FloatArray:
+        assert self.changes is not None
+        return np.maximum(self.weights + self.changes[[number]].toarray()[0], 0)
+
+    def spread(self) -> sparse.csr_array:
+        """Return S, (n_rows, n_persons), such that the rows of S @ u are an estimate's deviations.
+
+        u is (n_persons, k): the derivative of the estimate with respect to each person's weight, so that
+        weights @ u = 0. The estimate's covariance is (S @ u).T @ (S @ u). Where persons recur, row r means
+        the same in every group, and the groups' deviations add before they are squared.
+        """
+        if self.changes is not None:
+            return sparse.csr_array(self.changes * np.sqrt(self.factor))
+        if self.keys is None:
+            rows, n_rows = self.units % MOST_UNITS, min(int(self.units.max()) + 1, MOST_UNITS)
+        else:
+            rows, n_rows = self.keys % MOST_UNITS, MOST_UNITS
+        values = self.weights * np.sqrt(self.small_sample_factor)
+        return sparse.csr_array((values, (rows, np.arange(len(rows)))), shape=(n_rows, len(rows)))
+
+    @property
+    def small_sample_factor(self) -> float:
+        """C / (C - 1) for C clusters. Persons are many, and take none."""
+        return 1.0 if self.clusters is None else 1 + 1 / self.degrees_of_freedom
+
+
+def independent(weights: ArrayLike) -> SamplingDesign:
+    return SamplingDesign(np.asarray(weights, float))
+
+
+def clustered(weights: ArrayLike, clusters: ArrayLike | Sequence[Any]) -> SamplingDesign:
+    """A cluster sandwich, for samples that have school ids and no replicates."""
+    numbers = _numbered(clusters, weights, "cluster")
+    if numbers.max() == 0:
+        raise IrtError("All persons are in one cluster, which gives no sampling error. Check the column.")
+    return SamplingDesign(np.asarray(weights, float), "cluster sandwich", clusters=numbers)
+
+
+def replicated(
+    weights: ArrayLike, replicates: ArrayLike, factor: float, method: str = "replicate weights"
+) -> SamplingDesign:
+    """Supplied replicate weights, (n_persons, n_replicates), with the factor of their variance formula."""
+    full, columns = np.asarray(weights, float), np.asarray(replicates, float)
+    if columns.ndim != 2 or len(columns) != len(full) or columns.shape[1] < 2:
+        raise IrtError("Replicate weights need one row for each person and at least two columns.")
+    if not (np.isfinite(columns).all() and (columns >= 0).all()):
+        raise IrtError("Replicate weights must be finite and not negative.")
+    if not factor > 0:
+        raise IrtError(f"The factor of the replicate variance must be positive, not {factor}.")
+    changes = sparse.csr_array(columns.T - full)
+    if changes.nnz == 0:
+        raise IrtError("Every replicate weight equals the full weight. Check the replicate columns.")
+    return SamplingDesign(full, method, changes, factor)
+
+
+def fay(weights: ArrayLike, replicates: ArrayLike, factor: float = 0.5) -> SamplingDesign:
+    """Fay's balanced repeated replication, in which a weight is multiplied by `factor` or 2 - `factor`."""
+    if not 0 <= factor < 1:
+        raise IrtError(f"Fay's factor must be at least 0 and below 1, not {factor}.")
+    n_replicates = np.shape(replicates)[-1]
+    return replicated(weights, replicates, 1 / (n_replicates * (1 - factor) ** 2), "Fay BRR")
+
+
+def jackknife(weights: ArrayLike, zones: ArrayLike, halves: ArrayLike, *, full: bool) -> SamplingDesign:
+    """JK2: a zone's half 1 is doubled and its half 0 dropped; the full scheme adds the mirror image."""
+    weight, zone, half = np.asarray(weights, float), _numbered(zones, weights, "zone"), np.asarray(halves)
+    if half.shape != weight.shape or not np.isin(half, (0, 1)).all():
+        raise IrtError("Each person's jackknife half must be 0 or 1.")
+    n_zones = int(zone.max()) + 1
+    if n_zones < 2:
+        raise IrtError("All persons are in one jackknife zone. Check the zone column.")
+    changes = sparse.csr_array((np.where(half == 1, weight, -weight), (zone, np.arange(len(zone)))))
+    if full:
+        both = sparse.csr_array(sparse.vstack([changes, -changes]))
+        return SamplingDesign(weight, "JK2 (full)", both, 0.5, strata=n_zones)
+    return SamplingDesign(weight, "JK2 (half)", changes, strata=n_zones)
+
+
+def _numbered(values: ArrayLike | Sequence[Any], weights: ArrayLike, what: str) -> IntArray:
+    if np.shape(values) != np.shape(weights):
+        raise IrtError(f"There must be one {what} for each weight.")
+    return np.unique(np.asarray(values), return_inverse=True)[1]

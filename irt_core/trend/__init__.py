@@ -1,0 +1,1 @@
+"""From calibrations to a trend with every source of error."""
