@@ -1,0 +1,74 @@
+"""The settings of population results: a study's [population] table."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from irt_core.errors import IrtError
+
+KINDS = ("mean", "sd", "percentiles", "levels")
+
+
+@dataclass(frozen=True)
+class PopulationOptions:
+    plausible_values: int = 10
+    seed: int = 0
+    percentiles: tuple[float, ...] = (10.0, 25.0, 50.0, 75.0, 90.0)
+    min_persons: int = 30
+    min_schools: int = 5
+    gaps: tuple[str, ...] = ("mean",)  # the kinds of statistic that are compared between groups
+    # (grouping, the group that its others are compared with). Other groupings compare every pair.
+    versus: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, **keys: Any) -> "PopulationOptions":
+        """Check the keys, and fill in the defaults."""
+        known = [field.name for field in fields(cls)]
+        for key in keys:
+            if key not in known:
+                raise IrtError(f'The population option "{key}" is unknown. Use {", ".join(known)}.')
+        given = cls().settings() | keys
+        return cls(
+            plausible_values=_whole(given, "plausible_values", least=2),
+            seed=_whole(given, "seed", least=0),
+            percentiles=_percentiles(given["percentiles"]),
+            min_persons=_whole(given, "min_persons", least=0),
+            min_schools=_whole(given, "min_schools", least=0),
+            gaps=_gaps(given["gaps"]),
+            versus=_versus(given["versus"]),
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """Every option as JSON can hold it, and as `of` takes it."""
+        lists = {"percentiles": list(self.percentiles), "gaps": list(self.gaps)}
+        return asdict(self) | lists | {"versus": dict(self.versus)}
+
+
+def _whole(given: Mapping[str, Any], key: str, least: int) -> int:
+    value = given[key]
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise IrtError(f"{key} = {value!r} is not allowed. Give a whole number of at least {least}.")
+    return value
+
+
+def _percentiles(values: Any) -> tuple[float, ...]:
+    if not isinstance(values, list | tuple) or not all(
+        isinstance(value, int | float) and not isinstance(value, bool) and 1 <= value <= 99
+        for value in values
+    ):
+        raise IrtError(f"percentiles = {values!r} is not allowed. List numbers from 1 to 99, as in [10, 90].")
+    return tuple(sorted({float(value) for value in values}))
+
+
+def _gaps(values: Any) -> tuple[str, ...]:
+    if not isinstance(values, list | tuple) or any(value not in KINDS for value in values):
+        raise IrtError(f"gaps = {values!r} is not allowed. List any of {', '.join(KINDS)}.")
+    return tuple(kind for kind in KINDS if kind in values)
+
+
+def _versus(values: Any) -> tuple[tuple[str, str], ...]:
+    if not isinstance(values, Mapping) or not all(isinstance(group, str | int) for group in values.values()):
+        raise IrtError(
+            f'versus = {values!r} is not allowed. Name one group for a grouping, as in {{ region = "north" }}.'
+        )
+    return tuple(sorted((str(grouping), str(group)) for grouping, group in values.items()))
