@@ -1,0 +1,291 @@
+"""`calibrate`, and its result."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from irt_core.arrays import FloatArray
+from irt_core.calibration import strategies
+from irt_core.calibration.covariance import (
+    Sandwich,
+    entries_of,
+    entry_gradients,
+    is_dependent,
+    labels_of,
+    moment_gradients,
+)
+from irt_core.calibration.cycle import Cycle, prepare
+from irt_core.calibration.data import Data, to_samples
+from irt_core.calibration.options import FitOptions
+from irt_core.calibration.screen import Reasons, exclusions
+from irt_core.calibration.stages import Fitted, Selection, sensitivities
+from irt_core.calibration.strategy import Strategy
+from irt_core.display import Result
+from irt_core.errors import IrtError
+from irt_core.parameters import Block, Covariance, ItemParameters
+from irt_core.sample import Sample
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration(Result):
+    """Item parameters, and each group's ability distribution on their scale.
+
+    After separate calibration that is each group's own scale, and the trend comes from `link_groups`.
+    """
+
+    strategy: Strategy
+    fitted: Fitted
+    apart: Mapping[tuple[str, str], str]  # the items that a fit of several groups did not tie, and why
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return self.fitted.names
+
+    @property
+    def samples(self) -> dict[str, Sample]:
+        return {cycle.name: cycle.sample for cycle in self.fitted.cycles}
+
+    @property
+    def options(self) -> FitOptions:
+        return self.fitted.cycles[0].options
+
+    @property
+    def unit_slopes(self) -> bool:
+        return all(kind == "1pl" for cycle in self.fitted.cycles for kind in cycle.families)
+
+    @cached_property
+    def parameters(self) -> ItemParameters:
+        return self.fitted.parameters(self.fitted.slots)
+
+    @property
+    def problems(self) -> Reasons:
+        if self.strategy.calibration == "separate":
+            return problems_of(self.fitted.cycles)
+        return dict(self.apart)
+
+    @property
+    def mean(self) -> FloatArray:
+        return self.fitted.moments(self.fitted.homes, self.fitted.slots)[0]
+
+    @property
+    def sd(self) -> FloatArray:
+        return self.fitted.moments(self.fitted.homes, self.fitted.slots)[1]
+
+    @property
+    def log_likelihoods(self) -> FloatArray:
+        """(n_groups,): weighted, without priors or penalties."""
+        stages = self.fitted.stages
+        return np.array(
+            [
+                (stages[s].selection or stages[s].solution.point).log_likelihoods[g]
+                for s, g in self.fitted.homes
+            ]
+        )
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self.log_likelihoods.sum())
+
+    @property
+    def n_parameters(self) -> float:
+        stages = [stage for stage in self.fitted.stages if not stage.reporting]
+        return sum(s.selection.n_parameters if s.selection else len(s.solution.point.x) for s in stages)
+
+    @property
+    def bic(self) -> float:
+        persons = sum(cycle.group.weights.sum() for cycle in self.fitted.cycles)
+        return float(-2 * self.log_likelihood + self.n_parameters * np.log(persons))
+
+    @property
+    def selection(self) -> Selection | None:
+        """After regularised calibration: the chosen `tuning`, and the `path` of candidates."""
+        return self.fitted.stages[0].selection
+
+    @property
+    def table(self) -> pl.DataFrame:
+        persons = [len(cycle.group.weights) for cycle in self.fitted.cycles]
+        return pl.DataFrame(
+            {
+                "group": self.groups,
+                "n_persons": persons,
+                "mean": self.mean,
+                "sd": self.sd,
+                "log_likelihood": self.log_likelihoods,
+            }
+        )
+
+    @property
+    def item_parameters(self) -> pl.DataFrame:
+        """group, item, a, b, c, tau1, ..., and `excluded_because`. An item without an estimate has nulls."""
+        reasons = exclusions(self, self.strategy.min_slope, self.strategy.exclude) | self.problems
+        cells = [
+            (cycle.name, item, reasons.get((cycle.name, item)))
+            for cycle in self.fitted.cycles
+            for item, persons in zip(cycle.group.items, cycle.persons_by_item, strict=True)
+            if persons
+        ]
+        listed = pl.DataFrame(
+            cells, dict.fromkeys(["group", "item", "excluded_because"], pl.String), orient="row"
+        )
+        table = listed.join(self.parameters.table, on=["group", "item"], how="left", maintain_order="left")
+        return table.select(pl.exclude("excluded_because"), "excluded_because")
+
+    @property
+    def offsets(self) -> pl.DataFrame:
+        """item, group and g, by which an item's intercept exceeds that of the first group that took it."""
+        stage = self.fitted.stages[0]
+        plain = {cell: float(stage.solution.point.x[k]) for cell, k in stage.model.offsets.items()}
+        offsets = stage.selection.offsets if stage.selection else plain
+        rows = [(item, self.groups[g], value) for (g, item), value in offsets.items()]
+        return pl.DataFrame(rows, {"item": pl.String, "group": pl.String, "g": pl.Float64}, orient="row")
+
+    @cached_property
+    def vcov(self) -> Covariance:
+        """The covariance of the item parameters; a sandwich unless the sample is simple and unweighted."""
+        entries = entries_of(self.parameters)
+        apart = self.strategy.calibration == "separate" and not is_dependent(self.fitted)
+        parts = [entries[entries[:, 0] == g] for g in range(len(self.groups))] if apart else [entries]
+        blocks = []
+        for part in parts:
+            response = sensitivities(self.fitted, entry_gradients(self.fitted, part))
+            blocks.append(Block(labels_of(self.parameters, part), self._sandwich.covariance(response)))
+        return Covariance(tuple(blocks))
+
+    @cached_property
+    def moment_errors(self) -> pl.DataFrame:
+        """group, mean_se and sd_se: the standard errors of `mean` and `sd`."""
+        response = sensitivities(self.fitted, moment_gradients(self.fitted, self.fitted.homes))
+        errors = np.sqrt(np.diag(self._sandwich.covariance(response))).reshape(2, -1)
+        return pl.DataFrame({"group": self.groups, "mean_se": errors[0], "sd_se": errors[1]})
+
+    @cached_property
+    def _sandwich(self) -> Sandwich:
+        return Sandwich(self.fitted)
+
+    def _display(self) -> tuple[str, pl.DataFrame]:
+        n_items = self.parameters.present.any(axis=0).sum()
+        return f"Calibration ({self.strategy.calibration}) of {n_items} items", self.table
+
+
+def calibrate(
+    data: Data,
+    model: str | Mapping[str, str] = "2pl",
+    calibration: str = "separate",
+    *,
+    pweights: Data | None = None,
+    designs: Data | None = None,
+    ids: Data | None = None,
+    max_scores: Mapping[str, int] | None = None,
+    bank: Any = None,
+    **options: Any,
+) -> Calibration:
+    """Fit an item response model to one or more groups by marginal maximum likelihood.
+
+    `data` maps each group's name to its scores: a polars or pandas frame, or an array. `model` is "1pl"
+    (with the PCM), "2pl" (with the GPCM) or "3pl", or a mapping from items to those, the rest being "2pl".
+    `calibration` is "separate", "concurrent", "fixed", "common_slopes" or "regularized".
+
+    `pweights`, or `designs` from `irt_core.sampling`, and `ids` of persons who recur, are given by group.
+    `bank` is a table of item parameters for "fixed". `options` are those of `FitOptions` and `Strategy`.
+    """
+    samples = to_samples(data, pweights, designs, ids, max_scores)
+    models = dict(model) if isinstance(model, Mapping) else {}
+    own = {key: options.pop(key) for key in FitOptions.keys() if key in options}
+    fit_options = FitOptions.of(model="2pl" if models else model, **own)
+    strategy = Strategy.of(calibration, fit_options.conventions, bank=bank is not None, **options)
+    check_names(samples, {"model": models, "exclude": strategy.exclude, "free_items": strategy.free_items})
+    cycles = [prepare(name, sample, fit_options, models) for name, sample in samples.items()]
+    check_priors(fit_options, {kind for cycle in cycles for kind in cycle.families})
+    if strategy.calibration == "separate":
+        return Calibration(strategy, strategies.separate(cycles), {})
+    cycles, weak = _surveyed(cycles, strategy)
+    fitted, apart = constrained(cycles, strategy, "joint", weak, {}, bank)
+    return Calibration(strategy, fitted, apart)
+
+
+def constrained(
+    cycles: Sequence[Cycle],
+    strategy: Strategy,
+    approach: str,
+    screened: Reasons,
+    dropped: Mapping[str, Collection[str]],
+    bank: Any,
+) -> tuple[Fitted, Reasons]:
+    """Fit a strategy other than the separate one. Return it, and the items that it left untied.
+
+    `screened` are the exclusions after separate calibration; `dropped[g]`, the items that drift in the
+    window that ends in group g.
+    """
+    # An empty category is no obstacle where another group fills it.
+    apart = {cell: why for cell, why in screened.items() if not why.startswith("empty category")}
+    if strategy.calibration == "fixed":
+        drifting = {(group, item) for group, items in dropped.items() for item in items}
+        parameters = None if bank is None else read_bank(bank)
+        if parameters is not None:
+            weak = exclusions(_Survey(parameters, {}), strategy.min_slope)
+            for (_, item), why in weak.items():
+                apart |= {(c.name, item): f"in the bank, {why}" for c in cycles if item in c.group.items}
+        return strategies.fixed(cycles, apart.keys() | drifting, parameters), apart
+
+    def fit_window(members: Sequence[int]) -> strategies.Stage:
+        drifting = set(dropped.get(cycles[members[-1]].name, ()))
+        tilted = drifting if strategy.frees_slopes else set()
+        free = strategies.Invariance(apart.keys(), drifting | set(strategy.free_items), tilted)
+        if strategy.penalty is not None:
+            from irt_core.calibration.regularized import regularized_stage
+
+            return regularized_stage(cycles, members, free, strategy.penalty)
+        return strategies.concurrent_stage(
+            cycles, members, free, common_slopes=strategy.calibration == "common_slopes"
+        )
+
+    return strategies.composed(cycles, approach, fit_window), apart
+
+
+def read_bank(bank: Any) -> ItemParameters:
+    from irt_core.linking.table import read_parameters
+
+    frame = bank if isinstance(bank, pl.DataFrame) else pl.DataFrame(bank)
+    return read_parameters(frame.with_columns(group=pl.lit("the bank")))
+
+
+def problems_of(cycles: Sequence[Cycle]) -> Reasons:
+    return {(cycle.name, item): why for cycle in cycles for item, why in cycle.problems.items()}
+
+
+def check_names(samples: Mapping[str, Sample], listed: Mapping[str, Collection[str]]) -> None:
+    items = {item for sample in samples.values() for item in sample.responses.items}
+    for option, names in listed.items():
+        for name in sorted(set(names) - items):
+            raise IrtError(f"{option} names {name}, which is no item of the data.")
+
+
+def check_priors(options: FitOptions, families: Collection[str]) -> None:
+    if "3pl" not in families and (options.prior_a or options.prior_c != FitOptions.prior_c):
+        raise IrtError("prior_a and prior_c belong to the 3PL, and no item has that model.")
+
+
+class _Survey(NamedTuple):
+    parameters: ItemParameters
+    problems: Reasons
+
+
+def _surveyed(cycles: Sequence[Cycle], strategy: Strategy) -> tuple[list[Cycle], Reasons]:
+    """Fit each group alone, for starting values and to screen its items: roughly, unless a slope is in doubt."""
+    surveyed, reasons = list(cycles), {}
+    for c in range(len(cycles)):
+        for tolerance in (0.03, None):
+            stage = strategies.alone(surveyed, c, tolerance)
+            surveyed[c] = replace(surveyed[c], slots=stage.slots)
+            fitted = Fitted((cycles[c],), (stage,), (strategies.Place(0, 0),), ())
+            parameters = fitted.parameters([stage.slots])
+            if not ((np.abs(parameters.a - strategy.min_slope) < 0.08) | (parameters.a > 4)).any():
+                break
+        reasons |= exclusions(
+            _Survey(parameters, problems_of([cycles[c]])), strategy.min_slope, strategy.exclude
+        )
+    return surveyed, reasons

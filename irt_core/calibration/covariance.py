@@ -1,0 +1,241 @@
+"""The sampling covariance of anything that is a smooth function of a strategy's stages."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from irt_core.arrays import FloatArray, IntArray
+from irt_core.calibration.stages import ByStage, Fitted, Place, refit
+from irt_core.engine.information import person_gradients
+from irt_core.engine.optimize import Solution
+from irt_core.engine.slots import parameter_jacobian
+from irt_core.errors import IrtError
+from irt_core.parameters import ItemParameters, Label
+
+T = TypeVar("T")
+
+
+def entries_of(parameters: ItemParameters) -> IntArray:
+    """(n, 3): the group, item and parameter of each entry of a covariance, as indices into `stacked`."""
+    listed = ~np.isnan(parameters.stacked) & parameters.present[..., None]
+    listed[..., 2] &= parameters.c > 0
+    listed[..., 3:] &= (parameters.n_steps > 1)[..., None]
+    return np.argwhere(listed)
+
+
+def labels_of(parameters: ItemParameters, entries: IntArray) -> tuple[Label, ...]:
+    groups, items, names = parameters.groups, parameters.items, parameters.names
+    return tuple((groups[g], items[i], names[k]) for g, i, k in entries.tolist())
+
+
+def entry_gradients(fitted: Fitted, entries: IntArray) -> ByStage:
+    """The gradients of the listed item parameters in the stages' slots."""
+    items, columns = fitted.columns
+    gradients: ByStage = {}
+    for g in np.unique(entries[:, 0]):
+        home, rows = fitted.homes[g], np.flatnonzero(entries[:, 0] == g)
+        slots, own = fitted.stages[home.stage].slots, np.zeros(len(items), int)
+        own[columns[g]] = np.arange(len(columns[g]))
+        jacobian = parameter_jacobian(fitted.group(home).layout, slots[fitted.part(home)])
+        gradient = gradients.setdefault(home.stage, np.zeros((len(entries), len(slots))))
+        gradient[rows, fitted.part(home)] = jacobian[own[entries[rows, 1]], entries[rows, 2]]
+    return gradients
+
+
+def moment_gradients(fitted: Fitted, places: Sequence[Place]) -> ByStage:
+    """The gradients of the places' means, then of their SDs."""
+    gradients: ByStage = {}
+    for k, place in enumerate(places):
+        slots, end = fitted.stages[place.stage].slots, fitted.part(place).stop
+        gradient = gradients.setdefault(place.stage, np.zeros((2 * len(places), len(slots))))
+        gradient[k, end - 2], gradient[len(places) + k, end - 1] = 1.0, np.exp(slots[end - 1])
+    return gradients
+
+
+def stack(first: ByStage, second: ByStage) -> ByStage:
+    """The outputs of `first`, then those of `second`."""
+    rows = [len(next(iter(part.values()))) for part in (first, second)]
+    return {
+        s: np.vstack(
+            [
+                part.get(s, np.zeros((n, either.shape[1])))
+                for part, n in zip((first, second), rows, strict=True)
+            ]
+        )
+        for s, either in (first | second).items()
+    }
+
+
+def is_dependent(fitted: Fitted) -> bool:
+    return all(cycle.sample.design.keys is not None for cycle in fitted.cycles)
+
+
+def summed(deviations: Sequence[FloatArray]) -> FloatArray:
+    """The deviations of dependent samples, whose rows mean the same."""
+    if len({len(part) for part in deviations}) > 1:
+        raise IrtError(
+            "Where the same persons recur, all groups need the same sampling design: the same replicates, "
+            "or none. Give them that, or treat the samples as independent."
+        )
+    return np.asarray(sum(deviations))
+
+
+class Sandwich:
+    """Spreads `sensitivities` over the sampling designs. It keeps what it has computed from the persons."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+        self._rows: dict[Place, FloatArray] = {}
+        self._meat: dict[Place, FloatArray] = {}
+
+    def deviations(self, response: ByStage, cycle: int) -> FloatArray:
+        """(rows of the cycle's `spread`, n_outputs)."""
+        parts = [self._gradient_rows(place) @ own.T for place, own in self._places(response, cycle)]
+        if parts:
+            return np.asarray(sum(parts))
+        n_rows = self._fitted.cycles[cycle].sample.design.spread().shape[0]
+        return np.zeros((n_rows, len(next(iter(response.values())))))
+
+    def share(self, response: ByStage, cycle: int) -> FloatArray:
+        """(n_outputs, n_outputs): the covariance that comes from the sampling of one cycle."""
+        places = self._places(response, cycle)
+        if places and self._enters_once(cycle):
+            ((place, own),) = places
+            if not self._is_simple(cycle):
+                self._gradient_rows(place)
+                meat = self._meat[place]
+            else:
+                meat = self._fitted.stages[place.stage].curvature.hessians[place.group]
+            return own @ meat @ own.T
+        deviations = self.deviations(response, cycle)
+        return deviations.T @ deviations
+
+    def covariance(self, response: ByStage) -> FloatArray:
+        cycles = range(len(self._fitted.cycles))
+        if is_dependent(self._fitted):
+            total = summed([self.deviations(response, c) for c in cycles])
+            return total.T @ total
+        return np.asarray(sum(self.share(response, c) for c in cycles))
+
+    def _places(self, response: ByStage, cycle: int) -> list[tuple[Place, FloatArray]]:
+        stages = self._fitted.stages
+        places = [
+            Place(s, stages[s].cycles.index(cycle)) for s in sorted(response) if cycle in stages[s].cycles
+        ]
+        return [(place, response[place.stage][:, self._fitted.part(place)]) for place in places]
+
+    def _enters_once(self, cycle: int) -> bool:
+        # Decided by the strategy and not by counting, so that a later cycle changes no earlier error.
+        return not (self._fitted.windows or self._fitted.cycles[cycle].reports_apart)
+
+    def _is_simple(self, c: int) -> bool:
+        """Whether the model's own information describes the sample."""
+        cycle = self._fitted.cycles[c]
+        design, weights = cycle.sample.design, cycle.group.weights
+        unweighted = design.clusters is None and not design.n_replicates and weights.min() == weights.max()
+        return cycle.options.covariance == "information" or (
+            cycle.options.covariance == "auto" and unweighted
+        )
+
+    def _gradient_rows(self, place: Place) -> FloatArray:
+        if place not in self._rows:
+            c = self._fitted.stages[place.stage].cycles[place.group]
+            design, persons = self._fitted.cycles[c].sample.design, PersonGradients(self._fitted, place)
+            rows = self._rows[place] = persons.spread(design.spread())
+            if self._enters_once(c) and not self._is_simple(c):
+                pooled = not design.n_replicates and (
+                    design.keys is not None or design.units.max() >= len(rows)
+                )
+                self._meat[place] = (
+                    persons.meat(design.clusters) * design.small_sample_factor if pooled else rows.T @ rows
+                )
+        return self._rows[place]
+
+
+class PersonGradients:
+    """Each person's gradient, centred within the group, since a group's total weight is given."""
+
+    def __init__(self, fitted: Fitted, place: Place) -> None:
+        stage, group = fitted.stages[place.stage], fitted.group(place)
+        given = fitted.cycles[stage.cycles[place.group]].sample.design.weights[group.patterns.rows]
+        self._rows, self._weights = group.patterns.rows, group.weights
+        self._factor = np.divide(group.weights, given, out=np.zeros(len(given)), where=given > 0)
+        self._gradients = person_gradients(group, stage.solution.point.slots[fitted.part(place)])
+        self._mean = group.weights @ self._gradients / group.weights.sum()
+
+    def spread(self, weights: sparse.csr_array) -> FloatArray:
+        """Sum the gradients by the rows of an (n_rows, all persons) matrix of the design's weights."""
+        own = sparse.csr_array(weights[:, self._rows].multiply(self._factor))
+        return np.asarray(_product(own, self._gradients) - np.outer(own.sum(axis=1), self._mean))
+
+    def meat(self, clusters: IntArray | None) -> FloatArray:
+        """The sum, over clusters or else persons, of the outer products of their weighted gradients."""
+        totals, scale, sizes = self._gradients, self._weights, self._weights
+        if clusters is not None:
+            members = sparse.csr_array((self._weights, (clusters[self._rows], np.arange(len(self._rows)))))
+            totals, sizes = sparse.csr_array(members @ totals), members.sum(axis=1)
+            scale = np.ones(len(sizes))
+        cross = np.outer((sizes * scale) @ totals, self._mean)
+        gram = _gram(totals.indptr, totals.indices, totals.data, scale, totals.shape[1])
+        return np.asarray(gram - cross - cross.T + (sizes @ sizes) * np.outer(self._mean, self._mean))
+
+
+def _product(left: sparse.csr_array, right: sparse.csr_array) -> FloatArray:
+    by_person = left.tocsc()
+    out = np.zeros((left.shape[0], right.shape[1]))
+    _add_product(
+        by_person.indptr, by_person.indices, by_person.data, right.indptr, right.indices, right.data, out
+    )
+    return out
+
+
+@njit(cache=True, nogil=True)
+def _add_product(
+    left_start: np.ndarray,
+    rows: np.ndarray,
+    left: FloatArray,
+    right_start: np.ndarray,
+    columns: np.ndarray,
+    right: FloatArray,
+    out: FloatArray,
+) -> None:
+    # scipy would build the dense product as a sparse matrix, and hold the GIL.
+    for p in range(len(left_start) - 1):
+        for u in range(left_start[p], left_start[p + 1]):
+            for v in range(right_start[p], right_start[p + 1]):
+                out[rows[u], columns[v]] += left[u] * right[v]
+
+
+@njit(cache=True, nogil=True)
+def _gram(
+    start: np.ndarray, columns: np.ndarray, values: FloatArray, scale: FloatArray, n: int
+) -> FloatArray:
+    half = np.zeros((n, n))
+    for p in range(len(scale)):
+        own, where = values[start[p] : start[p + 1]] * scale[p], columns[start[p] : start[p + 1]]
+        for u in range(len(own)):
+            row, value = half[where[u]], own[u]
+            row[where[u]] += value * value / 2
+            for v in range(u):
+                row[np.uint64(where[v])] += value * own[v]
+    return half + half.T
+
+
+def under_replicates(fitted: Fitted, c: int, read: Callable[[list[Solution]], T], threads: int) -> list[T]:
+    """Refit under each replicate of one cycle. A replicate that fails stops everything: none is dropped."""
+    cycle = fitted.cycles[c]
+    for stage in fitted.stages:
+        stage.curvature  # noqa: B018 - computed once, before the threads need it
+
+    def one(number: int) -> T:
+        try:
+            return read(refit(fitted, {c: cycle.sample.design.replicate(number)}))
+        except IrtError as error:
+            raise IrtError(f"Under replicate {number + 1} of {cycle.name}: {error}") from None
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(one, range(cycle.sample.design.n_replicates)))

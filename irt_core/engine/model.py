@@ -1,0 +1,187 @@
+"""A model is groups whose slots are a linear function of free parameters: slots = fixed + design @ x.
+
+Every calibration strategy is a choice of that function, and perhaps a penalty.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from irt_core.arrays import BoolArray, FloatArray, IntArray
+from irt_core.engine import bands, kernels
+from irt_core.engine.constraints import Cell, Constraints, design_of
+from irt_core.engine.group import Group
+from irt_core.engine.information import missing_information
+from irt_core.engine.slots import intercepts, n_slots
+
+# Takes x. Returns what it subtracts from the objective, its gradient, and a curvature (never negative)
+# for each parameter.
+Penalty = Callable[[FloatArray], tuple[float, FloatArray, FloatArray]]
+
+
+class Point(NamedTuple):
+    x: FloatArray
+    slots: FloatArray
+    value: float  # the objective: log-likelihood, priors and penalty
+    gradient: FloatArray  # in x
+    log_likelihoods: FloatArray  # (n_groups,)
+    slot_gradient: FloatArray
+    band: FloatArray  # the slots' information if θ were seen; see `kernels.likelihood`
+    curvature: FloatArray | float  # the penalty's
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    groups: tuple[Group, ...]
+    constraints: Constraints
+    starts: IntArray  # (n_groups + 1,): where each group's slots begin
+    fixed: FloatArray  # (n_slots,)
+    design: sparse.csr_array  # (n_slots, n_parameters)
+    owns: BoolArray  # (n_slots,): the first slot of each parameter
+    priors: FloatArray  # see `kernels.add_priors`
+    offsets: Mapping[Cell, int]  # where each g is in x
+    penalty: Penalty | None = None
+
+    def part(self, group: int) -> slice:
+        return slice(self.starts[group], self.starts[group + 1])
+
+    def item_slots(self, cell: Cell) -> IntArray:
+        group = self.groups[cell[0]]
+        i = group.items.index(cell[1])
+        return np.arange(group.layout.first[i], group.layout.first[i + 1]) + self.starts[cell[0]]
+
+    def describe(self, direction: FloatArray) -> str:
+        """Name what moves most in a direction of x."""
+        slot = int(np.nan_to_num(np.abs(self.design @ direction), nan=np.inf).argmax())
+        g = int(np.searchsorted(self.starts, slot, side="right")) - 1
+        group = self.groups[g]
+        i = int(np.searchsorted(group.layout.first, slot - self.starts[g], side="right")) - 1
+        return (
+            f"item {group.items[i]} in {group.name}" if i < len(group.items) else f"the scale of {group.name}"
+        )
+
+    def evaluate(self, x: FloatArray, *, observed: bool = False) -> Point:
+        slots = self.fixed + self.design @ x
+        gradient, band = np.zeros(len(slots)), np.zeros((len(slots), self._widest))
+        log_likelihoods, value = np.empty(len(self.groups)), 0.0
+        for g, group in enumerate(self.groups):
+            part = self.part(g)
+            own, derivatives = slots[part], (gradient[part], band[part])
+            log_likelihoods[g] = kernels.likelihood(
+                group.patterns,
+                group.weights,
+                group.counts,
+                group.layout,
+                group.nodes,
+                own,
+                observed,
+                *derivatives,
+            )
+            value += log_likelihoods[g] + kernels.add_priors(
+                group.layout, own, self.owns[part], self.priors, *derivatives
+            )
+        cost, pull, curvature = self.penalty(x) if self.penalty else (0.0, 0.0, 0.0)
+        return Point(
+            x,
+            slots,
+            value - cost,
+            self._transposed @ gradient - pull,
+            log_likelihoods,
+            gradient,
+            band,
+            curvature,
+        )
+
+    def hessians(self, x: FloatArray) -> tuple[FloatArray, ...]:
+        """Each group's observed information in its slots, priors included."""
+        point = self.evaluate(x, observed=True)
+        return tuple(
+            bands.dense(point.band[self.part(g)]) - missing_information(group, point.slots[self.part(g)])
+            for g, group in enumerate(self.groups)
+        )
+
+    def times(self, hessians: Sequence[FloatArray], columns: FloatArray | sparse.csr_array) -> FloatArray:
+        """The block-diagonal information of the slots, times (n_slots, k) columns."""
+        return np.vstack([hessian @ columns[self.part(g)] for g, hessian in enumerate(hessians)])
+
+    def information(self, hessians: Sequence[FloatArray]) -> FloatArray:
+        """The observed information of x, without the penalty."""
+        return np.asarray(self._transposed @ self.times(hessians, self.design))
+
+    def nearest(self, slots: FloatArray) -> FloatArray:
+        """The x whose slots are closest to the given ones."""
+        return self._project(slots - self.fixed)
+
+    def preconditioner(self, point: Point) -> Callable[[FloatArray], FloatArray]:
+        """A cheap stand-in for the inverse information: one step of parameter-expanded EM.
+
+        Plain EM is slow in just the directions that shift or stretch θ against a pinned distribution.
+        """
+        factor = self._factor(point.band, point.curvature)
+        slow = []
+        for source, factors, constants, pinned in self._scale_directions:
+            change = factors * point.slots[source] + constants
+            slow.append(self._project(change) / np.sqrt(point.band[pinned, 0]))
+        directions = np.array(slow).reshape(len(slow), len(point.x))
+        return lambda gradient: bands.solve(factor, gradient) + directions @ gradient @ directions
+
+    @cached_property
+    def _scale_directions(self) -> list[tuple[IntArray, FloatArray, FloatArray, int]]:
+        """How the slots move, factors * slots[source] + constants, for each pinned mean or SD."""
+        rules, n = self.constraints, len(self.fixed)
+        if rules.fixed:
+            return []
+        slope_of, score, is_slope = np.arange(n), np.zeros(n), np.zeros(n)
+        for start, group in zip(self.starts, self.groups, strict=False):
+            item, step, slot = intercepts(group.layout)
+            slope_of[start + slot], score[start + slot] = start + group.layout.first[item], step
+            is_slope[start + group.layout.first[item]] = 1
+        is_mean, is_sd = np.zeros(n), np.zeros(n)
+        is_mean[self.starts[1:] - 2] = is_sd[self.starts[1:] - 1] = 1
+        directions = []
+        for g in rules.pinned_means:
+            # Where several means are pinned, each group's location is its own.
+            moves = np.full(n, len(rules.pinned_means) == 1)
+            moves[self.part(g)] = True
+            directions.append((slope_of, score * moves, is_mean * moves, self.starts[g + 1] - 2))
+        for g in () if rules.unit_slopes else rules.pinned_sds:
+            directions.append((np.arange(n), is_mean - is_slope, is_sd, self.starts[g + 1] - 1))
+        return directions
+
+    def _project(self, change: FloatArray) -> FloatArray:
+        return bands.solve(self._projector, self._transposed @ change)
+
+    @cached_property
+    def _projector(self) -> FloatArray:
+        return self._factor(np.ones((len(self.fixed), 1)), 0.0)
+
+    def _factor(self, band: FloatArray, curvature: FloatArray | float) -> FloatArray:
+        design = self.design
+        diagonal = np.zeros(design.shape[1]) + curvature
+        return bands.factor(band, design.indptr, design.indices, design.data, diagonal)
+
+    @cached_property
+    def _transposed(self) -> sparse.csc_array:
+        return self.design.T
+
+    @cached_property
+    def _widest(self) -> int:
+        return max(int(group.layout.steps.max()) for group in self.groups) + 2
+
+    def extended(self, columns: sparse.csr_array) -> "Model":
+        """The model with further free directions in the slots. Their parameters follow the others."""
+        return replace(self, design=sparse.csr_array(sparse.hstack([self.design, columns])))
+
+
+def build_model(
+    groups: Sequence[Group], constraints: Constraints, slots: FloatArray, priors: FloatArray
+) -> Model:
+    """`slots` gives the values of whatever the constraints do not leave free."""
+    starts = np.cumsum([0, *(n_slots(group.layout) for group in groups)])
+    design, owns, offsets = design_of(groups, constraints, starts)
+    fixed = np.where(np.diff(design.indptr) > 0, 0.0, slots)
+    return Model(tuple(groups), constraints, starts, fixed, design, owns, priors, offsets)

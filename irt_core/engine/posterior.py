@@ -1,0 +1,64 @@
+"""Each person's likelihood and posterior on a grid."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from irt_core.arrays import FloatArray, IntArray, ScoreArray
+from irt_core.engine import kernels
+from irt_core.engine.group import Group
+from irt_core.engine.patterns import find_patterns
+from irt_core.engine.slots import from_parameters
+from irt_core.errors import IrtError
+from irt_core.parameters import ItemParameters
+from irt_core.sample import Responses
+
+
+def posteriors(group: Group, slots: FloatArray) -> Iterator[tuple[slice, IntArray, ScoreArray, FloatArray]]:
+    """For each block: its place in `patterns.rows`, its items, their scores, and (persons, nodes) posteriors."""
+    patterns, layout, nodes = group.patterns, group.layout, group.nodes
+    curves = kernels.item_curves(layout, slots, nodes)
+    prior = kernels.log_prior(nodes, slots[-2], slots[-1])
+    for block in range(len(patterns.person_start) - 1):
+        posterior = kernels.block_log_likelihoods(patterns, block, layout, curves, nodes, prior)
+        kernels.normalise(posterior)
+        items = patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]
+        scores = patterns.scores[patterns.score_start[block] : patterns.score_start[block + 1]]
+        yield (
+            slice(*patterns.person_start[block : block + 2]),
+            items,
+            scores.reshape(len(items), -1),
+            posterior,
+        )
+
+
+def aligned(
+    responses: Responses, parameters: ItemParameters, group: str
+) -> tuple[kernels.Layout, FloatArray]:
+    """A group's parameters as slots, in the order of the responses' items. Unknown items are left out."""
+    stacked = parameters.stacked[parameters.groups.index(group)]
+    place = {item: i for i, item in enumerate(parameters.items)}
+    padded = np.vstack([stacked, np.full(stacked.shape[1], np.nan)])
+    layout, slots = from_parameters(padded[[place.get(item, -1) for item in responses.items]])
+    highest = responses.scores.max(axis=0, initial=0)
+    for i in np.flatnonzero((highest > layout.steps) & (layout.steps > 0)):
+        raise IrtError(
+            f"Item {responses.items[i]} has a score of {highest[i]} in group {group}, but its parameters "
+            f"reach only to {layout.steps[i]}. Check the item's scoring."
+        )
+    return layout, slots
+
+
+def log_likelihoods(
+    responses: Responses, parameters: ItemParameters, group: str, nodes: FloatArray
+) -> FloatArray:
+    """(n_persons, n_nodes): each person's log-likelihood up to a constant; 0 without a response."""
+    layout, slots = aligned(responses, parameters, group)
+    patterns, nodes = find_patterns(responses.scores), np.array(nodes, float)
+    curves, flat = kernels.item_curves(layout, slots, nodes), np.zeros(len(nodes))
+    values = np.zeros((len(responses.scores), len(nodes)))
+    for block in range(len(patterns.person_start) - 1):
+        part = kernels.block_log_likelihoods(patterns, block, layout, curves, nodes, flat)
+        rows = patterns.rows[patterns.person_start[block] : patterns.person_start[block + 1]]
+        values[rows] = part - part.max(axis=1, keepdims=True)
+    return values
