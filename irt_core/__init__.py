@@ -15,6 +15,7 @@ _MODULES = {
     "calibrate": "calibration.calibrate",
     "dependent_vcov": "calibration.dependent",
     "detect_dif": "drift.detect",
+    "estimate_population": "population.results",
     "estimate_trend": "trend.estimate",
     "link_groups": "linking.link",
     "linking_design": "design",

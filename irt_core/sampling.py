@@ -12,7 +12,8 @@ from irt_core.arrays import FloatArray, Frozen, IntArray
 from irt_core.errors import IrtError
 
 # Deviations are stored, one row a unit. Beyond this many units they are pooled, which leaves a variance
-# unbiased and adds about 1% of noise to a standard error. A trend's own errors are never pooled.
+# unbiased and adds about 1% of noise to a standard error. A trend's own errors are pooled only where a
+# group enters more than one fit.
 MOST_UNITS = 4000
 
 
@@ -51,6 +52,22 @@ class SamplingDesign(Frozen):
     def units(self) -> IntArray:
         """(n_persons,): the independently sampled unit of each person, numbered from 0."""
         return np.arange(len(self.weights)) if self.clusters is None else self.clusters
+
+    def primary_units(self) -> IntArray | None:
+        """(n_persons,): the clusters, or the sets of persons whom every replicate moves the same way.
+
+        None for independent persons.
+        """
+        if self.changes is None:
+            return self.clusters
+        changes = sparse.csc_array(self.changes)
+        # Replicate weights are often adjusted afresh for non-response, which moves everyone a little.
+        largest = abs(changes).max(axis=0).toarray().ravel()
+        clear = abs(changes.data) > np.repeat(largest, np.diff(changes.indptr)) / 2
+        signs = (np.sign(changes.data) * clear).astype(np.int64)
+        pattern = sparse.csc_array((signs, changes.indices, changes.indptr), shape=changes.shape)
+        keys = np.random.default_rng(0).integers(2**48, size=self.n_replicates)
+        return np.unique(pattern.T @ keys, return_inverse=True)[1]
 
     def replicate(self, number: int) -> FloatArray:
         assert self.changes is not None

@@ -68,7 +68,5 @@ def _gaps(values: Any) -> tuple[str, ...]:
 
 def _versus(values: Any) -> tuple[tuple[str, str], ...]:
     if not isinstance(values, Mapping) or not all(isinstance(group, str | int) for group in values.values()):
-        raise IrtError(
-            f'versus = {values!r} is not allowed. Name one group for a grouping, as in {{ region = "north" }}.'
-        )
+        raise IrtError(f'versus = {values!r} is not allowed. Name one group, as in {{ region = "north" }}.')
     return tuple(sorted((str(grouping), str(group)) for grouping, group in values.items()))
