@@ -32,7 +32,9 @@ class Conventions:
     # Linking errors
     inverted_jackknife_factor: bool = False  # E1
     count_all_units: bool = False  # E2
+    jackknife_for_robust: bool = False  # E4
     uncentred_correction: bool = False  # E5
+    refitted_ajk_correction: bool = False  # the approximate jackknife corrects by exact refits
 
     @classmethod
     def named(cls, name: str) -> "Conventions":
