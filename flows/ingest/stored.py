@@ -1,0 +1,87 @@
+"""A cycle as it is stored: enough to score it again, and to place a code, without its files."""
+
+import json
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+from trendlink.flows.ingest import FORMAT
+from trendlink.schemas.problems import Problem, Refusal
+from trendlink.schemas.settings import Replicates
+
+_OFFLINE: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
+_COMMENTS = {
+    "cycle": "One row: the format's number, the replication scheme, the items found and the persons' columns.",
+    "persons": "One row for each person, by id. cycle.about lists the roles of the columns c0, c1 and so on.",
+    "codes": "One row for each code of each item, with its count and the first place where it stands.",
+    "responses": "One row for each cell that is not blank.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class RawCycle:
+    persons: pl.DataFrame  # in canonical order; each column's name starts with its role (schemas.tables)
+    codes: pl.DataFrame  # schemas.tables.CODES, by item and code
+    responses: pl.DataFrame  # person (a row of `persons`) and code_id
+    items: tuple[str, ...]  # those that the files have, also without any code
+    replicates: Replicates | None
+    notes: tuple[str, ...]  # what is worth a look but no fault
+
+
+def write_cycle(raw: RawCycle, target: Path) -> None:
+    about = {
+        "columns": raw.persons.columns,
+        "items": raw.items,
+        "replicates": raw.replicates and raw.replicates.model_dump(mode="json"),
+        "notes": raw.notes,
+    }
+    # Users' names stay out of SQL, which would not tell "Sex" from "sex".
+    numbered = raw.persons.rename({name: f"c{number}" for number, name in enumerate(raw.persons.columns)})
+    tables = {
+        "cycle": pl.DataFrame({"format": [FORMAT], "about": [json.dumps(about)]}),
+        "persons": numbered.with_row_index("person"),
+        "codes": raw.codes,
+        "responses": raw.responses,
+    }
+    with duckdb.connect(target, config=_OFFLINE | {"storage_compatibility_version": "v1.0.0"}) as connection:
+        os.chmod(target, 0o600)
+        for name, frame in tables.items():
+            connection.register("incoming", frame.to_arrow())
+            connection.execute(f"CREATE TABLE {name} AS FROM incoming").fetchall()
+            connection.execute(f"COMMENT ON TABLE {name} IS $${_COMMENTS[name]}$$").fetchall()
+
+
+def read_stored(file: Path, items: Collection[str] | None = None) -> RawCycle:
+    """The stored cycle, with the responses to these items or to all."""
+    with duckdb.connect(file, read_only=True, config=_OFFLINE) as connection:
+        about = _about(connection, file)
+        persons = connection.sql("SELECT * EXCLUDE (person) FROM persons ORDER BY person").pl()
+        codes = connection.sql("FROM codes ORDER BY code_id").pl()
+        wanted = codes if items is None else codes.filter(pl.col("item").is_in(list(items)))
+        connection.register("wanted", wanted.select("code_id").to_arrow())
+        only = "" if len(wanted) == len(codes) else "SEMI JOIN wanted USING (code_id)"
+        responses = connection.sql(f"SELECT person, code_id FROM responses {only}").pl()
+    persons.columns = about["columns"]
+    replicates = about["replicates"] and Replicates(**about["replicates"])
+    return RawCycle(persons, codes, responses, tuple(about["items"]), replicates, tuple(about["notes"]))
+
+
+def stored_items(file: Path) -> tuple[str, ...]:
+    """The items that the cycle's files have."""
+    with duckdb.connect(file, read_only=True, config=_OFFLINE) as connection:
+        return tuple(_about(connection, file)["items"])
+
+
+def _about(connection: duckdb.DuckDBPyConnection, file: Path) -> dict:
+    [(number, about)] = connection.execute("SELECT format, about FROM cycle").fetchall()
+    if number > FORMAT:
+        rule = f"a later release wrote this cycle, in format {number}"
+        raise Refusal(Problem(file=file.name, rule=rule, fix="Upgrade trendlink."))
+    return json.loads(about)

@@ -1,0 +1,62 @@
+"""Reads the two small tables of a study: its item table and an item bank."""
+
+import re
+
+import polars as pl
+
+from trendlink.flows.reading import cells
+from trendlink.flows.reading.formats import open_table
+from trendlink.flows.reading.table import ROW, Source, Table
+from trendlink.schemas import items, limits
+from trendlink.schemas.problems import Problem, Problems, some, suggestion
+from trendlink.schemas.spelling import folded, tidy
+from trendlink.schemas.study import Study
+
+
+def read_item_table(study: Study) -> items.ItemTable:
+    """The item table, checked against the study. A draft with open questions is refused."""
+    frame = _read(study, study.items, items.COLUMNS, items.REQUIRED)
+    rows = [
+        (row.pop(ROW), {name: text for name, cell in row.items() if cell and (text := tidy(cell))})
+        for row in frame.with_columns(pl.exclude(ROW).cast(pl.String)).iter_rows(named=True)
+    ]
+    return items.item_table(study, [(number, row) for number, row in rows if row])
+
+
+def read_bank(study: Study, analysis: str) -> pl.DataFrame | None:
+    """The item bank of an analysis, if it has one, with its parameters as numbers."""
+    if (name := study.banks.get(analysis)) is None:
+        return None
+    frame = _read(study, name, ("item", "a", "b", "c", "model", "thresholds"), ("item", "b"))
+    problems, columns = Problems(), []
+    for column in frame.drop(ROW):
+        if not re.fullmatch(r"[abc]|(tau|b|d)_?[0-9]+", column.name):
+            columns.append(cells.labels(column, study.blanks))
+            continue
+        values, ambiguous = cells.numbers(column, study.blanks, None)
+        wrong = ambiguous | values.is_null() & cells.tidied(column, study.blanks).is_not_null()
+        rule, fix = "a parameter must be a number", "Write it with the decimal mark of its column."
+        problems.extend(
+            Problem(file=name, row=row, column=column.name, value=value, rule=rule, fix=fix)
+            for row, value in frame.filter(wrong).select(ROW, column.name).iter_rows()
+        )
+        columns.append(values)
+    problems.refuse_any()
+    return pl.DataFrame(columns).filter(pl.any_horizontal(pl.all().is_not_null())).sort("item")
+
+
+def _read(study: Study, name: str, known: tuple[str, ...], required: tuple[str, ...]) -> pl.DataFrame:
+    """The named columns, with "Max score" as max_score."""
+    wanted = {spelling for column in known for spelling in (column, column.replace("_", " "))}
+    table = open_table(study.folder / name, Source(name, wanted), limits.SETTINGS_BYTES)
+    names = tuple(re.sub("[ -]", "_", folded(column)) for column in table.columns)
+    Table(table.source, names, table.batches, table.header_row).check_header()
+    problems = Problems()
+    for column in required:
+        if column not in names:
+            hint = f"{suggestion(column, names)}The header has {some(filter(None, table.columns))}."
+            rule = f'the column "{column}" is missing'
+            problems.append(Problem(file=name, row=table.header_row, rule=rule, hint=hint, fix="Add it."))
+    problems.refuse_any()
+    named = {str(position): column for position, column in enumerate(names) if column not in ("", ROW)}
+    return table.read([int(position) for position in named]).rename(named)

@@ -1,0 +1,105 @@
+"""What every format is read into."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+
+from trendlink.schemas import limits
+from trendlink.schemas.problems import Problem, Refusal
+from trendlink.schemas.spelling import folded
+
+ROW = "row"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, and what the study says about it."""
+
+    name: str
+    wanted: Collection[str] = ()  # names that its header is expected to have
+    sheet: str | None = None
+    encoding: str | None = None
+
+    def refusal(self, rule: str, fix: str, row: int | None = None) -> Refusal:
+        return Refusal(Problem(file=self.name, row=row, rule=rule, fix=fix))
+
+    @cached_property
+    def _folded(self) -> frozenset[str]:
+        return frozenset(folded(name) for name in self.wanted)
+
+    def header_score(self, cells: Iterable[str]) -> tuple[int, int]:
+        """How much a row looks like the header: its expected names, or else its different words."""
+        names = {folded(cell) for cell in set(cells)}
+        expected = len(names & self._folded)
+        return expected, 0 if expected else sum(any(map(str.isalpha, name)) for name in names)
+
+    def check_size(self, n_columns: int, n_rows: int = 0) -> None:
+        sizes = [
+            (n_columns, limits.COLUMNS, "columns"),
+            (n_rows, limits.ROWS, "rows"),
+            (n_rows * n_columns, limits.CELLS, "cells"),
+        ]
+        for size, limit, what in sizes:
+            if size > limit:
+                fix = "Leave out what the study does not use, or split the cycle into several files."
+                raise self.refusal(f"it has more than the {limit:,} {what} that a file may have", fix)
+
+    def long_cell(self, row: int) -> Refusal:
+        rule = f"a cell is longer than {limits.CELL_LENGTH:,} characters"
+        return self.refusal(rule, "Shorten it, or close its quotation mark.", row)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """What a statistics package records about a column."""
+
+    label: str = ""
+    value_labels: Mapping[str, str] = field(default_factory=dict)  # by code
+    missing: Sequence[tuple[float | str, float | str]] = ()  # ranges of codes that are declared missing
+
+
+@dataclass(frozen=True)
+class Table:
+    source: Source
+    columns: tuple[str, ...]  # the header, tidied; "" where a column has no name
+    # Yields the rows in batches: ROW, and each position asked for, under its number, as text or numbers.
+    batches: Callable[[Sequence[int]], Iterator[pl.DataFrame]]
+    header_row: int | None = None
+    variables: Mapping[int, Variable] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.source.check_size(len(self.columns))
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.columns):
+            positions.setdefault(folded(name), []).append(position)
+        return positions
+
+    def find(self, name: str) -> int | None:
+        """The position of a column. Letter case counts only between names that the study tells apart."""
+        positions = self._positions.get(folded(name), [])
+        spellings = [self.columns[position] for position in positions]
+        if len(positions) < 2:
+            return positions[0] if positions else None
+        if len(set(spellings)) == len(spellings) and {name, *spellings} <= set(self.source.wanted):
+            return positions[spellings.index(name)] if name in spellings else None
+        raise self._repeated(name, positions)
+
+    def check_header(self) -> None:
+        """Refuse a name that stands twice, which means that files were pasted side by side."""
+        seen: dict[str, int] = {}
+        for position, name in enumerate(self.columns):
+            if name and seen.setdefault(name, position) != position:
+                raise self._repeated(name, [seen[name], position])
+
+    def _repeated(self, name: str, positions: Sequence[int]) -> Refusal:
+        rule = f"the header repeats this name, in columns {positions[0] + 1} and {positions[1] + 1}"
+        fix = "Rename or delete one of them."
+        return Refusal(Problem(file=self.source.name, row=self.header_row, value=name, rule=rule, fix=fix))
+
+    def read(self, positions: Sequence[int]) -> pl.DataFrame:
+        return pl.concat(self.batches(positions))

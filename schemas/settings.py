@@ -1,0 +1,193 @@
+"""The study file as it is written: its tables, keys and defaults."""
+
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from trendlink.schemas.spelling import BLANKS, tidy
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _usable(name: str) -> str:
+    if "\0" in name:
+        raise ValueError("holds a control character")
+    return name
+
+
+Name = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=1000),
+    BeforeValidator(_as_text),
+    AfterValidator(_usable),
+]
+Label = Annotated[Name, AfterValidator(tidy)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Switch = Annotated[bool, Field(strict=True)]
+Treatment = Literal["wrong", "ignore"]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Replicates(Settings):
+    method: Literal["fay", "jk2-half", "jk2-full", "supplied"]
+    columns: Names = ()  # names, or patterns with * and ?
+    factor: Number | None = None  # Fay's factor (0.5 if absent), or that of the supplied variance formula
+    zone: Name | None = None
+    half: Name | None = None
+    check_factor: Switch = True
+
+    @model_validator(mode="after")
+    def _fits_method(self) -> Self:
+        needs = {"fay": ["columns"], "supplied": ["columns", "factor"]}.get(self.method, ["zone", "half"])
+        takes = [*needs, "factor", "check_factor"] if "columns" in needs else needs
+        given = [key for key, value in self if value != type(self).model_fields[key].default]
+        if absent := [key for key in needs if key not in given]:
+            raise ValueError(f'needs {" and ".join(absent)} for the method "{self.method}"')
+        if idle := [key for key in given if key not in ("method", *takes)]:
+            raise ValueError(f'takes no {" or ".join(idle)} with the method "{self.method}"')
+        if self.method == "fay" and not 0 <= self.fay_factor < 1:
+            raise ValueError("needs a Fay factor of at least 0 and below 1")
+        if self.method == "supplied" and self.factor is not None and self.factor <= 0:
+            raise ValueError("needs a positive factor")
+        return self
+
+    @property
+    def fay_factor(self) -> float:
+        return 0.5 if self.factor is None else self.factor
+
+
+class Long(Settings):
+    item: Name
+    response: Name
+
+
+class Conditioning(Settings):
+    numbers: Names = ()
+    categories: Names = ()
+
+    @model_validator(mode="after")
+    def _each_once(self) -> Self:
+        if len({*self.numbers, *self.categories}) < len(self.numbers) + len(self.categories):
+            raise ValueError("names a column twice")
+        return self
+
+
+class Layout(Settings):
+    """What the columns of a cycle's files mean."""
+
+    person: Names = ()
+    weight: Name | None = None
+    cluster: Name | None = None
+    school: Name | None = None
+    senate: Name | None = None
+    groups: dict[Label, Name] = {}
+    conditioning: Conditioning = Field(default_factory=Conditioning)
+    replicates: Replicates | None = None
+    long: Long | None = None
+    sheet: Name | None = None
+    encoding: Name | None = None
+    decimal: Literal[".", ","] | None = None
+    blanks: Names = BLANKS
+
+    @field_validator("groups")
+    @classmethod
+    def _not_all(cls, groups: dict[str, str]) -> dict[str, str]:
+        if "all" in groups:
+            raise ValueError('cannot name a grouping "all", which stands for the whole population')
+        return groups
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode(encoding or "utf-8")
+        except LookupError:
+            raise ValueError('must name an encoding, such as "utf-8" or "cp1252"') from None
+        return encoding
+
+
+class Data(Layout):
+    files: Names = ()
+    students: Names = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _false_is_default(cls, keys: Any) -> Any:
+        """TOML has no null, so a cycle drops a key of [data] with `false`."""
+        if not isinstance(keys, dict):
+            return keys
+        defaults = {
+            key: field.get_default(call_default_factory=True) for key, field in Data.model_fields.items()
+        }
+        return {key: defaults.get(key, value) if value is False else value for key, value in keys.items()}
+
+
+class ListedCycle(Data):
+    name: Label | None = None
+    file: Names = ()
+
+
+class Scale(Settings):
+    mean: Number = 0.0
+    sd: Annotated[Number, Field(gt=0)] = 1.0
+    levels: tuple[Number, ...] = ()
+    reference: Label | None = None  # None: the first cycle, until a first version pins it
+
+    @field_validator("levels")
+    @classmethod
+    def _rising(cls, levels: tuple[float, ...]) -> tuple[float, ...]:
+        if any(low >= high for low, high in pairwise(levels)):
+            raise ValueError("must rise from each level to the next")
+        return levels
+
+
+class Scales(Scale):
+    domains: dict[Label, Scale] = {}
+
+
+class Treatments(Settings):
+    omitted: Treatment = "wrong"
+    not_reached: Treatment = "ignore"
+
+
+class Missing(Treatments):
+    calibration: Treatments = Field(default_factory=Treatments)
+    scoring: Treatments = Field(default_factory=Treatments)
+
+
+class StudyFile(Settings):
+    name: Label | None = None
+    items: Name = "items.csv"
+    same_persons: Switch = False
+    questions: Names = ()
+    data: Data = Field(default_factory=Data)
+    cycles: tuple[ListedCycle, ...] = ()
+    scale: Scales = Field(default_factory=Scales)
+    missing: Missing = Field(default_factory=Missing)
+    analyses: dict[Label, dict[str, Any]] = {}
+    population: dict[str, Any] = {}
+
+
+def overlaid(base: Settings, over: Settings, keys: type[Settings]) -> dict[str, Any]:
+    """The fields of `keys`, from `over` where the user wrote them there and else from `base`."""
+    return {key: getattr(over if key in over.model_fields_set else base, key) for key in keys.model_fields}

@@ -1,0 +1,38 @@
+"""When two spellings are the same name or the same code."""
+
+import re
+import unicodedata
+
+BLANKS = ("NA", "N/A", "#N/A", "NaN", "NULL", ".")
+PACKED = (".gz", ".bz2", ".xz", ".zip")
+INVISIBLE = "\ufeff\u200b"
+_WHOLE = re.compile(r"(-?[0-9]+)[.,]0+")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},000")
+
+
+def tidy(text: str) -> str:
+    """Text without padding, and with its accents in one form."""
+    return unicodedata.normalize("NFC", text).strip().strip(INVISIBLE).strip()
+
+
+def folded(name: str) -> str:
+    """What a header is matched by: letter case, padding and the width of characters do not count."""
+    return " ".join(unicodedata.normalize("NFKC", tidy(name)).casefold().split())
+
+
+def label(text: str) -> str:
+    """A name or id, where 7.0 is 7 and 007 stays 007."""
+    text = tidy(text)
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole and not _THOUSANDS.fullmatch(text) else text
+
+
+def code(text: str) -> str:
+    """A response code, where also b is B."""
+    return label(unicodedata.normalize("NFKC", text).replace("−", "-")).upper()
+
+
+def natural(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts wave2 before wave10."""
+    parts = re.split(r"([0-9]{1,100})", name.casefold())
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name

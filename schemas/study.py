@@ -1,0 +1,286 @@
+"""A study with every cycle and default resolved, and how it is loaded from its file."""
+
+import json
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from glob import glob
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from irt_core.errors import IrtError
+from irt_core.options import Analysis
+from irt_core.population.options import PopulationOptions
+from trendlink.schemas import limits
+from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
+from trendlink.schemas.settings import (
+    Data,
+    Layout,
+    ListedCycle,
+    Scale,
+    Settings,
+    StudyFile,
+    Treatments,
+    overlaid,
+)
+from trendlink.schemas.spelling import PACKED, natural, tidy
+
+STUDY_FILE = "study.toml"
+
+
+class Cycle(Layout):
+    name: str
+    folder: Path
+    files: tuple[str, ...]  # the responses, relative to `folder`
+    students: tuple[str, ...] = ()
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        """Every file that an ingest reads, under the name that the study gives it."""
+        return {name: self.folder / name for name in (*self.files, *self.students)}
+
+
+class Study(Settings):
+    name: str
+    file: Path
+    items: str  # the item table, relative to `folder`
+    blanks: tuple[str, ...]  # what stands for an empty cell in the item table
+    cycles: tuple[Cycle, ...]
+    same_persons: bool
+    questions: tuple[str, ...]  # what a draft leaves open; `read_item_table` refuses while there are any
+    common_scale: Scale
+    domain_scales: dict[str, Scale]
+    missing: dict[str, Treatments]  # for "calibration" and for "scoring"
+    analysis_keys: dict[str, dict[str, Any]]
+    population_keys: dict[str, Any]
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent
+
+    def scale(self, domain: str) -> Scale:
+        return self.domain_scales.get(domain, self.common_scale)
+
+    @cached_property
+    def analyses(self) -> dict[str, Analysis]:
+        """In the study's order: the first is the headline."""
+        return {name: _analysis(keys) for name, keys in self.analysis_keys.items()}
+
+    @property
+    def banks(self) -> dict[str, str]:
+        """The item bank of each analysis that has one, relative to `folder`."""
+        return {name: keys["bank"] for name, keys in self.analysis_keys.items() if "bank" in keys}
+
+    @cached_property
+    def population(self) -> PopulationOptions:
+        return PopulationOptions.of(**self.population_keys)
+
+    def to_json(self) -> str:
+        return json.dumps(self.model_dump(), default=str)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """The study as it was loaded. No file is read."""
+        return cls.model_validate(json.loads(text))
+
+
+def study_file(path: Path | str) -> Path:
+    """The study file that a command's argument means, be it the file or its folder."""
+    path = Path(path).absolute()
+    return path / STUDY_FILE if path.is_dir() else path
+
+
+def load_study(path: Path | str) -> Study:
+    file = study_file(path)
+    written = _parsed(file)
+    problems = Problems()
+    cycles = tuple(_cycles(written, file, problems))
+    scale = written.scale
+    study = Study(
+        name=written.name or file.resolve().parent.name,
+        file=file,
+        items=written.items,
+        blanks=written.data.blanks,
+        cycles=cycles,
+        same_persons=written.same_persons,
+        questions=written.questions,
+        common_scale=Scale(**overlaid(scale, scale, Scale)),
+        domain_scales={name: Scale(**overlaid(scale, own, Scale)) for name, own in scale.domains.items()},
+        missing={
+            use: Treatments(**overlaid(written.missing, getattr(written.missing, use), Treatments))
+            for use in ("calibration", "scoring")
+        },
+        analysis_keys=written.analyses or {"main": {}},
+        population_keys=written.population,
+    )
+    conflicts = [*_option_faults(study), *([] if problems else _conflicts(study))]
+    problems.extend(Problem(file=file.name, rule=rule, fix=fix) for rule, fix in conflicts)
+    problems.refuse_any()
+    return study
+
+
+def cycle_name(file: str | Path) -> str:
+    """2019 for incoming/2019.csv.gz."""
+    path = Path(file)
+    return tidy(Path(path.stem).stem if path.suffix.lower() in PACKED else path.stem)
+
+
+def _parsed(file: Path) -> StudyFile:
+    def refusal(rule: str, fix: str) -> Refusal:
+        return Refusal(Problem(file=file.name, rule=rule, fix=fix))
+
+    if not file.is_file():
+        fix = "Name a study's folder or file, or draft a study with `trendlink init FILES`."
+        raise Refusal(Problem(file=str(file), rule="there is no such study file", fix=fix))
+    if file.stat().st_size > limits.SETTINGS_BYTES:
+        raise refusal("it is too large to be a study file", f"Name the study's {STUDY_FILE}.")
+    try:
+        return StudyFile.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise refusal(f"it cannot be read ({error.strerror})", "Check its permissions.") from None
+    except UnicodeError:
+        raise refusal("a study file is TOML, which is UTF-8 text", "Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        fix = 'Mend that line. Text goes in straight quotes, and paths take forward slashes: "data/2019.csv".'
+        raise refusal(f"it is not valid TOML: {error}", fix) from None
+    except ValidationError as error:
+        faults = [_explained(fault) for fault in error.errors()]
+        raise Refusal(*(Problem(file=file.name, rule=rule, fix=fix) for rule, fix in faults)) from None
+
+
+def _explained(fault: Any) -> tuple[str, str]:
+    place = fault["loc"]
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+    known = _keys_at(place[:-1])
+    if fault["type"] == "extra_forbidden":
+        fix = f"{suggestion(place[-1], known)}The keys here are {', '.join(known)}."
+        return f"the setting {key} is unknown", fix
+    if fault["type"] == "missing":
+        return f"the setting {key} is missing", "Add it."
+    if fault["type"] == "value_error":
+        return f"{key} {fault['ctx']['error']}", "Correct the setting."
+    wanted = {
+        "model_type": f"Give a table with keys among {', '.join(_keys_at(place))}",
+        "dict_type": 'Give a table, as in { name = "value" }',
+        "tuple_type": "Give [[cycles]] two brackets" if key == "cycles" else "Give a list in square brackets",
+        "string_type": "Give text in quotes",
+        "string_too_short": "Give a name that is not empty",
+        "float_type": "Give a number, without quotes",
+        "bool_type": "Give true or false",
+    }.get(fault["type"], fault["msg"].replace("Input", "It"))
+    return (
+        f"{key} cannot be {some([json.dumps(fault['input'], default=str, ensure_ascii=False)])}",
+        f"{wanted}.",
+    )
+
+
+def _keys_at(place: tuple[str | int, ...]) -> list[str]:
+    """The keys that the table at this place in the study file takes."""
+    model: type[BaseModel] = StudyFile
+    steps = iter(place)
+    for step in steps:
+        if step in model.model_fields:
+            annotation = model.model_fields[str(step)].annotation
+            for kind in (annotation, *get_args(annotation)):
+                if isinstance(kind, type) and issubclass(kind, BaseModel):
+                    model = kind
+            if step == "domains":
+                next(steps, None)
+    return list(model.model_fields)
+
+
+def _cycles(written: StudyFile, file: Path, problems: Problems) -> Iterator[Cycle]:
+    def fault(rule: str, fix: str) -> None:
+        problems.append(Problem(file=file.name, rule=rule, fix=fix))
+
+    def found(patterns: tuple[str, ...], but: set[Path]) -> tuple[str, ...]:
+        names: list[str] = []
+        for pattern in patterns:
+            matches = _matches(folder, pattern, but)
+            if not matches:
+                fault(f'no file is found at "{pattern}"', "Correct the path, which starts at the study file.")
+            names += matches
+        return tuple(dict.fromkeys(names))
+
+    folder, data, listed = file.parent, written.data, written.cycles
+    banks = [keys["bank"] for keys in written.analyses.values() if isinstance(keys.get("bank"), str)]
+    students = [name.replace("{cycle}", "*") for own in (data, *listed) for name in own.students]
+    settings = {file, *(folder / name for name in (written.items, *banks))}
+    not_responses = settings | {folder / name for each in students for name in _matches(folder, each, set())}
+    if bool(listed) == bool(data.files):
+        rule = "the cycles are given twice" if listed else "the study has no cycles"
+        fault(rule, 'Give either files = "..." under [data], or one [[cycles]] table for each cycle.')
+        return
+    if not listed:
+        each_file = [(name, cycle_name(name)) for name in found(data.files, not_responses)]
+        listed = tuple(ListedCycle(name=name, file=(path,)) for path, name in each_file)
+    for number, own in enumerate(listed, 1):
+        if bool(own.file) == bool(own.files):
+            fault(f"cycles[{number}] needs either file or files", 'Give one of them: file = "2019.csv".')
+            continue
+        files = found(own.file or own.files, not_responses)
+        if own.name is None and len(files) > 1:
+            fault(f"cycles[{number}] has several files and no name", 'Name it: name = "2019".')
+        if files:
+            name = own.name or cycle_name(files[0])
+            keys = overlaid(data, own, Data)
+            own_students = found(tuple(each.replace("{cycle}", name) for each in keys["students"]), settings)
+            yield Cycle(**keys | {"files": files, "students": own_students}, name=name, folder=folder)
+
+
+def _matches(folder: Path, pattern: str, but: set[Path]) -> list[str]:
+    """The file of that name or else those that match it, less Office's lock files and `but`."""
+    try:
+        if (folder / pattern).is_file():
+            return [pattern]
+    except OSError:
+        return []
+    names = [name for name in glob(pattern, root_dir=folder, recursive=True) if (folder / name).is_file()]
+    return sorted(
+        (name for name in names if folder / name not in but and not Path(name).name.startswith("~$")),
+        key=natural,
+    )
+
+
+def _analysis(keys: dict[str, Any]) -> Analysis:
+    return Analysis.of(**(keys | {"bank": True} if "bank" in keys else keys))
+
+
+def _option_faults(study: Study) -> Iterator[tuple[str, str]]:
+    for name, keys in study.analysis_keys.items():
+        bank = keys.get("bank")
+        if "bank" in keys and not (isinstance(bank, str) and _matches(study.folder, bank, set()) == [bank]):
+            yield f'the bank "{bank}" of [analyses.{name}] is no file', 'Give its path: bank = "bank.csv".'
+        try:
+            _analysis(keys)
+        except IrtError as error:
+            yield f"[analyses.{name}] cannot be used", str(error)
+    try:
+        versus = study.population.versus
+    except IrtError as error:
+        yield "[population] cannot be used", str(error)
+        return
+    for grouping, _ in versus:
+        if study.cycles and not any(grouping in cycle.groups for cycle in study.cycles):
+            yield f'population.versus names "{grouping}", which is no grouping', "Use a name from `groups`."
+
+
+def _conflicts(study: Study) -> Iterator[tuple[str, str]]:
+    names = [cycle.name for cycle in study.cycles]
+    for name, count in Counter(names).items():
+        if count > 1:
+            fix = "Rename one, or list the files of one cycle together: [[cycles]] with files = [...]."
+            yield f'{count} cycles are named "{name}"', fix
+    for scale in (study.common_scale, *study.domain_scales.values()):
+        if scale.reference is not None and scale.reference not in names:
+            yield f'the reference "{scale.reference}" is no cycle', f"Name one of {some(names)}."
+    for cycle in study.cycles:
+        needs = {"long": cycle.long, "students": cycle.students, "same_persons": study.same_persons}
+        for key, value in needs.items():
+            if value and not cycle.person:
+                yield f"{key} needs the persons' ids", 'Name their column: person = "id".'
+        if cycle.replicates and cycle.replicates.columns and not cycle.weight:
+            yield "replicate weights need the full weight", 'Name its column: weight = "W_FSTUWT".'
