@@ -19,6 +19,8 @@ class Conventions:
 
     # Drift
     two_sided_z: bool = False
+    pooled_target: bool = False  # an RMSD is measured from the mean of the groups, the tested one included
+    cutoff_ignores_noise: bool = False
     one_step_purification: bool = False
     anchor_counted_overall: bool = False  # min_anchor holds for all items together, not for each link
     freed_items_keep_slope: bool = False

@@ -79,3 +79,18 @@ class FitOptions:
 
 def is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and value == value
+
+
+def choice(key: str, value: object, allowed: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise IrtError(f"{key} = {value!r} is unknown. Use one of {', '.join(allowed)}.")
+    return value
+
+
+def numbers(key: str, value: Any, above: float) -> tuple[float, ...]:
+    """One finite number or several, each above a limit."""
+    values = value.tolist() if hasattr(value, "tolist") else value
+    values = values if isinstance(values, list | tuple) else [values]
+    if not values or not all(is_number(entry) and above < entry < float("inf") for entry in values):
+        raise IrtError(f"{key} must be a number above {above:g}, or a list of such, not {value!r}.")
+    return tuple(float(entry) for entry in values)

@@ -1,0 +1,1 @@
+"""Item drift: its statistics, and the purification of the anchor."""
