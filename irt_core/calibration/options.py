@@ -61,7 +61,7 @@ class FitOptions:
         for key, holds, rule in (
             ("theta_nodes", nodes is None or (type(nodes) is int and 5 <= nodes <= 2001), "from 5 to 2001"),
             ("theta_range", span is None or -50 <= span[0] < 0 < span[1] <= 50, "around 0, within ±50"),
-            ("prior_c", min(options.prior_c) >= 1, "two numbers of at least 1"),
+            ("prior_c", min(options.prior_c) > 1, "two numbers above 1"),
             ("prior_a", slope is None or min(slope) > 0, "a positive mean and SD"),
             ("conv", is_number(options.conv) and 0 < options.conv <= 1e-3, "above 0 and at most 0.001"),
             ("maxit", type(options.maxit) is int and options.maxit > 0, "a positive whole number"),

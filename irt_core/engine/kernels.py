@@ -103,16 +103,13 @@ def block_log_likelihoods(
     """(persons, n_nodes): the log of prior times likelihood, up to each person's constant Σ ν_x."""
     shared, totals = prior.copy(), np.empty(BLOCK)
     items, scores = _open_block(patterns, block, curves, shared, totals)
-    out = np.empty((scores.shape[1], len(nodes)))
+    if layout.guessing[items].any():
+        out = scores.astype(np.float64).T @ curves.bonus[items]
+    else:
+        out = np.zeros((scores.shape[1], len(nodes)))
     for p in range(len(out)):
-        row = out[p]
         for k in range(len(nodes)):
-            row[k] = shared[k] + totals[p] * nodes[k]
-        for j in range(len(items)):
-            if scores[j, p] > 0 and layout.guessing[items[j]]:
-                bonus = curves.bonus[items[j]]
-                for k in range(len(nodes)):
-                    row[k] += bonus[k]
+            out[p, k] += shared[k] + totals[p] * nodes[k]
     return out
 
 
@@ -224,16 +221,11 @@ def _expectations(
             log_likelihood += (weight * normalise(posterior)).sum()
             means = np.zeros(len(weight))
             for p in range(len(weight)):
-                row = posterior[p]
                 for k in range(n_nodes):
-                    row[k] *= weight[p]
-                    mass[k] += row[k]
-                    means[p] += row[k] * nodes[k]
-                for j in range(len(items)):
-                    if scores[j, p] > 0 and layout.guessing[items[j]]:
-                        solved = right[items[j]]
-                        for k in range(n_nodes):
-                            solved[k] += row[k]
+                    posterior[p, k] *= weight[p]
+                    mass[k] += posterior[p, k]
+                    means[p] += posterior[p, k] * nodes[k]
+            right[items] += scores.astype(np.float64) @ posterior
         else:
             part, means = _geometric_posteriors(totals[: len(weight)], weight, shared, nodes, mass)
             log_likelihood += part

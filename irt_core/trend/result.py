@@ -2,8 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
 
 from irt_core.arrays import FloatArray, Frozen, IntArray
+from irt_core.display import Result
+from irt_core.uncertainty import satterthwaite, total_errors
+
+if TYPE_CHECKING:
+    from irt_core.drift.detect import Dif
+    from irt_core.linking.link import Link
+    from irt_core.options import Analysis
+    from irt_core.parameters import ItemParameters
+    from irt_core.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,3 +37,114 @@ class TrendErrors(Frozen):
     dependent: bool  # whether rows of `deviations` mean the same in every group, and add
     sampling_df: FloatArray  # (n_groups,)
     sampling_methods: tuple[str, ...]  # (n_groups,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trend(Result):
+    """The groups' ability distributions, on the scale where the reference has mean 0 and SD 1."""
+
+    groups: tuple[str, ...]
+    reference: str
+    analysis: "Analysis"
+    mean: FloatArray  # (n_groups,)
+    sd: FloatArray  # (n_groups,)
+    errors: TrendErrors
+    parameters: "ItemParameters"  # each group's on the scale of its calibration
+    shift: FloatArray  # (n_groups,): the trend's scale is shift + stretch * the calibration's
+    stretch: FloatArray
+    own_mean: FloatArray  # (n_groups,): the population on the calibration's scale
+    own_sd: FloatArray
+    item_parameters: pl.DataFrame
+    item_drift: pl.DataFrame
+    calibrations: pl.DataFrame
+    unit_influence: pl.DataFrame  # how each mean and SD moves when a testlet or item leaves the link
+    link: "Link | None"
+    dif: "Dif | None"
+    samples: "Mapping[str, Sample]"
+
+    @property
+    def n_persons(self) -> IntArray:
+        return self.calibrations["n_persons"].to_numpy()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(
+            f"{group}: {note}" for group, note in self.calibrations["group", "note"].drop_nulls().rows()
+        )
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """One row for each group. The errors are those of `change`, the mean less the reference's."""
+        n, reference = len(self.groups), self.groups.index(self.reference)
+        changes = self._contrasts([(reference, g) for g in range(n)], "mean")
+        return pl.DataFrame(
+            {"group": self.groups, "n_persons": self.n_persons, "mean": self.mean, "sd": self.sd}
+        ).with_columns(
+            *changes["change", "standard_error", "linking_error", "total_error"],
+            pl.Series("sampling_method", self.errors.sampling_methods),
+            changes["reason"],
+        )
+
+    @cached_property
+    def changes(self) -> pl.DataFrame:
+        """One row for each pair of groups and statistic: the change, its errors and its 95% interval."""
+        pairs = list(combinations(range(len(self.groups)), 2))
+        return pl.concat(self._contrasts(pairs, statistic) for statistic in ("mean", "sd"))
+
+    @property
+    def linking_errors(self) -> pl.DataFrame:
+        return self.changes.select(
+            "from_group",
+            "to_group",
+            "statistic",
+            pl.col("raw_linking_error").alias("raw"),
+            pl.col("linking_error").alias("corrected"),
+            "truncated",
+            "n_units",
+            "standard_error",
+            "reason",
+        )
+
+    def _contrasts(self, pairs: list[tuple[int, int]], statistic: str) -> pl.DataFrame:
+        errors, n = self.errors, len(self.groups)
+        first, second = np.array(pairs, int).reshape(-1, 2).T
+        picks = np.eye(2 * n)[n if statistic == "sd" else 0 :]
+        contrast = picks[second] - picks[first]
+        reasons = [errors.not_estimable.get((min(pair), max(pair))) for pair in pairs]
+        unknown = np.array([np.nan if reason else 0.0 for reason in reasons])
+        sampling, raw, corrected = (
+            ((contrast @ matrix) * contrast).sum(axis=1)
+            for matrix in (errors.sampling, errors.raw, errors.corrected)
+        )
+        parts = [((own @ contrast.T) ** 2).sum(axis=0) for own in errors.deviations]
+        degrees = (
+            errors.sampling_df.min()
+            if errors.dependent
+            else satterthwaite(sum(parts), *zip(parts, errors.sampling_df, strict=True))
+        )
+        raw = np.maximum(raw, 0) + unknown
+        total = total_errors(sampling, raw, corrected + unknown, errors.linking_df[first, second], degrees)
+        change = contrast @ np.concatenate([self.mean, self.sd])
+        lower, upper = total.interval(change)
+        columns = {
+            "from_group": pl.Series([self.groups[g] for g in first], dtype=pl.String),
+            "to_group": pl.Series([self.groups[g] for g in second], dtype=pl.String),
+            "statistic": pl.Series([statistic] * len(pairs), dtype=pl.String),
+            "change": change,
+            "standard_error": total.standard_error,
+            "linking_error": total.linking_error,
+            "total_error": total.total_error,
+            "degrees_of_freedom": total.degrees_of_freedom,
+            "lower": lower,
+            "upper": upper,
+            "p_value": total.p_value(change),
+            "raw_linking_error": np.sqrt(raw),
+            "truncated": total.truncated,
+            "n_units": errors.n_units[first, second],
+            "reason": pl.Series(reasons, dtype=pl.String),
+        }
+        return pl.DataFrame(columns, nan_to_null=True)
+
+    def _display(self) -> tuple[str, pl.DataFrame]:
+        table = self.table.drop("reason") if self.table["reason"].is_null().all() else self.table
+        return f"Trend against {self.reference} ({self.analysis.summary})", table

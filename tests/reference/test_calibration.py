@@ -88,8 +88,6 @@ def estimate_trend(path, args, expected):
         options["vcov"] = irt_core.dependent_vcov(fit, ids)
     if (estimator := options.pop("le", "none")) != "none":
         options["errors"] = estimator.removesuffix("_bc")
-    if "ref" in options:
-        options["reference"] = str(options.pop("ref"))
     trend = irt_core.estimate_trend(responses, **options)
     table, errors = trend.table, trend.errors
     raw = np.diag(errors.raw)[: len(table)] ** 0.5

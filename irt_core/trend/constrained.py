@@ -1,0 +1,244 @@
+"""A trend from a concurrent, fixed or regularised calibration, which needs no link.
+
+Its linking error is the same jackknife: a unit leaves the link when its items get parameters of their own.
+"""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+
+from irt_core.arrays import BoolArray, FloatArray, IntArray
+from irt_core.calibration import covariance
+from irt_core.calibration.stages import ByStage, Fitted, Place, Stage, refit, sensitivities
+from irt_core.design import cut_off
+from irt_core.engine.optimize import Solution
+from irt_core.options import Analysis
+from irt_core.parameters import ItemParameters
+from irt_core.trend.cycle import calibration_table, errors_like, item_table
+from irt_core.trend.result import TrendErrors
+from irt_core.trend.scale import Scaled, figures, jacobian, rebased
+
+
+class _Trend:
+    """The trend as a function of the mean and SD of every group of every stage."""
+
+    def __init__(self, fitted: Fitted, reference: int) -> None:
+        self.fitted, self.reference = fitted, reference
+        self.places = [Place(s, g) for s, stage in enumerate(fitted.stages) for g in range(len(stage.cycles))]
+        self.estimate = fitted.moments(self.places, fitted.slots).ravel()
+        self.centre = self.moments([stage.solution for stage in fitted.stages])
+        self.jacobian = jacobian(self.figures, self.estimate)
+        self.gradients = covariance.moment_gradients(fitted, self.places)
+
+    def moments(self, solutions: Sequence[Solution]) -> FloatArray:
+        return self.fitted.moments(self.places, [solution.point.slots for solution in solutions]).ravel()
+
+    def maps(self, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        fitted, at = self.fitted, dict(zip(self.places, moments.reshape(2, -1).T, strict=True))
+        maps = np.array([[0, 1]] * len(fitted.cycles), moments.dtype)
+        for c in range(1, len(maps) if fitted.windows else 0):
+            # A window's scale is tied to the rest by its first group, which is placed already.
+            first = fitted.stages[fitted.homes[c].stage].cycles[0]
+            mean, sd = figures(maps[first, :, None], at[fitted.homes[first]][:, None])
+            own_mean, own_sd = at[Place(fitted.homes[c].stage, 0)]
+            maps[c] = mean - sd / own_sd * own_mean, sd / own_sd
+        population = np.array([at[place] for place in fitted.populations]).T
+        return rebased(maps.T, population, self.reference), population
+
+    def figures(self, moments: np.ndarray) -> np.ndarray:
+        return figures(*self.maps(moments))
+
+    def slot_gradients(self, jacobian: FloatArray) -> ByStage:
+        return {s: jacobian @ gradient for s, gradient in self.gradients.items()}
+
+
+def constrained_trend(
+    fitted: Fitted, analysis: Analysis, reference: int, units: Mapping[str, str], threads: int
+) -> Scaled:
+    trend, sandwich, n = _Trend(fitted, reference), covariance.Sandwich(fitted), len(fitted.cycles)
+    response = sensitivities(fitted, trend.slot_gradients(trend.jacobian))
+    deviations, shares = [], []
+    for c, cycle in enumerate(fitted.cycles):
+        if cycle.sample.design.n_replicates:
+            values = covariance.under_replicates(
+                fitted, c, lambda s: trend.figures(trend.moments(s)), threads
+            )
+            deviations.append(
+                (np.array(values) - trend.figures(trend.centre)) * np.sqrt(cycle.sample.design.factor)
+            )
+            shares.append(deviations[c].T @ deviations[c])
+        else:
+            deviations.append(sandwich.deviations(response, c))
+            shares.append(sandwich.share(response, c))
+    dependent = covariance.is_dependent(fitted)
+    if dependent:
+        shares = [covariance.summed(deviations).T @ covariance.summed(deviations)]
+
+    parameters = fitted.parameters(fitted.slots)
+    entries, variances = covariance.entries_of(parameters), []
+    for g in range(n):
+        own = sensitivities(fitted, covariance.entry_gradients(fitted, entries[entries[:, 0] == g]))
+        variances.append(np.diag(sandwich.covariance(own)))
+
+    releases = [_releases(stage, units) for stage in fitted.stages]
+    lone = _lone_units(fitted, releases, units)
+    # Each stage has the jackknife factor of its own units, so that a later cycle changes no earlier error.
+    counts = np.array(
+        [len(releases[s.feeds[0].stage] if s.reporting else releases[k]) for k, s in enumerate(fitted.stages)]
+    )
+    scaled = trend.jacobian * np.tile(
+        [np.sqrt(1 - 1 / counts[s]) if counts[s] else 1.0 for s, _ in trend.places], 2
+    )
+    gradients = trend.slot_gradients(scaled)
+    full = sensitivities(fitted, gradients)
+    sandwich.covariance(full)  # fills the sandwich's store before the threads read it
+
+    def without(unit: str) -> tuple[FloatArray, FloatArray]:
+        released = {
+            s: fitted.stages[s].curvature.released(own[unit])
+            for s, own in enumerate(releases)
+            if unit in own and (s, unit) not in lone
+        }
+        if analysis.errors == "jackknife":
+            shift = trend.moments(refit(fitted, released=released)) - trend.centre
+        else:
+            step = sensitivities(fitted, trend.gradients, released)
+            shift = np.sum(
+                [step[s] @ fitted.stages[s].solution.point.slot_gradient for s in released], axis=0
+            )
+        other = sensitivities(fitted, gradients, released)
+        return shift, sandwich.covariance({s: other[s] - full[s] for s in full})
+
+    names = sorted({unit for s, own in enumerate(releases) for unit in own if (s, unit) not in lone})
+    with ThreadPoolExecutor(threads) as pool:
+        results = list(pool.map(without, names))
+    shifts = np.array([shift for shift, _ in results]).reshape(len(names), len(trend.centre))
+    raw = (shifts @ scaled.T).T @ (shifts @ scaled.T)
+    n_units, degrees, not_estimable = _pairs(fitted, analysis, releases, lone)
+    designs = [cycle.sample.design for cycle in fitted.cycles]
+    errors = TrendErrors(
+        sampling=np.sum(shares, axis=0),
+        raw=raw,
+        corrected=raw - sum(noise for _, noise in results),
+        n_units=n_units,
+        linking_df=degrees,
+        not_estimable=not_estimable,
+        deviations=tuple(deviations),
+        dependent=dependent,
+        sampling_df=np.array([design.degrees_of_freedom for design in designs], float),
+        sampling_methods=tuple(design.method for design in designs),
+    )
+    return Scaled(
+        parameters,
+        errors_like(parameters, entries, np.concatenate(variances)),
+        _in_link(fitted, parameters),
+        *trend.maps(trend.estimate),
+        errors,
+        tuple(names),
+        shifts @ trend.jacobian.T,
+        item_table(fitted),
+        calibration_table(fitted, [_tuning_note(fitted.stages[home.stage]) for home in fitted.homes]),
+        None,
+    )
+
+
+def _tied(stage: Stage) -> dict[str, list[int]]:
+    """For each item, the stage's groups that share its parameters."""
+    rules, tied = stage.model.constraints, dict[str, list[int]]()
+    for g, group in enumerate(stage.model.groups):
+        for item, steps in zip(group.items, group.layout.steps, strict=True):
+            if steps and (g, item) not in rules.own:
+                tied.setdefault(item, []).append(g)
+    return {} if stage.reporting else tied
+
+
+def _anchors(stage: Stage) -> list[set[str]]:
+    """For each group of the stage, the items whose location is held or shared with another group."""
+    model, anchors = stage.model, [set[str]() for _ in stage.cycles]
+    for item, groups in _tied(stage).items():
+        level = [g for g in groups if (g, item) not in model.offsets]
+        for g in level:
+            if len(level) > 1 or (g, item) in model.constraints.fixed:
+                anchors[g].add(item)
+    return anchors
+
+
+def _releases(stage: Stage, units: Mapping[str, str]) -> dict[str, sparse.csr_array]:
+    """For each unit of the stage's link, the directions in the slots that set its items free.
+
+    Guessing stays common: it says nothing about the scale.
+    """
+    model, rules, slots = stage.model, stage.model.constraints, dict[str, list[int]]()
+    for item, groups in _tied(stage).items():
+        for g in groups if (groups[0], item) in rules.fixed else groups[1:]:
+            group, own = model.groups[g], model.item_slots((g, item))
+            intercepts = own[
+                1 + ((g, item) in model.offsets) : 1 + group.layout.steps[group.items.index(item)]
+            ]
+            slope = own[:0] if item in rules.unit_slopes or (g, item) in rules.tilted else own[:1]
+            slots.setdefault(units.get(item, item), []).extend([*slope, *intercepts])
+    identity = sparse.identity(len(model.fixed), format="csc")
+    return {unit: sparse.csr_array(identity[:, own]) for unit, own in slots.items() if own}
+
+
+def _lone_units(
+    fitted: Fitted, releases: Sequence[Mapping[str, object]], units: Mapping[str, str]
+) -> dict[tuple[int, str], set[int]]:
+    """For each stage and unit without which the stage falls apart, the cycles that are then cut off."""
+    lone = {}
+    for s, stage in enumerate(fitted.stages):
+        anchors = _anchors(stage)
+        for unit in releases[s]:
+            rest = [{item for item in items if units.get(item, item) != unit} for items in anchors]
+            if lost := cut_off(rest) or ([0] if len(rest) == 1 and not rest[0] else []):
+                lone[s, unit] = {stage.cycles[g] for g in lost}
+    return lone
+
+
+def _pairs(
+    fitted: Fitted,
+    analysis: Analysis,
+    releases: Sequence[Mapping[str, object]],
+    lone: Mapping[tuple[int, str], set[int]],
+) -> tuple[IntArray, FloatArray, dict[tuple[int, int], str]]:
+    """For each pair of cycles: its units, their degrees of freedom, and why it has no linking error."""
+    n = len(fitted.cycles)
+    n_units, degrees, not_estimable = np.zeros((n, n), int), np.zeros((n, n)), {}
+    for pair in combinations(range(n), 2):
+        if analysis.calibration == "fixed":
+            between = range(pair[1] + 1)
+        else:
+            between = range(pair[0] + 1, pair[1] + 1) if analysis.approach == "chain" else pair
+        stages = {fitted.homes[c].stage for c in between if releases[fitted.homes[c].stage]}
+        cells = (pair, pair[::-1])
+        n_units[cells] = len({unit for s in stages for unit in releases[s]})
+        degrees[cells] = min(len(releases[s]) for s in stages) - 1
+        for (s, unit), lost in lone.items():
+            # A stage that falls apart is not refitted, so the unit's effect on all of its pairs is unknown.
+            if s in stages:
+                cycles = ", ".join(fitted.names[c] for c in sorted(lost))
+                not_estimable[pair] = f"not estimable: the link of {cycles} rests on {unit} alone"
+    return n_units, degrees, not_estimable
+
+
+def _in_link(fitted: Fitted, parameters: ItemParameters) -> BoolArray:
+    in_link, place = np.zeros_like(parameters.present), {item: i for i, item in enumerate(parameters.items)}
+    for stage in fitted.stages:
+        for c, items in zip(stage.cycles, _anchors(stage), strict=True):
+            in_link[c, [place[item] for item in items]] = True
+        for feed in () if stage.reporting else stage.feeds:
+            source = fitted.stages[feed.stage]
+            group = source.model.groups[0]
+            lent = np.unique(np.searchsorted(group.layout.first, feed.sources, side="right") - 1)
+            in_link[source.cycles[0], [place[group.items[i]] for i in lent]] = True
+    return in_link
+
+
+def _tuning_note(stage: Stage) -> str | None:
+    if stage.selection is None:
+        return None
+    tuning = ", ".join(f"{key} = {value:g}" for key, value in stage.selection.tuning.items())
+    return f"Regularised with {tuning}, which frees {len(stage.model.offsets)} offsets."

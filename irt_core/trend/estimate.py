@@ -1,0 +1,56 @@
+"""`estimate_trend`: from responses to a trend in one call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from irt_core.calibration.calibrate import check_names, check_priors
+from irt_core.calibration.data import Data, to_samples
+from irt_core.calibration.options import family
+from irt_core.errors import IrtError
+from irt_core.options import Analysis
+from irt_core.parameters import Covariance
+from irt_core.trend.compose import compose
+from irt_core.trend.cycle import fit_cycle
+from irt_core.trend.result import Trend
+
+
+def estimate_trend(
+    data: Data,
+    *,
+    model: str | Mapping[str, str] = "2pl",
+    pweights: Data | None = None,
+    designs: Data | None = None,
+    ids: Data | None = None,
+    max_scores: Mapping[str, int] | None = None,
+    testlets: Mapping[str, str] | None = None,
+    ref: object = None,
+    bank: Any = None,
+    vcov: Covariance | None = None,
+    threads: int = 1,
+    **options: Any,
+) -> Trend:
+    """Calibrate the groups, place them on one scale, and give every change its errors.
+
+    The data and their arguments are as in `calibrate`, and `options` as in an analysis of a study file.
+    `testlets` maps items to the units of the linking error. `ref` names the group with mean 0 and SD 1,
+    by default the first. `vcov` replaces the covariance of separately calibrated item parameters.
+    """
+    samples = to_samples(data, pweights, designs, ids, max_scores)
+    models = dict(model) if isinstance(model, Mapping) else {}
+    analysis = Analysis.of(model="2pl" if models else model, bank=bank is not None, **options)
+    check_names(samples, {"model": models, "testlets": testlets or {}, **analysis.named_items})
+    check_priors(analysis.fit, {analysis.model, *map(family, models.values())})
+    if vcov is not None and analysis.calibration != "separate":
+        raise IrtError('vcov needs calibration = "separate". For persons who recur, pass ids instead.')
+    fits = {name: fit_cycle(name, sample, analysis.fit, models, threads) for name, sample in samples.items()}
+    return compose(
+        fits,
+        samples,
+        analysis,
+        reference=next(iter(samples)) if ref is None else str(ref),
+        testlets=testlets or {},
+        models=models,
+        bank=bank,
+        vcov=vcov,
+        threads=threads,
+    )

@@ -1,0 +1,66 @@
+"""The same trend under the other reasonable links, from the same calibrations."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from irt_core.errors import IrtError
+from irt_core.linking.error import estimate_errors
+from irt_core.options import Analysis
+from irt_core.trend.compose import screened, units_of
+from irt_core.trend.cycle import CycleFit
+from irt_core.trend.linked import Calibrations
+from irt_core.trend.scale import jacobian
+
+METHODS: dict[str, dict[str, Any]] = {
+    "mean-mean chain": {"link": "mm"},
+    "mean-geometric-mean chain": {"link": "mgm"},
+    "Haberman chain": {"link": "haberman"},
+    "Haebara chain": {"link": "haebara", "weights": "normal_1", "theta_metric": "from"},
+    "Stocking-Lord chain": {"link": "sl", "weights": "normal_1", "theta_metric": "from"},
+    "robust Haberman chain (L1)": {"link": "haberman", "pow": 1},
+    "Haberman joint, difficulties": {"approach": "joint", "use_intercepts": False},
+    "Haberman joint, intercepts": {"approach": "joint"},
+}
+SCHEMA = pl.Schema(
+    {
+        "method": pl.String,
+        "group": pl.String,
+        **dict.fromkeys(("mean", "sd", "change", "linking_error"), pl.Float64),
+        "reason": pl.String,
+    }
+)
+
+
+def compare_methods(
+    fits: Mapping[str, CycleFit], analysis: Analysis, *, reference: str, testlets: Mapping[str, str]
+) -> pl.DataFrame:
+    """Link by each method, on the analysis's screened items and without purification.
+
+    A method that cannot link this design gives nulls with the reason. The linking errors are bias-corrected.
+    """
+    groups, rows = tuple(fits), list[tuple[Any, ...]]()
+    if len(groups) < 2:
+        return pl.DataFrame(schema=SCHEMA)
+    every, origin, n = Calibrations(list(fits.values())), groups.index(reference), len(groups)
+    vcov, excluded, units = every.vcov(), screened(fits, analysis), units_of(fits, analysis, testlets)
+    for method, keys in METHODS.items():
+        # The one-step jackknife is within a few percent of the refits; a robust loss keeps its own default.
+        other = replace(Analysis.of(**keys, errors=None if "pow" in keys else "ajk"), fit=analysis.fit)
+        try:
+            link = every.link(other, excluded, {}, vcov)
+            errors = estimate_errors(link, other.error_options, units=units, vcov=vcov)
+        except IrtError as error:
+            rows += [(method, group, None, None, None, None, str(error)) for group in groups]
+            continue
+        at = np.concatenate([link.mu, link.sigma, every.population.ravel()])
+        mean, sd = every.figures(at, origin).reshape(2, n)
+        gradient = jacobian(lambda values: every.figures(values, origin), at)[:n, : 2 * n]
+        linking = np.sqrt(np.maximum(np.diag(gradient @ errors.corrected @ gradient.T), 0))
+        for g, group in enumerate(groups):
+            reason = errors.not_estimable.get((min(g, origin), max(g, origin)))
+            rows.append((method, group, mean[g], sd[g], mean[g], None if reason else linking[g], reason))
+    return pl.DataFrame(rows, SCHEMA, orient="row")

@@ -1,0 +1,118 @@
+"""A trend's tables of items and units."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import polars as pl
+
+from irt_core.calibration.screen import Reasons
+from irt_core.options import Analysis
+from irt_core.trend.scale import Scaled
+
+NO_DRIFT = pl.Schema(
+    {
+        "group": pl.String,
+        "item": pl.String,
+        "round": pl.Int64,
+        "statistic": pl.String,
+        "value": pl.Float64,
+        "cutoff": pl.Float64,
+        "p_value": pl.Float64,
+        "flagged": pl.Boolean,
+    }
+)
+
+
+def item_parameters(
+    scaled: Scaled,
+    analysis: Analysis,
+    units: Mapping[str, str],
+    excluded: Reasons,
+    dropped: Mapping[str, Collection[str]],
+) -> pl.DataFrame:
+    parameters, listed = scaled.parameters, scaled.items
+    place = {item: i for i, item in enumerate(parameters.items)}
+    g = np.array([parameters.groups.index(group) for group in listed["group"]])
+    i = np.array([place[item] for item in listed["item"]])
+    values, errors, steps = parameters.stacked[g, i], scaled.standard_errors[g, i], parameters.n_steps[g, i]
+    shift, stretch = scaled.maps[:, g]
+    in_link = scaled.in_link[g, i]
+
+    drifting = {item for items in dropped.values() for item in items}
+    left_out = {item for _, item in excluded}
+    outliers = set(np.array(parameters.items)[scaled.link.outliers.any(axis=0)]) if scaled.link else set()
+    elsewhere = listed["item"].is_duplicated()
+    reasons = [
+        None
+        if used
+        else excluded.get((group, item))
+        or problem
+        or _reason(item, shared, analysis, drifting, outliers, left_out)
+        for (group, item, problem), used, shared in zip(
+            listed["group", "item", "problem"].rows(), in_link, elsewhere, strict=True
+        )
+    ]
+
+    def thresholds(table: np.ndarray) -> pl.Series:
+        rows = [own[3 : 3 + n].tolist() if n > 1 else None for own, n in zip(table, steps, strict=True)]
+        return pl.Series(rows, dtype=pl.List(pl.Float64)).list.eval(pl.element().fill_nan(None))
+
+    table = pl.DataFrame(
+        {
+            **listed["group", "item", "model"].to_dict(),
+            "unit": [units[item] for item in listed["item"]],
+            "n_persons": listed["n_persons"],
+            "a": values[:, 0],
+            "b": values[:, 1],
+            "c": np.where(steps > 0, values[:, 2], np.nan),
+            "thresholds": thresholds(values),
+            "a_se": errors[:, 0],
+            "b_se": errors[:, 1],
+            "c_se": errors[:, 2],
+            "thresholds_se": thresholds(errors),
+            "linked_a": values[:, 0] / stretch,
+            "linked_b": shift + stretch * values[:, 1],
+        },
+        nan_to_null=True,
+    )
+    return _with_dif_effects(table, scaled).with_columns(
+        in_link=in_link, excluded_because=pl.Series(reasons, dtype=pl.String)
+    )
+
+
+def _reason(
+    item: str, shared: bool, analysis: Analysis, drifting: set[str], outliers: set[str], left_out: set[str]
+) -> str:
+    """Why an item that is sound in its own group does not link there."""
+    anchor = analysis.link.anchor if analysis.link else None
+    for applies, reason in (
+        (not shared, "in no other cycle"),
+        (item in drifting, "flagged for drift"),
+        (item in outliers, "an outlier by the MAD rule"),
+        (anchor is not None and item not in anchor, "not in anchor"),
+        (item in analysis.strategy.free_items, "listed in free_items"),
+        (item in left_out, "left out in the cycles that it would link to"),
+        (analysis.calibration == "regularized", "freed by the regularisation, or in no neighbouring cycle"),
+    ):
+        if applies:
+            return reason
+    return "in no neighbouring cycle"
+
+
+def _with_dif_effects(table: pl.DataFrame, scaled: Scaled) -> pl.DataFrame:
+    if scaled.link is None:
+        return table.with_columns(dif_effect=pl.lit(None, pl.Float64), dif_effect_se=pl.lit(None, pl.Float64))
+    unit = scaled.maps[1, 0] / scaled.link.sigma[0]  # from the link's scale to the trend's
+    effects = scaled.link.dif.select("group", "item", pl.col("dif_effect", "dif_effect_se") * unit)
+    return table.join(effects, on=["group", "item"], how="left", maintain_order="left", validate="1:1")
+
+
+def unit_influence(scaled: Scaled) -> pl.DataFrame:
+    groups, n = scaled.parameters.groups, len(scaled.parameters.groups)
+    columns = {
+        "unit": pl.Series([unit for unit in scaled.units for _ in groups], dtype=pl.String),
+        "group": pl.Series(groups * len(scaled.units), dtype=pl.String),
+        "mean_shift": scaled.unit_shifts[:, :n].ravel(),
+        "sd_shift": scaled.unit_shifts[:, n:].ravel(),
+    }
+    return pl.DataFrame(columns, nan_to_null=True)
