@@ -80,8 +80,13 @@ class Simulation(Result, Mapping[str, pl.DataFrame]):
 
     def true_percentile(self, percent: float) -> FloatArray:
         """(n_groups,): the θ below which this percentage of each population lies."""
-        start = self.true_mu + self.true_sigma * special.ndtri(percent / 100)
-        return np.asarray(optimize.newton(lambda level: 1 - self.true_share(level) - percent / 100, start))
+
+        def excess(level: Any) -> Any:
+            return 1 - self.true_share(level) - percent / 100
+
+        return np.asarray(
+            optimize.newton(excess, self.true_mu + self.true_sigma * special.ndtri(percent / 100))
+        )
 
     @property
     def table(self) -> pl.DataFrame:
@@ -320,7 +325,7 @@ def _choice(name: str, value: str, allowed: Sequence[str]) -> str:
 
 
 def _whole(name: str, value: Any, least: int, most: float = np.inf) -> int:
-    if not isinstance(value, int | float | np.number) or value % 1 != 0 or not least <= value <= most:
+    if not isinstance(value, int | float | np.integer) or value % 1 != 0 or not least <= value <= most:
         bounds = f"of at least {least}" if most == np.inf else f"from {least} to {most}"
         raise IrtError(f"{name} = {value} is not allowed. Give a whole number {bounds}.")
     return int(value)

@@ -45,12 +45,16 @@ def total_errors(
     )
     sampling, linking = np.maximum(sampling, 0), np.maximum(corrected, 0)
     total = sampling + linking
+    # A variance from few units is usually too small, and would then claim too many degrees of freedom: with
+    # two or three units, 87% to 93% of intervals would cover. So `raw` counts as its median-unbiased value.
+    linking_df = np.maximum(linking_df, 1)
+    likely = raw * linking_df / special.chdtri(linking_df, 0.5)
     return TotalErrors(
         standard_error=np.asarray(np.sqrt(sampling)),
         linking_error=np.asarray(np.sqrt(linking)),
         total_error=np.asarray(np.sqrt(total)),
         truncated=np.asarray(corrected < 0),
-        degrees_of_freedom=satterthwaite(total, (sampling, sampling_df), (raw, linking_df)),
+        degrees_of_freedom=satterthwaite(total, (sampling, sampling_df), (likely, linking_df)),
     )
 
 

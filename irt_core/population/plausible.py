@@ -15,7 +15,6 @@ from irt_core.population.groups import BLANK, Grouping, columns_of
 from irt_core.population.options import PopulationOptions
 from irt_core.population.regression import (
     Likelihoods,
-    Predictor,
     fit_regression,
     posterior_moments,
     posterior_quantiles,
@@ -55,16 +54,18 @@ def draw_plausible_values(
     likelihoods = _likelihoods(responses, rows, parameters, group, centre + spread * nodes)
 
     n_persons = len(design.weights)
-    for_sd = [sparse.csr_array(np.ones((len(rows), 1)))]
-    for_sd += [_indicators(column) for column in columns_of(groups, n_persons, rows)]
+    # Each person's group in each grouping, with 0 for a blank. The first grouping is the whole population.
+    codes = [np.zeros(len(rows), np.int64)]
+    codes += [Grouping.of(column).codes - BLANK for column in columns_of(groups, n_persons, rows)]
+    for_sd = [_indicators(own) for own in codes]
     for_mean = for_sd + [_predictors(column) for column in columns_of(covariates, n_persons, rows)]
     mean, log_sd = fit_regression(likelihoods, nodes, weights, _joined(for_mean), _joined(for_sd))
     schools = design.primary_units()
     if schools is not None:
-        schoolmates = _schoolmates(likelihoods, nodes, weights, mean, log_sd, schools[rows])
-        if schoolmates is not None:
-            for_mean.append(sparse.csr_array(schoolmates[:, None]))
-            mean, log_sd = fit_regression(likelihoods, nodes, weights, _joined(for_mean), _joined(for_sd))
+        sd = np.exp(log_sd.values)
+        residuals = sd * posterior_moments(likelihoods, nodes, mean.values, sd)[0]
+        for_mean += [_peers(residuals, weights, schools[rows] * (own.max() + 1) + own) for own in codes]
+        mean, log_sd = fit_regression(likelihoods, nodes, weights, _joined(for_mean), _joined(for_sd))
 
     # Random numbers go to the persons by what is known of them, and not by their place in the file.
     rank = np.empty(len(rows), np.int64)
@@ -121,18 +122,15 @@ def _place_grid(
     return centre + spread * mean, spread * sd, np.linspace(-REACH, REACH, n_nodes)
 
 
-def _indicators(column: pl.Series) -> sparse.csr_array:
-    """One column for each value, and one for blanks."""
-    grouping = Grouping.of(column)
-    n_persons, n_columns = len(column), len(grouping.labels) + 1
-    entries = (np.ones(n_persons), grouping.codes - BLANK, np.arange(n_persons + 1))
-    return sparse.csr_array(entries, shape=(n_persons, n_columns))
+def _indicators(codes: IntArray) -> sparse.csr_array:
+    entries = (np.ones(len(codes)), codes, np.arange(len(codes) + 1))
+    return sparse.csr_array(entries, shape=(len(codes), int(codes.max()) + 1))
 
 
 def _predictors(column: pl.Series) -> sparse.csr_array:
     """A covariate's columns. A blank number counts as the mean, and has an indicator of its own."""
     if not column.dtype.is_numeric():
-        return _indicators(column)
+        return _indicators(Grouping.of(column).codes - BLANK)
     numbers = column.cast(pl.Float64).to_numpy()
     known = np.isfinite(numbers)
     scaled = np.zeros(len(numbers))
@@ -145,22 +143,14 @@ def _joined(blocks: list[sparse.csr_array]) -> sparse.csr_array:
     return sparse.csr_array(sparse.hstack(blocks, format="csr"))
 
 
-def _schoolmates(
-    likelihoods: Likelihoods,
-    nodes: FloatArray,
-    weights: FloatArray,
-    mean: Predictor,
-    log_sd: Predictor,
-    schools: IntArray,
-) -> FloatArray | None:
-    """How far the others in each person's school lie above their prior means; None if that tells nothing.
+def _peers(residuals: FloatArray, weights: FloatArray, cells: IntArray) -> sparse.csr_array:
+    """A column of how far the others in each person's school and group lie above their prior means.
 
     Without it the draws shrink the differences between schools, and with them the sampling errors.
     """
-    sd = np.exp(log_sd.values)
-    residuals = sd * posterior_moments(likelihoods, nodes, mean.values, sd)[0]
-    # The mean of few schoolmates is mostly noise. Adding 3 to their number shrinks it about as much as an
+    cells = np.unique(cells, return_inverse=True)[1]
+    # The mean of few peers is mostly noise. Adding 3 to their number shrinks it about as much as an
     # intraclass correlation of a quarter would, so that one coefficient suits schools of every size.
-    others = (np.bincount(schools, residuals)[schools] - residuals) / (np.bincount(schools)[schools] - 1 + 3)
+    others = (np.bincount(cells, residuals)[cells] - residuals) / (np.bincount(cells)[cells] - 1 + 3)
     # Where schools are themselves groups their residuals sum to 0, and the others only mirror the person.
-    return np.asarray(others) if (weights * residuals) @ others > 0 else None
+    return sparse.csr_array(others[:, None] * ((weights * residuals) @ others > 0))

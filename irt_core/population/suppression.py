@@ -73,12 +73,17 @@ def suppress(members: IntArray, schools: IntArray | None, options: PopulationOpt
         for few_persons, few_schools in zip(*cells.too_few(groups), strict=True)
     ]
     sizes = groups @ cells.persons
-    while reasons[0] is None:
-        shown = np.flatnonzero([reason is None for reason in reasons])
-        terms = _find_leak(cells, groups, shown)
-        if terms is None:
-            break
+
+    def leak() -> IntArray | None:
+        return _find_leak(cells, groups, np.flatnonzero([reason is None for reason in reasons]))
+
+    while reasons[0] is None and (terms := leak()) is not None:
         reasons[terms[np.argmin(sizes[terms])]] = PROTECTS
+    # A later choice can make an earlier one needless.
+    for group in np.argsort(-sizes, kind="stable"):
+        if reasons[group] == PROTECTS:
+            reasons[group] = None
+            reasons[group] = None if leak() is None else PROTECTS
     return reasons
 
 
