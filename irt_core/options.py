@@ -107,6 +107,8 @@ class Analysis:
         if drift_keys and dif == "none":
             raise IrtError(f'{min(drift_keys)} has no effect without dif = "purify". Set that, or remove it.')
         drift = DifOptions.of(conventions=conventions, **drift_keys)
+        if bank and drift.needs_responses:
+            raise IrtError('An item bank has no responses. Use the parameter RMSD, or dif_method = "wald".')
 
         link, scale_chosen = None, "fixed_scale" in keys
         if calibration in ("separate", "common_slopes"):

@@ -226,7 +226,7 @@ def constrained(
         drifting = {(group, item) for group, items in dropped.items() for item in items}
         parameters = None if bank is None else read_bank(bank)
         if parameters is not None:
-            weak = exclusions(_Survey(parameters, {}), strategy.min_slope)
+            weak = exclusions(Survey(parameters, {}), strategy.min_slope)
             for (_, item), why in weak.items():
                 apart |= {(c.name, item): f"in the bank, {why}" for c in cycles if item in c.group.items}
         return strategies.fixed(cycles, apart.keys() | drifting, parameters), apart
@@ -269,7 +269,7 @@ def check_priors(options: FitOptions, families: Collection[str]) -> None:
         raise IrtError("prior_a and prior_c belong to the 3PL, and no item has that model.")
 
 
-class _Survey(NamedTuple):
+class Survey(NamedTuple):
     parameters: ItemParameters
     problems: Reasons
 
@@ -286,6 +286,6 @@ def _surveyed(cycles: Sequence[Cycle], strategy: Strategy) -> tuple[list[Cycle],
             if not ((np.abs(parameters.a - strategy.min_slope) < 0.08) | (parameters.a > 4)).any():
                 break
         reasons |= exclusions(
-            _Survey(parameters, problems_of([cycles[c]])), strategy.min_slope, strategy.exclude
+            Survey(parameters, problems_of([cycles[c]])), strategy.min_slope, strategy.exclude
         )
     return surveyed, reasons

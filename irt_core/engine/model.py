@@ -54,6 +54,16 @@ class Model:
         i = group.items.index(cell[1])
         return np.arange(group.layout.first[i], group.layout.first[i + 1]) + self.starts[cell[0]]
 
+    @cached_property
+    def tied(self) -> dict[str, list[int]]:
+        """For each item, the groups that share its parameters."""
+        tied = dict[str, list[int]]()
+        for g, group in enumerate(self.groups):
+            for item, steps in zip(group.items, group.layout.steps, strict=True):
+                if steps and (g, item) not in self.constraints.own:
+                    tied.setdefault(item, []).append(g)
+        return tied
+
     def describe(self, direction: FloatArray) -> str:
         """Name what moves most in a direction of x."""
         slot = int(np.nan_to_num(np.abs(self.design @ direction), nan=np.inf).argmax())

@@ -1,24 +1,21 @@
 """From the cycles' separate calibrations to the trend of one analysis."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from irt_core.calibration.calibrate import constrained
-from irt_core.calibration.cycle import Cycle, prepare
 from irt_core.calibration.screen import Reasons, exclusions
 from irt_core.drift.trend import find_drift
-from irt_core.engine.slots import from_parameters
 from irt_core.errors import IrtError
 from irt_core.options import Analysis
 from irt_core.parameters import Covariance
 from irt_core.sample import Sample
 from irt_core.trend import tables
 from irt_core.trend.constrained import constrained_trend
-from irt_core.trend.cycle import CycleFit, summarise
+from irt_core.trend.cycle import CycleFit, resumed, summarise
 from irt_core.trend.linked import linked
 from irt_core.trend.result import Trend
 from irt_core.trend.scale import figures
@@ -42,13 +39,13 @@ def compose(
         raise IrtError(f"The reference {reference} is not among the groups {', '.join(groups)}.")
     units, origin = units_of(fits, analysis, testlets), groups.index(reference)
     excluded = screened(fits, analysis)
-    dif = find_drift(fits, samples, analysis, excluded, models)
+    dif = find_drift(fits, samples, analysis, excluded, models, bank, vcov)
     dropped: Mapping[str, Collection[str]] = dif.dropped if dif else {}
 
     if analysis.calibration == "separate":
         scaled = linked(list(fits.values()), analysis, origin, units, excluded, dropped, vcov)
     else:
-        cycles = [_started(prepare(name, samples[name], analysis.fit, models), fits[name]) for name in groups]
+        cycles = [resumed(fits[name], samples[name], analysis.fit, models) for name in groups]
         if analysis.calibration == "common_slopes":
             # Drift in an item's location does no harm to this fit, so it acts in the link alone.
             fitted, _ = constrained(cycles, analysis.strategy, "joint", excluded, {}, None)
@@ -97,7 +94,3 @@ def units_of(fits: Mapping[str, CycleFit], analysis: Analysis, testlets: Mapping
     taken = set(testlets.values())
     items = (item for fit in fits.values() for item in fit.parameters.items)
     return {item: testlets.get(item, f"{item} (item)" if item in taken else item) for item in items}
-
-
-def _started(cycle: Cycle, fit: CycleFit) -> Cycle:
-    return replace(cycle, slots=from_parameters(fit.parameters.stacked[0], *fit.latent[:, 0])[1])

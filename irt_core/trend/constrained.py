@@ -146,13 +146,7 @@ def constrained_trend(
 
 
 def _tied(stage: Stage) -> dict[str, list[int]]:
-    """For each item, the stage's groups that share its parameters."""
-    rules, tied = stage.model.constraints, dict[str, list[int]]()
-    for g, group in enumerate(stage.model.groups):
-        for item, steps in zip(group.items, group.layout.steps, strict=True):
-            if steps and (g, item) not in rules.own:
-                tied.setdefault(item, []).append(g)
-    return {} if stage.reporting else tied
+    return {} if stage.reporting else stage.model.tied
 
 
 def _anchors(stage: Stage) -> list[set[str]]:

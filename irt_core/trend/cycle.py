@@ -1,19 +1,20 @@
 """A calibration with its sampling covariance, and without its persons: all that a link needs of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from irt_core.arrays import BoolArray, FloatArray, Frozen, IntArray
 from irt_core.calibration import covariance, strategies
-from irt_core.calibration.cycle import prepare
+from irt_core.calibration.cycle import Cycle, prepare
 from irt_core.calibration.options import FitOptions
 from irt_core.calibration.screen import Reasons
 from irt_core.calibration.stages import Fitted, sensitivities
 from irt_core.engine.kernels import SLOPE_LIMIT
 from irt_core.engine.optimize import Solution
+from irt_core.engine.slots import from_parameters
 from irt_core.parameters import ItemParameters
 from irt_core.sample import Sample
 
@@ -61,6 +62,12 @@ def fit_cycle(
 ) -> CycleFit:
     """Calibrate one cycle alone, and again under each of its replicates."""
     return summarise(strategies.separate([prepare(name, sample, options, models)]), threads)
+
+
+def resumed(fit: CycleFit, sample: Sample, options: FitOptions, models: Mapping[str, str]) -> Cycle:
+    """The cycle, ready for a further fit that starts from its separate calibration."""
+    cycle = prepare(fit.parameters.groups[0], sample, options, models)
+    return replace(cycle, slots=from_parameters(fit.parameters.stacked[0], *fit.latent[:, 0])[1])
 
 
 def summarise(fitted: Fitted, threads: int) -> CycleFit:

@@ -1,0 +1,207 @@
+"""The likelihood of a model in which every common item has offsets, and its penalised maxima.
+
+That likelihood is nearly quadratic, and flat where a group's mean and all of its offsets move together.
+The search for the best of the many maxima runs on the quadratic, with all other parameters profiled out.
+Proximal Newton steps then carry what it finds to a maximum of the true likelihood.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from irt_core.arrays import FloatArray
+from irt_core.calibration.options import FitOptions
+from irt_core.calibration.shrink import SBIC, Tuning, cost, descend
+from irt_core.engine.constraints import Cell
+from irt_core.engine.model import Model, Point, build_model
+from irt_core.engine.optimize import fit
+from irt_core.errors import IrtError
+
+# Maxima of the quadratic that are this close to its best one are compared on the true likelihood.
+CLOSE = 2.0
+
+
+class Position(NamedTuple):
+    z: FloatArray  # the model's parameters, with the offsets as they are penalised
+    point: Point
+    settle: FloatArray  # the Newton step of the other parameters, with the offsets held
+    settled: float  # the log-likelihood and priors after that step
+    gradient: FloatArray  # of the offsets, after that step
+
+
+def with_offsets(model: Model, cells: Collection[Cell], slots: FloatArray, *, centred: bool = False) -> Model:
+    """With `centred`, every group's mean is held, which identifies a model with all offsets."""
+    rules = replace(model.constraints, shifted=set(cells))
+    if centred:
+        rules = replace(rules, pinned_means=set(range(len(model.groups))))
+    return build_model(model.groups, rules, slots, model.priors)
+
+
+class Surface:
+    """`first` maps each offset's cell to the first group that took the item.
+
+    With `in_difficulty` the penalised offsets are e = g / a, and otherwise the intercepts' g themselves.
+    """
+
+    def __init__(
+        self, base: Model, start: FloatArray, first: dict[Cell, int], in_difficulty: bool, options: FitOptions
+    ) -> None:
+        centred = with_offsets(base, first, start, centred=True)
+        follow, self._limit = options.theta_nodes is None, options.maxit
+        free = fit(
+            centred, centred.nearest(start), follow=follow, tolerance=1e-2, most_evaluations=self._limit
+        )
+        self.unpenalised = float(free.point.log_likelihoods.sum()) + 2 * free.shortfall
+        self.model = model = with_offsets(replace(base, groups=free.model.groups), first, free.point.slots)
+        self.cells, self.offsets = list(model.offsets), np.array(list(model.offsets.values()))
+        x = model.nearest(free.point.slots)
+        self._others = np.setdiff1d(np.arange(len(x)), self.offsets)
+
+        slope_slots = [model.item_slots(cell)[0] for cell in self.cells]
+        slopes = sparse.coo_array(model.design[slope_slots] if in_difficulty else (0, 0))
+        self._scaled, self._slopes = self.offsets[slopes.row], slopes.col
+        z = x.copy()
+        z[self._scaled] /= x[self._slopes]
+        information = model.information(model.hessians(x))
+        information = self._in_z(self._in_z(information, z).T, z)
+        self._inverse = np.linalg.inv(information[np.ix_(self._others, self._others)])
+        border = information[np.ix_(self._others, self.offsets)]
+        self._follow = -self._inverse @ border
+        values, vectors = np.linalg.eigh(
+            information[np.ix_(self.offsets, self.offsets)] + border.T @ self._follow
+        )
+        self._curvature = vectors * np.maximum(values, 1e-9 * np.abs(values).max()) @ vectors.T
+        self._centre = self._at(z)
+
+        groups = np.arange(1, len(model.groups))[:, None]
+        own, earliest = np.array([(cell[0], first[cell]) for cell in self.cells]).T
+        moved = np.vstack(
+            [(own == groups) * 1.0 - (earliest == groups), (own >= groups) * 1.0 - (earliest >= groups)]
+        )
+        flat = np.unique(moved, axis=0) * (1.0 if in_difficulty else free.point.slots[slope_slots])
+        self._starts = _alignments(z[self.offsets], np.diag(self._curvature), flat)
+        self._seen: dict[bytes, Position] = {}
+
+    def best(self, tuning: Tuning, previous: Position | None) -> Position:
+        """The highest of the maxima that the starts lead to, roughly."""
+        starts = self._starts[:1] if tuning.local else [*self._starts, np.zeros(len(self.offsets))]
+        if previous is not None and not tuning.local:
+            starts.append(previous.z[self.offsets])
+        if tuning.kind == SBIC:
+            gradual = np.zeros(len(self.offsets))
+            for eps in 10.0 ** np.arange(0, np.log10(tuning.size), -0.5):
+                gradual = self._descend(self._centre, gradual, tuning._replace(size=eps), 1e-4)[0]
+            starts.append(gradual)
+        found = sorted(
+            (self._descend(self._centre, s, tuning, 1e-5) for s in starts), key=lambda pair: pair[1]
+        )
+        rivals: dict[bytes, FloatArray] = {}
+        for offsets, value in found:
+            if value < found[0][1] + CLOSE:
+                rivals.setdefault(kept(offsets, tuning).tobytes(), offsets)
+        climbed = []
+        for offsets in rivals.values():
+            # Along a path, many values of λ share a maximum.
+            key = (offsets.round(3) + 0.0).tobytes()
+            position = self._seen.get(key) or self._moved(self._centre, offsets)
+            self._seen[key] = self.climb(position, tuning, shortfall=0.02)
+            climbed.append(self._seen[key])
+        return max(climbed, key=lambda position: position.settled - cost(position.z[self.offsets], tuning))
+
+    def climb(
+        self, position: Position, tuning: Tuning, *, tolerance: float = 1e-5, shortfall: float = 0
+    ) -> Position:
+        """Go on until a step is below `tolerance`, or promises less than `shortfall`."""
+        damping = 1.0
+        for _ in range(self._limit):
+            now = position.z[self.offsets]
+            offsets, value = self._descend(position, now, tuning, tolerance / 30, damping)
+            promise = position.settled - position.point.value + cost(now, tuning) - value
+            size = max(np.abs(offsets - now).max(), np.abs(position.settle).max())
+            if size < tolerance or (
+                promise < shortfall and (kept(offsets, tuning) == kept(now, tuning)).all()
+            ):
+                return position
+            trial = self._moved(position, offsets, damping)
+            gain = trial.point.value - cost(offsets, tuning) - position.point.value + cost(now, tuning)
+            if gain > 0.25 * promise / damping - 1e-13 * abs(position.point.value):
+                position, damping = trial, max(damping / 1.5, 1.0)
+            else:
+                damping *= 2
+        names = ", ".join(group.name for group in self.model.groups)
+        raise IrtError(f"The regularised calibration of {names} did not converge. Check the items' scoring.")
+
+    def settled_slots(self, position: Position) -> FloatArray:
+        z = position.z.copy()
+        z[self._others] += position.settle
+        return np.asarray(self.model.fixed + self.model.design @ self._to_x(z))
+
+    def _descend(
+        self, position: Position, start: FloatArray, tuning: Tuning, tolerance: float, damping: float = 1.0
+    ) -> tuple[FloatArray, float]:
+        curvature = self._curvature if damping == 1 else damping * self._curvature
+        return descend(curvature, position.z[self.offsets], position.gradient, start, tuning, tolerance)
+
+    def _moved(self, position: Position, offsets: FloatArray, damping: float = 1.0) -> Position:
+        z = position.z.copy()
+        z[self._others] += position.settle / damping + self._follow @ (offsets - z[self.offsets])
+        z[self.offsets] = offsets
+        return self._at(z)
+
+    def _at(self, z: FloatArray) -> Position:
+        point = self.model.evaluate(self._to_x(z))
+        gradient = self._in_z(point.gradient, z)
+        others = gradient[self._others]
+        settle = self._inverse @ others
+        return Position(
+            z,
+            point,
+            settle,
+            point.value + settle @ others / 2,
+            gradient[self.offsets] + others @ self._follow,
+        )
+
+    def _to_x(self, z: FloatArray) -> FloatArray:
+        x = z.copy()
+        x[self._scaled] *= z[self._slopes]
+        return x
+
+    def _in_z(self, derivatives: FloatArray, z: FloatArray) -> FloatArray:
+        """The chain rule for g = a·e, along the first axis."""
+        out, own = derivatives.copy(), derivatives[self._scaled].T
+        out[self._scaled] = (own * z[self._slopes]).T
+        np.add.at(out, self._slopes, (own * z[self._scaled]).T)
+        return out
+
+
+def kept(offsets: FloatArray, tuning: Tuning) -> np.ndarray:
+    """The smooth BIC sets no offset to 0; it keeps those that count as more than half a parameter."""
+    return offsets**2 > (tuning.size if tuning.kind == SBIC else 0)
+
+
+def _alignments(
+    offsets: FloatArray, weights: FloatArray, flat: Sequence[FloatArray] | FloatArray
+) -> list[FloatArray]:
+    """Unpenalised fits whose means put many offsets near 0, the most promising first.
+
+    The maxima differ mainly in which cluster of items they take for invariant.
+    """
+
+    def slide(now: FloatArray, direction: FloatArray, cap: float, at_least: float = 0.0) -> FloatArray:
+        moving = np.flatnonzero(direction)
+        steps = np.append(-now[moving] / direction[moving], 0.0)
+        misfit = weights[moving] * (now[moving] + steps[:, None] * direction[moving]) ** 2
+        near = steps**2 * np.median(weights[moving] * direction[moving] ** 2) < at_least
+        return now + steps[np.where(near, np.inf, np.minimum(misfit, cap).sum(axis=1)).argmin()] * direction
+
+    starts = []
+    for cap in (9.0, 2.0, 50.0):  # squared standard errors beyond which an offset counts as free
+        now = offsets
+        for direction in [*flat] * min(len(flat), 3):
+            now = slide(now, direction, cap)
+        starts.append(now)
+    starts += [slide(starts[0], direction, 9.0, at_least=9.0) for direction in flat]
+    return list({start.round(3).tobytes(): start for start in starts}.values())

@@ -1,0 +1,182 @@
+"""Drift in separately calibrated item parameters, once they are linked: the RMSD and the Wald test."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from irt_core.arrays import BoolArray, FloatArray, IntArray
+from irt_core.conventions import Conventions
+from irt_core.drift.evidence import Evidence, Findings, rmsd, tail
+from irt_core.drift.options import DifOptions
+from irt_core.linking.link import Link, fit_link
+from irt_core.linking.options import LinkOptions
+from irt_core.parameters import ItemParameters
+
+
+class Batch(NamedTuple):
+    """Items with the same groups and the same number of steps, on the first group's scale."""
+
+    items: IntArray
+    groups: IntArray
+    values: FloatArray  # (n_items, n_groups, 3 + steps): a, b, c and the thresholds
+    root: FloatArray  # (n_items, k, n_groups, 3 + steps): k independent sampling errors of those
+
+    def linearised(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[FloatArray, FloatArray]:
+        """A function of each cell's parameters, (items, groups, n), and its errors like `root`."""
+        width = self.values.shape[-1]
+        if not self.root.shape[1]:
+            values = function(self.values)
+            return values, np.zeros((len(values), 0, *values.shape[1:]))
+        moved = function(self.values[:, :, None] + 1e-7 * np.vstack([np.zeros(width), np.eye(width)]))
+        slopes = (moved[:, :, 1:] - moved[:, :, :1]) / 1e-7
+        return moved[:, :, 0], (self.root.swapaxes(1, 2) @ slopes).swapaxes(1, 2)
+
+
+class LinkedItems:
+    def __init__(self, evidence: Evidence, options: DifOptions, links: list[tuple[int, int]]) -> None:
+        self._evidence, self._options, self._rules = evidence, options, Conventions.named(options.conventions)
+        self._noisy = options.dif_method == "wald" or options.alpha < 1 or bool(options.bias_corrected)
+        self._columns = np.flatnonzero(evidence.common.any(axis=0))
+        every, self._cells = evidence.parameters, evidence.common[:, self._columns]
+        items = [every.items[i] for i in self._columns]
+        self._parameters = ItemParameters.from_stacked(every.groups, items, every.stacked[:, self._columns])
+        chain = all(h == g + 1 for g, h in links)
+        self._link = LinkOptions.of(
+            options.conventions,
+            approach="chain" if chain else "joint",
+            # Haberman's link is the mean-geometric mean link of more than two groups.
+            method="haberman" if options.link_method == "mgm" and not chain else options.link_method,
+            fixed_scale=bool((every.a[evidence.common] == 1).all()) and not self._rules.scale_from_slopes,
+        )
+
+    def rmsd(self, anchor: BoolArray) -> Findings:
+        """The RMSD of every common item, also of those outside the anchor."""
+        evidence, link, found = self._evidence, self._linked(anchor), Findings.empty(self._evidence)
+        mean, sd = link.mu + link.sigma * evidence.latent[0], link.sigma * evidence.latent[1]
+        if self._rules.fixed_grid:
+            nodes = np.linspace(-6, 6, 201)
+        else:
+            nodes = np.arange((mean - 5 * sd).min(), (mean + 5 * sd).max(), sd.min() / 6)
+        weights = special.softmax(-0.5 * ((nodes - mean[:, None]) / sd[:, None]) ** 2, axis=1)
+        pooled = self._options.rmsd_target == "pooled"
+        for batch in self._batches(link):
+            curves, errors = batch.linearised(lambda values: _curves(values, nodes))
+            n_curves = curves.shape[-1] // len(nodes)
+            target = _curves(batch.values.mean(axis=1), nodes) if pooled else curves[:, 0]
+            for g, contrast in evidence.contrasts(batch.groups, pooled):
+                scale = np.tile(np.sqrt(weights[g] / n_curves), n_curves)
+                differences = (curves[:, batch.groups.searchsorted(g)] - target) * scale
+                value, corrected, p = rmsd(
+                    differences, contrast @ errors * scale, evidence.degrees_of_freedom
+                )
+                found.value[g, batch.items] = value
+                if self._noisy:
+                    found.corrected[g, batch.items], found.p[g, batch.items] = corrected, p
+        return found
+
+    def wald(self, anchor: BoolArray) -> Findings:
+        """Lord's χ², with the link's own sampling error in the covariance."""
+        evidence, kind, found = self._evidence, self._options.dif_type, Findings.empty(self._evidence)
+        for batch in self._batches(self._linked(anchor)):
+            contrasts = np.array([weights for _, weights in evidence.contrasts(batch.groups, False)])
+            if not len(contrasts):
+                continue
+            values, errors = batch.linearised(lambda values: _tested(values, kind))
+            # A unit slope is no estimate, and differs between the groups only by the link's own error.
+            estimated = (evidence.parameters.a[np.ix_(batch.groups, batch.items)] != 1).any(axis=0)
+            errors[..., 0] *= (estimated | (kind == "uniform"))[:, None, None]
+            differences = (contrasts @ values).reshape(len(values), -1)
+            _, sizes, axes = np.linalg.svd(
+                (contrasts @ errors).reshape(*errors.shape[:2], -1), full_matrices=False
+            )
+            varies = sizes > 1e-6
+            z = (axes @ differences[..., None])[..., 0] / np.where(varies, sizes, np.inf)
+            df, chi_square = varies.sum(axis=1), (z**2).sum(axis=1)
+            cells = batch.groups[-1], batch.items[df > 0]
+            found.value[cells], found.df[cells] = chi_square[df > 0], df[df > 0]
+            found.p[cells] = tail(chi_square[df > 0], df[df > 0], evidence.degrees_of_freedom)
+        return found
+
+    def _linked(self, anchor: BoolArray) -> Link:
+        return fit_link(self._parameters, self._link, usable=self._cells & anchor[self._columns])
+
+    @cached_property
+    def _covariance(self) -> tuple[IntArray, FloatArray]:
+        """Each parameter's place in the matrix, and the matrix. What is not estimated has a row of 0."""
+        parameters = self._parameters
+        axes = [
+            {name: k for k, name in enumerate(names)}
+            for names in (parameters.groups, parameters.items, parameters.names)
+        ]
+        where, parts, n = np.full(parameters.stacked.shape, -1), [], 0
+        for block in self._evidence.vcov().blocks:
+            places = np.array(
+                [
+                    [axis.get(name, -1) for axis, name in zip(axes, label, strict=True)]
+                    for label in block.labels
+                ]
+            )
+            wanted = np.flatnonzero((places >= 0).all(axis=1))
+            where[tuple(places[wanted].T)] = n + np.arange(len(wanted))
+            parts.append((slice(n, n + len(wanted)), block.matrix[np.ix_(wanted, wanted)]))
+            n += len(wanted)
+        matrix = np.zeros((n + 1, n + 1))
+        for part, values in parts:
+            matrix[part, part] = values
+        return where, matrix
+
+    def _batches(self, link: Link) -> Iterator[Batch]:
+        stacked, n = self._parameters.stacked, len(link.mu)
+        if self._noisy:
+            where, matrix = self._covariance
+            jacobian = np.zeros((2 * n, len(matrix)))
+            jacobian[:, where[where >= 0]] = link.jacobian[:, where >= 0]
+            cross = matrix @ jacobian.T
+            of_link = jacobian @ cross
+        kinds, kind_of = np.unique(self._cells * self._parameters.n_steps, axis=1, return_inverse=True)
+        for k, steps in enumerate(kinds.T):
+            items, groups, width = np.flatnonzero(kind_of == k), np.flatnonzero(steps), 3 + steps.max()
+            own, sigma = stacked[groups][:, items, :width].swapaxes(0, 1), link.sigma[groups, None]
+            power = np.array([-1, 1, 0] + [1] * (width - 3))
+            values = own * sigma**power
+            values[..., 1] += link.mu[groups]
+            root = np.zeros((len(items), 0, *values.shape[1:]))
+            if self._noisy:
+                entries = where[groups][:, items, :width].swapaxes(0, 1).reshape(len(items), -1)
+                direct = (sigma**power).ravel()
+                through = np.zeros((*values.shape, 2 * n))
+                for place, g in enumerate(groups):
+                    through[:, place, 1, g] = 1
+                    through[:, place, :, n + g] = own[:, place] * power * link.sigma[g] ** (power - 1.0)
+                through = through.reshape(len(items), -1, 2 * n)
+                mixed = direct[:, None] * cross[entries] @ through.swapaxes(1, 2)
+                covariance = matrix[entries[:, :, None], entries[:, None]] * np.outer(direct, direct)
+                covariance += mixed + mixed.swapaxes(1, 2) + through @ of_link @ through.swapaxes(1, 2)
+                variances, axes = np.linalg.eigh(covariance)
+                root = (axes * np.sqrt(np.maximum(variances, 0))[:, None]).swapaxes(1, 2)
+                root = root.reshape(len(items), -1, *values.shape[1:])
+            yield Batch(self._columns[items], groups, values, root)
+
+
+def _intercepts(values: FloatArray) -> FloatArray:
+    return values[..., :1] * np.cumsum(values[..., 1:2] + values[..., 3:], axis=-1)
+
+
+def _curves(values: FloatArray, nodes: FloatArray) -> FloatArray:
+    """The scores' probabilities at the nodes, end to end. One curve tells all of a binary item."""
+    scores = np.arange(1, values.shape[-1] - 2)[:, None]
+    logits = values[..., :1, None] * scores * nodes - _intercepts(values)[..., None]
+    if len(scores) == 1:
+        return np.asarray(values[..., 2:3] + (1 - values[..., 2:3]) * special.expit(logits[..., 0, :]))
+    logits = np.concatenate([np.zeros_like(logits[..., :1, :]), logits], axis=-2)
+    return np.asarray(special.softmax(logits, axis=-2).reshape(*values.shape[:-1], -1))
+
+
+def _tested(values: FloatArray, kind: str | None) -> FloatArray:
+    """Intercepts are closer to normal than difficulties, which divide by the slope."""
+    if kind == "both":
+        return np.concatenate([values[..., :1], values[..., 2:3], _intercepts(values)], axis=-1)
+    return values[..., 1:2] if kind == "uniform" else values[..., :1]

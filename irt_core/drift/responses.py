@@ -1,0 +1,82 @@
+"""The RMSD of the observed item curves from those of a concurrent calibration."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse, special
+
+from irt_core.arrays import BoolArray, FloatArray
+from irt_core.calibration.cycle import Cycle
+from irt_core.drift.evidence import Evidence, Findings, rmsd
+from irt_core.engine import kernels
+from irt_core.engine.group import Group
+from irt_core.engine.posterior import posteriors
+
+
+class _Observed:
+    """One group's posteriors, on a grid that all groups share."""
+
+    def __init__(self, cycle: Cycle, group: Group, slots: FloatArray) -> None:
+        self._group, self._slots, rows = group, slots, group.patterns.rows
+        self._scores = cycle.sample.responses.scores
+        self._curves = kernels.item_curves(group.layout, slots, group.nodes).probability
+        self._posterior = np.vstack([posterior for *_, posterior in posteriors(group, slots)])
+        self.prior = np.exp(kernels.log_prior(group.nodes, slots[-2], slots[-1]))
+        given = cycle.sample.design.weights[rows]
+        factor = np.divide(group.weights, given, out=np.zeros(len(given)), where=given > 0)
+        self._spread = sparse.csc_array(
+            sparse.csc_array(cycle.sample.design.spread())[:, rows].multiply(factor)
+        )
+
+    def residuals(self, item: str) -> tuple[FloatArray, FloatArray]:
+        """Observed less fitted curves, (curves, nodes), and their deviations by the design's rows."""
+        group, i = self._group, self._group.items.index(item)
+        scores, steps = self._scores[group.patterns.rows, i], group.layout.steps[i]
+        fitted = self._curves[i, : steps + 1]
+        if group.layout.guessing[i]:
+            c = special.expit(self._slots[group.layout.first[i] + 2])
+            fitted = np.array([(1 - c) * fitted[0], c + (1 - c) * fitted[1]])
+        counts, deviations = np.empty_like(fitted), np.empty((self._spread.shape[0], *fitted.shape))
+        for score in range(steps + 1):
+            persons = np.flatnonzero(scores == score)
+            posterior = self._posterior[persons]
+            counts[score], deviations[:, score] = (
+                group.weights[persons] @ posterior,
+                self._spread[:, persons] @ posterior,
+            )
+        total = counts.sum(axis=0)
+        size, own = (
+            np.maximum(total, 1e-10),
+            slice(int(steps == 1), None),
+        )  # one curve tells all of a binary item
+        deviations = deviations[:, own] - counts[own] / size * deviations.sum(axis=1, keepdims=True)
+        return (counts - total * fitted)[own] / size, deviations / size
+
+
+def data_rmsd(evidence: Evidence, cycles: list[Cycle], anchor: BoolArray, pooled: bool) -> Findings:
+    """The RMSD of the anchor's items, with all others free."""
+    stage, found = evidence.concurrent(cycles, anchor), Findings.empty(evidence)
+    grids = [group.nodes for group in stage.model.groups]
+    low, high, spacing = min(n[0] for n in grids), max(n[-1] for n in grids), min(n[1] - n[0] for n in grids)
+    nodes = np.linspace(low, high, round((high - low) / spacing) + 1)
+    observed = [
+        _Observed(cycle, replace(group, nodes=nodes), stage.slots[stage.model.part(g)])
+        for g, (cycle, group) in enumerate(zip(cycles, stage.model.groups, strict=True))
+    ]
+    dependent = all(cycle.sample.design.keys is not None for cycle in cycles)
+    for i in np.flatnonzero(anchor & evidence.candidates):
+        item, groups = evidence.parameters.items[i], np.flatnonzero(evidence.common[:, i])
+        earlier = None if pooled else observed[groups[0]].residuals(item)
+        for g, _ in evidence.contrasts(groups, pooled):
+            differences, noise = observed[g].residuals(item)
+            if earlier is not None:
+                differences = differences - earlier[0]
+                same_rows = dependent and len(noise) == len(earlier[1])
+                noise = noise - earlier[1] if same_rows else np.vstack([noise, earlier[1]])
+            scale = np.sqrt(observed[g].prior / len(differences))
+            found.value[g, i], found.corrected[g, i], found.p[g, i] = rmsd(
+                (differences * scale).ravel(),
+                (noise * scale).reshape(len(noise), -1),
+                evidence.degrees_of_freedom,
+            )
+    return found
