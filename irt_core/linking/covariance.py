@@ -1,0 +1,99 @@
+"""The item parameters' sampling covariance, matched to a link by its labels and never by position."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.blas import dtrmm
+
+from irt_core.arrays import FloatArray, IntArray
+from irt_core.errors import IrtError
+from irt_core.parameters import Covariance, ItemParameters
+
+
+class Sampling:
+    """An *entry* is a position in the flattened `ItemParameters.stacked`. One without a label is constant."""
+
+    def __init__(self, vcov: Covariance, parameters: ItemParameters) -> None:
+        self._parameters, self._matrices = parameters, [block.matrix for block in vcov.blocks]
+        axes = (parameters.groups, parameters.items, parameters.names)
+        groups, items, names = ({name: k for k, name in enumerate(axis)} for axis in axes)
+        self._block, self._row = np.full((2, *map(len, axes)), -1)
+        for b, block in enumerate(vcov.blocks):
+            for row, (group, item, name) in enumerate(block.labels):
+                if group in groups and item in items and name in names:
+                    entry = groups[group], items[item], names[name]
+                    if self._block[entry] >= 0:
+                        raise IrtError(
+                            f"The covariance has the label {group}:{item}:{name} twice. Remove one."
+                        )
+                    self._block[entry], self._row[entry] = b, row
+
+    def lacking(self, groups: IntArray, items: IntArray, n_parameters: int, fixed_scale: bool) -> IntArray:
+        """(cell, parameter) for every estimated parameter of these cells that has no label."""
+        n_steps = self._parameters.n_steps[groups, items, None]
+        needed = np.ones((len(items), self._block.shape[2]), dtype=bool)
+        needed[:, 0] = (self._parameters.a[groups, items] != 1) | (not fixed_scale)
+        needed[:, 2] = self._parameters.c[groups, items] > 0
+        needed[:, 3:] = (np.arange(needed.shape[1] - 3) < n_steps) & (n_steps > 1)
+        return np.argwhere((needed & (self._block[groups, items] < 0))[:, :n_parameters])
+
+    def require(self, groups: IntArray, items: IntArray, n_parameters: int, fixed_scale: bool) -> None:
+        lacking, known = self.lacking(groups, items, n_parameters, fixed_scale), self._parameters
+        if len(lacking):
+            labels = [
+                f"{known.groups[groups[k]]}:{known.items[items[k]]}:{known.names[p]}" for k, p in lacking[:5]
+            ]
+            more = f" and {len(lacking) - 5} more" if len(lacking) > 5 else ""
+            raise IrtError(
+                f"The covariance has no entry for {', '.join(labels)}{more}. Give every parameter that the link "
+                "uses a labelled row and column, of zeros if it was not estimated."
+            )
+
+    def of_cells(self, groups: IntArray, items: IntArray, n_parameters: int) -> FloatArray:
+        """For each item, the covariance of its first parameters in its row of `groups`, group by group."""
+        block, row = (
+            array[groups, items[:, None], :n_parameters].reshape(len(items), -1)
+            for array in (self._block, self._row)
+        )
+        out = np.zeros((*block.shape, block.shape[1]))
+        for b, matrix in enumerate(self._matrices):
+            k, left, right = np.nonzero((block == b)[:, :, None] & (block == b)[:, None])
+            out[k, left, right] = matrix[row[k, left], row[k, right]]
+        return out
+
+    def times(self, derivative: FloatArray) -> FloatArray:
+        """derivative · V, for a derivative of shape (any, *stacked.shape)."""
+        out = np.zeros_like(derivative)
+        for b, matrix in enumerate(self._matrices):
+            inside = self._block == b
+            rows = np.zeros((len(derivative), len(matrix)))
+            rows[:, self._row[inside]] = derivative[:, inside]
+            out[:, inside] = (rows @ matrix)[:, self._row[inside]]
+        return out
+
+    def over(self, entries: IntArray) -> "Spread":
+        block, row = self._block.ravel()[entries], self._row.ravel()[entries]
+        halves = []
+        for b, matrix in enumerate(self._matrices):
+            columns = np.flatnonzero(block == b)
+            if len(columns):
+                half = matrix[np.ix_(row[columns], row[columns])]
+                half[np.diag_indices_from(half)] /= 2
+                halves.append((columns, half))
+        return Spread(tuple(halves))
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """V over some entries, as L + Lᵀ with L triangular, which halves the work of a product."""
+
+    halves: tuple[tuple[IntArray, FloatArray], ...]  # each block's columns, and a matrix whose triangle is L
+
+    def __call__(self, derivatives: FloatArray) -> FloatArray:
+        """Σ_k X_k V X_kᵀ for `derivatives` of shape (n_figures, any k, n_entries)."""
+        size = len(derivatives)
+        total = np.zeros((size, size))
+        for columns, half in self.halves:
+            own = derivatives.take(columns, axis=2).reshape(-1, len(columns))
+            total += dtrmm(1.0, half.T, own.T).T.reshape(size, -1) @ own.reshape(size, -1).T
+        return total + total.T

@@ -1,0 +1,218 @@
+"""Response curves on a moved grid, and the derivatives of the disagreement between two sets of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numba import njit
+
+from irt_core.arrays import FloatArray, IntArray
+from irt_core.linking.losses import Loss
+
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
+
+# The variables of a curve, in order: the grid's shift and log stretch, then a, b, c and the thresholds.
+N_MOVES = 2
+_STRETCH, _A, _B, _C, _TAU = 1, 2, 3, 4, 5
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """Some items' features at the abilities exp(`stretch`) θ + `shift`.
+
+    The features are the rows of `basis` applied to the category probabilities: single categories for
+    Haebara, the expected score for Stocking-Lord.
+    """
+
+    values: FloatArray  # (n_items, 3 + most steps)
+    n_steps: IntArray  # (n_items,)
+    basis: FloatArray  # (n_features, 1 + most steps)
+    theta: FloatArray  # (n_nodes,)
+    shift: float = 0.0
+    stretch: float = 0.0
+
+    def moved(self, shift: float, stretch: float) -> "Curves":
+        return Curves(self.values, self.n_steps, self.basis, self.theta, shift, stretch)
+
+    @cached_property
+    def _evaluated(self) -> tuple[FloatArray, FloatArray]:
+        points = np.exp(self.stretch) * self.theta + self.shift
+        return _probabilities(self.values, self.n_steps, self.basis, points)  # type: ignore[no-any-return]
+
+    @property
+    def features(self) -> FloatArray:
+        """(n_items, n_features, n_nodes)."""
+        return self._evaluated[1]
+
+    def derivatives(self, n_variables: int, pull: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """By the first `n_variables`: the features' slopes, and the Hessian of Σ `pull` · features.
+
+        The shapes are (n_items, n_variables, n_features · n_nodes) and (n_items, n_variables, n_variables).
+        """
+        stretched = np.exp(self.stretch) * self.theta
+        slopes, hessian = _derivatives(
+            self.values,
+            self.n_steps,
+            self.basis,
+            stretched,
+            self.shift,
+            self._evaluated[0],
+            pull,
+            n_variables,
+        )
+        return slopes.reshape(len(slopes), n_variables, self.features[0].size), hessian
+
+
+def disagreement(
+    sides: tuple[Curves, Curves],
+    n_variables: tuple[int, int],
+    node_weights: FloatArray,
+    loss: Loss,
+    summed: FloatArray | None,
+    secant: bool = False,
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Each item's share of the loss, of its gradient and of its Hessian, by both sides' variables in turn.
+
+    `summed` holds the items' weights if their gaps are added before the loss acts (Stocking-Lord). An item's
+    gradient is then its gap times the whole test's slope, and only the rows of the moves have a meaning.
+    """
+    gaps = sides[0].features - sides[1].features
+    n_items = len(gaps)
+    residuals = gaps if summed is None else (summed @ gaps[:, 0])[None, None]
+    value, weight, curvature = loss(residuals, secant)
+    share = value.sum(axis=1) @ node_weights
+    if summed is not None:
+        share = np.full(n_items, share[0] / max(summed.sum(), 1e-300))
+    size = sum(n_variables)
+    if not size:
+        return share, np.zeros((n_items, 0)), np.zeros((n_items, 0, 0))
+    weight = weight * node_weights
+    pull = weight * residuals
+    hessian, blocks = np.zeros((n_items, size, size)), []
+    for side, sign, count, start in zip(sides, (1, -1), n_variables, (0, n_variables[0]), strict=True):
+        if count:
+            slopes, bend = side.derivatives(count, pull)
+            blocks.append(slopes if sign > 0 else -slopes)
+            if not secant:
+                hessian[:, start : start + count, start : start + count] = sign * bend
+    slopes = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+    rows = slopes if summed is None else np.tensordot(summed, slopes, 1)[None]
+    gradient = (rows @ (weight * gaps).reshape(n_items, -1, 1))[:, :, 0]
+    hessian += (rows * (curvature * node_weights).reshape(len(rows), 1, -1)) @ slopes.swapaxes(1, 2)
+    return share, gradient, hessian
+
+
+@kernel
+def _probabilities(
+    values: FloatArray, n_steps: IntArray, basis: FloatArray, points: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The category probabilities before guessing, and the features."""
+    n_nodes = len(points)
+    p, features = (
+        np.zeros((len(values), basis.shape[1], n_nodes)),
+        np.zeros((len(values), len(basis), n_nodes)),
+    )
+    for i in range(len(values)):
+        a, b, c, steps = values[i, 0], values[i, 1], values[i, 2], n_steps[i]
+        for q in range(n_nodes):
+            if steps == 1:
+                p[i, 1, q] = 1 / (1 + np.exp(min(a * (b + values[i, 3] - points[q]), 500.0)))
+                p[i, 0, q] = 1 - p[i, 1, q]
+                continue
+            top = total = 0.0
+            for k in range(1, steps + 1):
+                p[i, k, q] = p[i, k - 1, q] + a * (points[q] - b - values[i, 2 + k])
+                top = max(top, p[i, k, q])
+            for k in range(steps + 1):
+                p[i, k, q] = np.exp(p[i, k, q] - top)
+                total += p[i, k, q]
+            for k in range(steps + 1):
+                p[i, k, q] /= total
+        for f in range(len(basis)):
+            for k in range(steps + 1):
+                if basis[f, k]:
+                    factor, floor = basis[f, k] * (1 - c), basis[f, k] * c * (k == 1)
+                    for q in range(n_nodes):
+                        features[i, f, q] += floor + factor * p[i, k, q]
+    return p, features
+
+
+@kernel
+def _derivatives(
+    values: FloatArray,
+    n_steps: IntArray,
+    basis: FloatArray,
+    stretched: FloatArray,
+    shift: float,
+    p: FloatArray,
+    pull: FloatArray,
+    size: int,
+) -> tuple[FloatArray, FloatArray]:
+    """With logits z_k and u_k = dz_k − E dz: dp_k = p_k u_k, and Σ r_k d²p_k = Σ p_k (r_k − E r)(u uᵀ + d²z)."""
+    n_nodes = len(stretched)
+    slopes, hessian = np.zeros((len(values), size, len(basis), n_nodes)), np.zeros((len(values), size, size))
+    u, t = np.empty((size, basis.shape[1], n_nodes)), np.empty((basis.shape[1], n_nodes))
+    mean, gradient = np.empty(n_nodes), np.empty(size)
+    for i in range(len(values)):
+        a, b, c, n_categories = values[i, 0], values[i, 1], values[i, 2], n_steps[i] + 1
+        own = i % len(pull)
+        mean[:] = 0
+        for k in range(n_categories):
+            t[k] = 0
+            for f in range(len(basis)):
+                factor = basis[f, k] * (1 - c)
+                for q in range(n_nodes if factor else 0):
+                    t[k, q] += factor * pull[own, f, q]
+            for q in range(n_nodes):
+                mean[q] += p[i, k, q] * t[k, q]
+        for k in range(n_categories):
+            for q in range(n_nodes):
+                t[k, q] = p[i, k, q] * (t[k, q] - mean[q])
+
+        for v in range(size):
+            mean[:] = 0
+            passed = 0.0
+            for k in range(n_categories):
+                passed += values[i, 2 + k] if k else 0.0
+                level, rise = 0.0, 0.0  # dz_k = level + rise · stretched
+                if v == 0:
+                    level = a * k
+                elif v == _STRETCH:
+                    rise = a * k
+                elif v == _A:
+                    level, rise = k * (shift - b) - passed, float(k)
+                elif v == _B:
+                    level = -a * k
+                elif v >= _TAU and k > v - _TAU:
+                    level = -a
+                for q in range(n_nodes):
+                    u[v, k, q] = level + rise * stretched[q]
+                    mean[q] += p[i, k, q] * u[v, k, q]
+            first = 0.0
+            for k in range(n_categories):
+                for q in range(n_nodes):
+                    u[v, k, q] -= mean[q]
+                    first += t[k, q] * u[v, k, q]
+                for f in range(len(basis)):
+                    factor = basis[f, k] * (1 - c)
+                    if factor and v == _C and n_categories == 2:
+                        for q in range(n_nodes):
+                            slopes[i, v, f, q] += basis[f, k] * (k - p[i, k, q])
+                    elif factor:
+                        for q in range(n_nodes):
+                            slopes[i, v, f, q] += factor * p[i, k, q] * u[v, k, q]
+            gradient[v] = first
+            for w in range(v + 1):
+                second = 0.0
+                for k in range(n_categories):
+                    for q in range(n_nodes):
+                        second += t[k, q] * u[v, k, q] * u[w, k, q]
+                # The second derivatives of the logits, and those by c, are multiples of the first ones.
+                if v == w == _STRETCH:
+                    second += gradient[v]
+                elif v != w and (v == _C or w == _C):
+                    second -= gradient[v + w - _C] / (1 - c)
+                elif v != w and (v == _A or w == _A):
+                    second += gradient[v + w - _A] / a
+                hessian[i, v, w] = hessian[i, w, v] = second
+    return slopes, hessian

@@ -1,0 +1,64 @@
+"""Each item's DIF effects under a link, with their standard errors."""
+
+import numpy as np
+import polars as pl
+
+from irt_core.arrays import BoolArray, FloatArray
+from irt_core.linking.covariance import Sampling
+from irt_core.parameters import ItemParameters
+
+
+def dif_effects(
+    parameters: ItemParameters,
+    mu: FloatArray,
+    sigma: FloatArray,
+    in_link: BoolArray,
+    fixed_scale: bool,
+    errors: tuple[Sampling, FloatArray] | None,
+) -> pl.DataFrame:
+    """One row for each item in each group after its first, against the last earlier group that has it.
+
+    `dif_effect` is the rise of the linked difficulty, and `slope_effect` that of the linked log slope. Their
+    standard errors count the sampling error of the link, and `difference_se` is the former's without it.
+    `errors` holds the covariance and the link's Jacobian.
+    """
+    n = len(mu)
+    item, group = np.nonzero(parameters.present.T)
+    again = np.flatnonzero(item[1:] == item[:-1]) + 1
+    again = np.array(sorted(again, key=lambda k: (group[k], parameters.items[item[k]])), dtype=np.int64)
+    item, pair = item[again], np.column_stack([group[again - 1], group[again]])
+    rows, sign = np.arange(len(item))[:, None], np.array([-1.0, 1.0])
+    a, b = parameters.a[pair, item[:, None]], parameters.b[pair, item[:, None]]
+    a = np.where(a > 0, a, np.nan)
+    effects = np.column_stack([(sigma[pair] * b + mu[pair]) @ sign, np.log(a / sigma[pair]) @ sign])
+
+    alone, variance = np.full((2, len(item), 2), np.nan)
+    if errors is not None:
+        sampling, jacobian = errors
+        # The derivatives of both effects by the two cells' (a, b), and by every group's (μ, σ).
+        own, through = np.zeros((len(item), 2, 4)), np.zeros((len(item), 2, 2 * n))
+        own[:, 0, 1::2], own[:, 1, ::2] = sign * sigma[pair], sign / a
+        through[rows, 0, pair], through[rows, 0, n + pair] = sign, sign * b
+        through[rows, 1, n + pair] = -sign / sigma[pair]
+        with_link = sampling.times(jacobian)
+        of_link = with_link.reshape(2 * n, -1) @ jacobian.reshape(2 * n, -1).T
+        with_cells = with_link[:, pair, item[:, None], :2].reshape(2 * n, -1, 4).swapaxes(0, 1)
+        alone = (own @ sampling.of_cells(pair, item, 2) * own).sum(axis=2)
+        alone[sampling.lacking(pair.ravel(), item.repeat(2), 2, fixed_scale)[:, 0] // 2] = np.nan
+        variance = (
+            alone + (2 * through @ with_cells * own).sum(axis=2) + (through @ of_link * through).sum(axis=2)
+        )
+    error = np.sqrt(np.maximum(variance, 0))
+    return pl.DataFrame(
+        [
+            pl.Series("group", [parameters.groups[g] for g in pair[:, 1]], pl.String),
+            pl.Series("item", [parameters.items[i] for i in item], pl.String),
+            pl.Series("versus", [parameters.groups[g] for g in pair[:, 0]], pl.String),
+            pl.Series("dif_effect", effects[:, 0]),
+            pl.Series("dif_effect_se", error[:, 0]),
+            pl.Series("difference_se", np.sqrt(np.maximum(alone[:, 0], 0))),
+            pl.Series("slope_effect", effects[:, 1]),
+            pl.Series("slope_effect_se", error[:, 1]),
+            pl.Series("in_link", in_link[pair[:, 1], item]),
+        ]
+    ).fill_nan(None)
