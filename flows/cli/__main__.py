@@ -1,0 +1,3 @@
+from trendlink.flows.cli import main
+
+raise SystemExit(main())

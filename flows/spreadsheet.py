@@ -1,0 +1,33 @@
+"""Tables as a spreadsheet can hold them, with text that stays text."""
+
+import json
+
+import polars as pl
+
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_NUMBER = r"^[+-][0-9]+(\.[0-9]+)?$"
+
+
+def flattened(table: pl.DataFrame) -> pl.DataFrame:
+    """Lists, and whatever else has no kind of cell, as JSON text."""
+    return pl.DataFrame([_as_cells(column) for column in table])
+
+
+def csv_text(table: pl.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    flat = flattened(table)
+    columns = [_defused(column) if column.dtype == pl.String else column for column in flat]
+    names = _defused(pl.Series(flat.columns, dtype=pl.String))
+    return pl.DataFrame(dict(zip(names, columns, strict=True))).write_csv()
+
+
+def _as_cells(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
+        cells = [v if v is None else json.dumps(v, default=str, ensure_ascii=False) for v in column.to_list()]
+        return pl.Series(column.name, cells, pl.String)
+    return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else column
+
+
+def _defused(text: pl.Series) -> pl.Series:
+    risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+    return ("'" + text).zip_with(risky.fill_null(False), text).alias(text.name)
