@@ -50,10 +50,6 @@ class Analysis:
         return self.strategy.exclude
 
     @property
-    def errors(self) -> str:
-        return self.error_options.estimator
-
-    @property
     def named_items(self) -> dict[str, tuple[str, ...]]:
         """The options that list items."""
         anchor = tuple(self.link.anchor or ()) if self.link else ()
@@ -115,11 +111,13 @@ class Analysis:
             link = _link(_take(keys, LINK_KEYS), calibration, approach, conventions)
             method, given = keys.pop("errors", None), _take(keys, ERROR_KEYS)
             errors = ErrorOptions.of(conventions=conventions, method=method, **given).for_link(link)
-        elif (estimator := keys.pop("errors", "jackknife")) in ("jackknife", "ajk"):
-            errors = ErrorOptions.of(method=estimator)
+        elif keys.pop("errors", "jackknife") == "jackknife":
+            errors = ErrorOptions.of(method="jackknife")
         else:
+            # One Newton step overstates this error by up to a third: the likelihood is far from quadratic.
             raise IrtError(
-                f'calibration = "{calibration}" has no link to take {estimator!r} of. Use errors = "jackknife" or "ajk".'
+                f'calibration = "{calibration}" has no link, and its linking error comes from refits. '
+                'Use errors = "jackknife".'
             )
         for key in sorted(keys):
             raise IrtError(_unknown(key, calibration))

@@ -1,4 +1,4 @@
-"""The persons' gradients, and the information that not seeing θ takes away (Louis, 1982)."""
+"""The persons' gradients, and the information that not seeing θ takes away."""
 
 from collections.abc import Iterator
 

@@ -102,13 +102,7 @@ def constrained_trend(
             for s, own in enumerate(releases)
             if unit in own and (s, unit) not in lone
         }
-        if analysis.errors == "jackknife":
-            shift = trend.moments(refit(fitted, released=released)) - trend.centre
-        else:
-            step = sensitivities(fitted, trend.gradients, released)
-            shift = np.sum(
-                [step[s] @ fitted.stages[s].solution.point.slot_gradient for s in released], axis=0
-            )
+        shift = trend.moments(refit(fitted, released=released)) - trend.centre
         other = sensitivities(fitted, gradients, released)
         return shift, sandwich.covariance({s: other[s] - full[s] for s in full})
 

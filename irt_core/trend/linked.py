@@ -64,6 +64,7 @@ class Calibrations:
     def link(
         self,
         analysis: Analysis,
+        reference: int,
         excluded: Collection[tuple[str, str]],
         dropped: Mapping[str, Collection[str]],
         vcov: Covariance,
@@ -72,7 +73,11 @@ class Calibrations:
         usable, place = parameters.present, {item: i for i, item in enumerate(parameters.items)}
         for group, item in excluded:
             usable[parameters.groups.index(group), place[item]] = False
-        options = analysis.link_options(self.unit_slopes)
+        if (
+            analysis.fit.conventions == "irtlink"
+        ):  # where a flagged item leaves every link, and is not counted
+            usable &= ~np.isin(parameters.items, [item for items in dropped.values() for item in items])
+        options = replace(analysis.link_options(self.unit_slopes), ref=parameters.groups[reference])
         return fit_link(parameters, options, usable=usable, dropped=dropped, vcov=vcov)
 
     def figures(self, values: np.ndarray, reference: int) -> np.ndarray:
@@ -102,9 +107,9 @@ def linked(
     maps, slopes = np.array([np.zeros(n), np.ones(n)]), np.zeros((2 * n, *every.standard_errors.shape))
     if n > 1:
         covariance = vcov or every.vcov()
-        link = every.link(analysis, excluded, dropped, covariance)
+        link = every.link(analysis, reference, excluded, dropped, covariance)
         found = estimate_errors(link, analysis.error_options, units=units, vcov=covariance)
-        maps, slopes = np.array([link.mu, link.sigma]), found.jacobian
+        maps, slopes = np.array([link.mu, link.sigma]), link.jacobian
     at = np.concatenate([maps.ravel(), every.population.ravel()])
     gradient = jacobian(lambda values: every.figures(values, reference), at)
     by_link, by_population = gradient[:, : 2 * n], gradient[:, 2 * n :]

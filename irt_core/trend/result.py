@@ -14,7 +14,7 @@ from irt_core.display import Result
 from irt_core.uncertainty import satterthwaite, total_errors
 
 if TYPE_CHECKING:
-    from irt_core.drift.detect import Dif
+    from irt_core.drift.result import Dif
     from irt_core.linking.link import Link
     from irt_core.options import Analysis
     from irt_core.parameters import ItemParameters
@@ -68,9 +68,8 @@ class Trend(Result):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(
-            f"{group}: {note}" for group, note in self.calibrations["group", "note"].drop_nulls().rows()
-        )
+        own = (f"{group}: {note}" for group, note in self.calibrations["group", "note"].drop_nulls().rows())
+        return (*own, *(self.dif.notes if self.dif else ()))
 
     @cached_property
     def table(self) -> pl.DataFrame:

@@ -51,7 +51,7 @@ def compare_methods(
         # The one-step jackknife is within a few percent of the refits; a robust loss keeps its own default.
         other = replace(Analysis.of(**keys, errors=None if "pow" in keys else "ajk"), fit=analysis.fit)
         try:
-            link = every.link(other, excluded, {}, vcov)
+            link = every.link(other, origin, excluded, {}, vcov)
             errors = estimate_errors(link, other.error_options, units=units, vcov=vcov)
         except IrtError as error:
             rows += [(method, group, None, None, None, None, str(error)) for group in groups]

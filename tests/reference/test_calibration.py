@@ -110,7 +110,7 @@ def linking_design(path, args, expected):
 
 
 def sim_trend_data(path, args, expected):
-    data = irt_core.sim_trend_data(**args, conventions="irtlink")
+    data = irt_core.sim_trend_data(**args)
     found = {key: getattr(data, key) for key in expected if key != "items_by_group"}
     found["items_by_group"] = [frame.columns for frame in data.values()]
     found["person_ids"] = list(data.person_ids.values())
