@@ -8,6 +8,7 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 from irt_core.errors import IrtError
+from trendlink.flows import __version__
 from trendlink.schemas.problems import Refusal, printable
 
 # In the order of --help.
@@ -26,23 +27,30 @@ FAMILIES = (
 )
 
 
-def parser() -> argparse.ArgumentParser:
+def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The program's parser, and each command's."""
     root = argparse.ArgumentParser(
         prog="trendlink",
         description="Keep the trend of a large-scale assessment up to date.",
         epilog="Exit status: 0 done, 1 refused with the reason, 2 wrong call.",
     )
-    root.add_argument("--version", action=_ShowRelease, nargs=0, help="show trendlink's own version")
+    root.add_argument("--version", action="version", version=f"trendlink {__version__}")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
     present = {module.name for module in iter_modules(__path__)}
     for family in FAMILIES:
         if family in present:
             import_module(f"{__name__}.{family}").register(commands)
-    return root
+    return root, dict(commands.choices)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    root, commands = parsers()
+    # Only a command's own parser lets options stand between its other arguments.
+    if words and words[0] in commands:
+        arguments = commands[words[0]].parse_intermixed_args(words[1:])
+    else:
+        arguments = root.parse_args(words)
     try:
         status = arguments.run(arguments)
         sys.stdout.flush()
@@ -64,11 +72,3 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _refuse(text: str) -> int:
     print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
     return 1
-
-
-class _ShowRelease(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"trendlink {version('trendlink')}")
-        parser.exit()

@@ -1,6 +1,7 @@
 """The arguments that commands share."""
 
 import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,28 @@ def warehouse_of(arguments: argparse.Namespace) -> Path:
         return Path(arguments.warehouse).absolute()
     study = Path(arguments.study).absolute()
     return (study.parent if study.is_file() else study) / "warehouse"
+
+
+def add_words_and_study(parser: argparse.ArgumentParser, metavar: str, help: str) -> None:
+    """For a command with arguments of its own, which `words_of` tells from the study."""
+    parser.add_argument("words", nargs="*", metavar=metavar, help=help)
+    add_study(parser)
+
+
+def words_of(arguments: argparse.Namespace, least: int, most: int, wanted: str) -> list[str]:
+    """The command's own arguments. The study may stand before them or after them."""
+    words = list(arguments.words)
+    at = next((at for at in (-1, 0) if len(words) > least and _is_study(words[at])), None)
+    if at is not None or len(words) > most:
+        arguments.study = Path(words.pop(-1 if at is None else at))
+    if not least <= len(words) <= most or not all(word.strip() for word in words):
+        arguments.wrong_call(f"give {wanted}")
+    return words
+
+
+def _is_study(word: str) -> bool:
+    marks = (os.path.join(word, name) for name in ("study.toml", "warehouse"))
+    return any(map(os.path.exists, marks)) or (word.endswith(".toml") and os.path.isfile(word))
 
 
 def positive(text: str) -> int:

@@ -1,0 +1,1 @@
+"""Where a figure came from, why it moved, and whether it can be reproduced."""

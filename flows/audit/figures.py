@@ -1,0 +1,55 @@
+"""Which figures differ between two versions."""
+
+import polars as pl
+
+from trendlink.flows.storage.results import Results
+
+_ERRORS = ("standard_error", "linking_error", "total_error")
+_FIGURE = ("grouping", "group_value", "versus", "statistic")
+# What a release freezes: for each view, what names a row and what it publishes.
+PUBLISHED = {
+    "trend": (("cycle",), ("mean", "sd", "change", *_ERRORS)),
+    "estimates": (("cycle", *_FIGURE), ("estimate", "standard_error")),
+    "changes": (("from_cycle", "to_cycle", *_FIGURE), ("estimate", *_ERRORS)),
+}
+PLACE = ("view", "analysis", "domain", "from_cycle", "cycle", *_FIGURE, "figure")
+
+
+def published_figures(results: Results) -> pl.DataFrame:
+    """One row for each number: PLACE, its value, and its unit, which is the scale's SD or 1 for a share."""
+    tables = []
+    for view, (keys, figures) in PUBLISHED.items():
+        table = results.view(view).select("analysis", "domain", *keys, *figures).with_row_index("row")
+        table = table.unpivot(
+            list(figures), index=["row", "analysis", "domain", *keys], variable_name="figure"
+        )
+        table = table.sort("row", maintain_order=True).rename({"to_cycle": "cycle"}, strict=False)
+        tables.append(table.with_columns(view=pl.lit(view)))
+    sds = dict(results.view("scales").select("domain", "sd").rows())
+    is_share = pl.col("statistic").str.starts_with("share_")
+    unit = (
+        pl.when(is_share).then(1.0).otherwise(pl.col("domain").replace_strict(sds, return_dtype=pl.Float64))
+    )
+    return pl.concat(tables, how="diagonal").select(*PLACE, "value", unit=unit)
+
+
+def moved(before: pl.DataFrame, after: pl.DataFrame, tolerance: float) -> pl.DataFrame:
+    """The figures of `before` that move by more than `tolerance` units, vanish, or are no longer NULL."""
+    both = before.rename({"value": "before"}).join(
+        after.select(*PLACE, after="value"), on=PLACE, how="left", nulls_equal=True, maintain_order="left"
+    )
+    difference = pl.col("after") - pl.col("before")
+    differs = (difference.abs() > tolerance * pl.col("unit")).fill_null(
+        pl.col("before").ne_missing(pl.col("after"))
+    )
+    return both.filter(differs).select(*PLACE, "before", "after", difference=difference)
+
+
+def described(row: dict) -> str:
+    """A row of `moved` in words."""
+    cycles = " to ".join(filter(None, [row["from_cycle"], row["cycle"]]))
+    group = row["grouping"] not in (None, "all") and f"{row['grouping']} {row['group_value']}"
+    group = group and group + (f" less {row['versus']}" if row["versus"] else "")
+    place = filter(None, [row["analysis"], row["domain"], cycles, group, row["statistic"], row["figure"]])
+    before, after = ("NULL" if row[key] is None else f"{row[key]:.4f}" for key in ("before", "after"))
+    return f"{row['view']}: {', '.join(place)}: {before} -> {after}"

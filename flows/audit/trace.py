@@ -1,0 +1,83 @@
+"""Follows one figure back to the files that it came from."""
+
+import json
+from collections.abc import Iterator
+
+import polars as pl
+
+from trendlink.flows.pipeline.plan import KINDS
+from trendlink.flows.storage.results import Results
+from trendlink.schemas.problems import Problem, Refusal, some
+
+
+def chosen(table: pl.DataFrame, **wanted: str | None) -> pl.DataFrame:
+    """The rows with these values, where they are given. Without an analysis, the headline's."""
+    if "analysis" in wanted and wanted["analysis"] is None:
+        table = table.filter("is_headline")
+    for column, value in wanted.items():
+        if value is not None:
+            known = table[column].drop_nulls().unique(maintain_order=True)
+            if value not in known:
+                rule = f'there is no {column.replace("_value", "")} "{value}"'
+                raise Refusal(Problem(rule=rule, fix=f"Name one of {some(known, 30)}."))
+            table = table.filter(pl.col(column) == value)
+    return table
+
+
+def trace(
+    results: Results, analysis: str | None, domain: str | None, cycle: str | None, **figure: str | None
+) -> list[tuple[dict, pl.DataFrame]]:
+    """For each domain, a row of `trend` or, given a group or statistic, of `estimates`; and its steps."""
+    is_estimate, traces = any(figure.values()), []
+    table = results.view("estimates" if is_estimate else "trend")
+    table = chosen(table, analysis=analysis, domain=domain, cycle=cycle)
+    if is_estimate:
+        whole = None if figure["grouping"] or figure["group_value"] else "all"
+        table = chosen(
+            table.filter(pl.col("versus").is_null()),
+            grouping=figure["grouping"] or whole,
+            group_value=figure["group_value"],
+            statistic=figure["statistic"] or "mean",
+        )
+    for row in table.filter(pl.col("cycle_order") == pl.col("cycle_order").max().over("domain")).rows(
+        named=True
+    ):
+        steps = results.view("lineage").filter(analysis=row["analysis"], domain=row["domain"])
+        last = steps.filter(step="estimate", cycle=row["cycle"]) if is_estimate else steps.filter(step="link")
+        inputs, behind = dict(steps.select("step_id", "input_ids").rows()), list(last["step_id"])
+        for step_id in behind:
+            behind += [parent for parent in inputs.get(step_id, ()) if parent not in behind]
+        steps = steps.filter(pl.col("step_id").is_in(behind))
+        traces.append((row, steps.sort(pl.col("step").cast(pl.Enum(KINDS[::-1])), maintain_order=True)))
+    return traces
+
+
+def told(row: dict, steps: pl.DataFrame) -> Iterator[str]:
+    """A trace as lines of text, from the figure down to the files."""
+    group = f", {row['grouping']} {row['group_value']}" if row.get("grouping", "all") != "all" else ""
+    name, value = (row["statistic"], row["estimate"]) if "statistic" in row else ("mean", row["mean"])
+    place = (
+        f"Version {row['version']}, analysis {row['analysis']}, domain {row['domain']}, cycle {row['cycle']}"
+    )
+    yield f"{place}{group}: {name} " + (f"is NULL ({row['reason']})" if value is None else f"= {value:.3f}")
+    said: dict[str, str] = {}
+    for step in steps.rows(named=True):
+        yield ""
+        yield f"{step['step']} {step['cycle'] or ''}".strip() + f"  [{step['step_id']}]"
+        settings = json.loads(step["settings"]).items()
+        made = f"Prefect run {step['prefect_run']}" if step["prefect_run"] else "without Prefect"
+        yield f"  computed  {step['computed_at']:%Y-%m-%d %H:%M:%S} UTC, {made}"
+        for file, hashed in zip(step["files"], step["file_hashes"], strict=True):
+            yield f"  file      {file}  {hashed}"
+        lines = {
+            "settings": ", ".join(
+                f"{key} = {json.dumps(value, ensure_ascii=False)}"
+                for key, value in settings
+                if value not in (None, [], {}) and key not in ("testlets", "models", "cycle", "files")
+            ),
+            "code": f"trendlink {step['trendlink_version']} ({step['code_version']}), "
+            + ", ".join(f"{library} {own}" for library, own in json.loads(step["libraries"]).items()),
+        }
+        # What holds as for the step above is not repeated.
+        yield from (f"  {key:<9} {text}" for key, text in lines.items() if text and said.get(key) != text)
+        said = lines

@@ -1,0 +1,46 @@
+"""`export`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from trendlink.flows.cli.arguments import add_command, add_study, add_version, warehouse_of
+
+
+def register(commands: Any) -> None:
+    parser = add_command(commands, "export", run, "write the result tables as CSV, Parquet or Excel")
+    add_study(parser)
+    add_version(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="PATH", help="a folder, or an .xlsx file")
+    parser.add_argument(
+        "--format", choices=("csv", "parquet", "xlsx"), help="default: csv, or xlsx for such a file"
+    )
+    parser.add_argument(
+        "--person-scores", action="store_true", help="add each person's EAP and WLE, with id and weight"
+    )
+    parser.add_argument(
+        "--plausible-values",
+        action="store_true",
+        help="add each person's plausible values, with id and weight",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace files of the same names")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from trendlink.flows.cli.printing import remark
+    from trendlink.flows.export import PRIVATE, person_table, result_tables, write_tables
+    from trendlink.flows.storage.results import open_results
+    from trendlink.flows.storage.store import Store
+
+    suffix, warehouse = arguments.out.suffix.lower(), warehouse_of(arguments)
+    form = arguments.format or ("xlsx" if suffix == ".xlsx" else "csv")
+    if suffix in (".csv", ".parquet") or (suffix == ".xlsx" and form != "xlsx"):
+        arguments.wrong_call("CSV and Parquet are one file for each table: give a folder as --out")
+    private = [name for name in PRIVATE if getattr(arguments, name)]
+    with open_results(warehouse, arguments.version) as results:
+        tables = result_tables(results)
+        tables |= {name: person_table(results, Store.of(warehouse), name) for name in private}
+    write_tables(tables, arguments.out, form, arguments.overwrite)
+    remark(f"Wrote {len(tables)} tables of version {results.version} to {arguments.out}.")
+    if private:
+        remark(f"Keep {' and '.join(private)} private: each row is a person, with the id.")

@@ -1,0 +1,1 @@
+"""From a study to the tables of a version: its inputs, the plan, and the steps."""

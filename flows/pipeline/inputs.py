@@ -1,0 +1,149 @@
+"""All that an update starts from: the study, its item table and banks, and the hashes of its files."""
+
+import json
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from trendlink.flows.reading import read_bank, read_item_table
+from trendlink.flows.storage.files import is_open_for_writing, sha256_of
+from trendlink.flows.storage.results import Results
+from trendlink.flows.storage.store import Store
+from trendlink.schemas.items import ItemTable
+from trendlink.schemas.problems import Problem, Problems, Refusal, some
+from trendlink.schemas.study import Study, load_study
+
+HASHES = "hashes.json"
+CLOCK_TICK = 3.0  # seconds: a file can change again within this time and keep its time stamps
+
+
+class File(NamedTuple):
+    hash: str
+    n_bytes: int
+    stamp: list[int] | None  # what tells that it has not changed since it was hashed
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    study: Study
+    items: ItemTable
+    banks: dict[str, pl.DataFrame]  # by analysis
+    files: dict[str, File]  # by the name that the study gives them
+    references: dict[str, str]  # by domain: the cycles that earlier versions have pinned
+    reusable: dict[str, File] = field(default_factory=dict)  # the hashes that the next update may trust
+
+    def parts(self) -> dict[str, Any]:
+        """As a step's parts, from which `restored` gives the same plan without any of the files."""
+        return {
+            "study": self.study.to_json(),
+            "items": self.items.model_dump_json(),
+            "banks": self.banks,
+            "files": {name: [file.hash, file.n_bytes] for name, file in self.files.items()},
+            "references": self.references,
+        }
+
+    @classmethod
+    def restored(cls, store: Store, step_id: str) -> "Inputs":
+        return cls(
+            Study.from_json(store.load(step_id, "study")),
+            ItemTable.model_validate_json(store.load(step_id, "items")),
+            store.load(step_id, "banks"),
+            {name: File(hashed, size, None) for name, (hashed, size) in store.load(step_id, "files").items()},
+            store.load(step_id, "references"),
+        )
+
+
+class Unsettled(Refusal):
+    """A file may still be arriving."""
+
+
+def gather(
+    path: Path, store: Store, last: Results | None, remove: Collection[str] = (), settle: float | None = None
+) -> Inputs:
+    """`remove` names cycles and files that may be gone. Each file must have rested for `settle` seconds."""
+    study = load_study(path)
+    Problems(_vanished(study, last, remove)).refuse_any()
+    known, started = _remembered(store), time.time_ns()
+    files = {}
+    for name, own in paths_of(study).items():
+        stamp, file = stamp_of(own), known.get(name)
+        if settle is not None and (started - min(stamp[1:3]) < settle * 1e9 or is_open_for_writing(own)):
+            raise Unsettled(
+                Problem(file=name, rule="it may still be arriving", fix="A later run will take it.")
+            )
+        files[name] = file if file and file.stamp == stamp else File(sha256_of(own), stamp[0], stamp)
+    items = read_item_table(study)
+    banks = {name: bank for name in study.banks if (bank := read_bank(study, name)) is not None}
+    reusable = {
+        name: file
+        for name, file in files.items()
+        if file.stamp and file.stamp[2] < started - CLOCK_TICK * 1e9
+    }
+    small = (study.file.name, study.items, *study.banks.values())
+    require_unchanged({name: (study.folder / name, files[name]) for name in small})
+    files[study.items] = files[study.items]._replace(hash=store.keyed(files[study.items].hash))
+    references = dict(last.view("scales").select("domain", "reference").rows()) if last else {}
+    return Inputs(study, items, banks, files, references, reusable)
+
+
+def remember_hashes(store: Store, inputs: Inputs) -> None:
+    """Reading a gigabyte only to find it unchanged would be most of an update with nothing new."""
+    if inputs.reusable != _remembered(store):
+        store.write_text(HASHES, json.dumps(inputs.reusable))
+
+
+def paths_of(study: Study) -> dict[str, Path]:
+    small = {name: study.folder / name for name in (study.file.name, study.items, *study.banks.values())}
+    data = {name: path for cycle in study.cycles for name, path in cycle.paths.items()}
+    if not small[study.items].is_file():
+        read_item_table(study)  # which refuses in the reader's words
+    return small | data
+
+
+def stamp_of(path: Path) -> list[int]:
+    """A program can set a file's time of modification back, but not its time of change."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def require_unchanged(files: dict[str, tuple[Path, File]]) -> None:
+    """Otherwise a result would be stored under the hash of other content."""
+    rule, fix = "it changed while it was being read", "Update again when it is complete."
+    Problems(
+        Problem(file=name, rule=rule, fix=fix)
+        for name, (path, file) in files.items()
+        if not path.exists() or stamp_of(path) != file.stamp
+    ).refuse_any()
+
+
+def _remembered(store: Store) -> dict[str, File]:
+    try:
+        return {name: File(*file) for name, file in json.loads((store.private / HASHES).read_text()).items()}
+    except (OSError, ValueError):
+        return {}
+
+
+def _vanished(study: Study, last: Results | None, remove: Collection[str]) -> Iterator[Problem]:
+    before: dict[str, list[str]] = {}
+    for cycle, file in last.view("inputs").select("cycle", "file").drop_nulls().rows() if last else ():
+        before.setdefault(cycle, []).append(file)
+    now, gone = {cycle.name: cycle.paths for cycle in study.cycles}, {}
+    for cycle, files in before.items():
+        if cycle not in now:
+            gone[cycle] = f'the published cycle "{cycle}", from {some(files)}, is no longer in the study'
+        elif len(now[cycle]) < len(files):
+            # A file under another name is a replacement, and one that is merely unlisted is a choice.
+            lost = (file for file in files if not (study.folder / file).exists())
+            gone |= {file: f'the file {file} of the published cycle "{cycle}" has vanished' for file in lost}
+    for name, rule in gone.items():
+        if name not in remove:
+            fix = f'Put it back or, to go on without it, update once with --remove "{name}".'
+            yield Problem(rule=rule, fix=fix)
+    for name in remove:
+        if name not in gone:
+            fix = "Take the cycle or file out of the study first, or leave the option out."
+            raise Refusal(Problem(rule=f'--remove names "{name}", which has not left the study', fix=fix))

@@ -1,0 +1,127 @@
+"""The tables that say what a version was made from. None of them gives an answer key away."""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+
+from trendlink.flows.pipeline.plan import KINDS, Plan, Step
+from trendlink.flows.pipeline.tables import labelled, ordered
+from trendlink.flows.storage.store import Store
+
+
+def provenance_tables(plan: Plan, store: Store) -> dict[str, pl.DataFrame]:
+    study = plan.inputs.study
+    analyses = [
+        {
+            "analysis": name,
+            "is_headline": place == 1,
+            "analysis_order": place,
+            "summary": analysis.summary,
+            "settings": as_json(analysis.settings()),
+        }
+        for place, (name, analysis) in enumerate(study.analyses.items(), 1)
+    ]
+    settings = [
+        {"subject": subject, "setting": setting, "value": as_json(value)}
+        for subject, own in _settings(plan, store)
+        for setting, value in own.items()
+        if value is not None
+    ]
+    lineage = [
+        labelled(
+            _frame([_traced(step, plan) for kind in KINDS for step in plan.find(kind, *pair)]), plan, *pair
+        )
+        for pair in ((analysis, domain) for analysis in study.analyses for domain in plan.cycles)
+    ]
+    return {
+        "scales": _frame([{"domain": domain} | _scale(plan, domain) for domain in plan.cycles]),
+        "analyses": _frame(analyses),
+        "settings": _frame(settings),
+        "inputs": ordered(_frame(list(_files(plan))), plan),
+        "lineage": pl.concat(lineage, how="vertical_relaxed"),
+    }
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def as_columns(made: dict[str, Any]) -> dict[str, Any]:
+    """When and how a step was made."""
+    return made | {
+        "computed_at": datetime.fromisoformat(made["computed_at"]),
+        "libraries": as_json(made["libraries"]),
+    }
+
+
+def _frame(rows: list[dict[str, Any]]) -> pl.DataFrame:
+    return pl.DataFrame(rows, infer_schema_length=None)
+
+
+def _scale(plan: Plan, domain: str) -> dict[str, Any]:
+    scale = plan.inputs.study.scale(domain)
+    return {
+        "reference": plan.references[domain],
+        "mean": scale.mean,
+        "sd": scale.sd,
+        "levels": list(scale.levels),
+    }
+
+
+def _settings(plan: Plan, store: Store) -> Iterator[tuple[str, dict[str, Any]]]:
+    study, table = plan.inputs.study, plan.inputs.items
+    rules = {
+        f"{use}.{kind}": rule for use, own in study.missing.items() for kind, rule in own.model_dump().items()
+    }
+    orders = {"cycles": [cycle.name for cycle in study.cycles], "headline": next(iter(study.analyses))}
+    yield "study", {"name": study.name, **orders, "same_persons": study.same_persons} | rules
+    yield "population", study.population.settings()
+    for cycle in study.cycles:
+        yield (
+            f"cycle {cycle.name}",
+            cycle.model_dump(mode="json", exclude={"name", "folder", "files", "students"}),
+        )
+    for domain in plan.cycles:
+        yield f"scale {domain}", _scale(plan, domain)
+    for name, analysis in study.analyses.items():
+        yield f"analysis {name}", analysis.settings()
+    for row in {
+        row.row: row for cycle in study.cycles for row in table.of_cycle(cycle.name).values()
+    }.values():
+        subject = f"item {row.item}" + (f" in {row.cycle}" if row.cycle else "")
+        # With the subject in the hash, items that have the same key do not show it.
+        scoring = store.keyed([subject, row.scores, row.missing])[:16]
+        described = row.model_dump(include={"column", "domain", "testlet", "model", "max_score"})
+        yield subject, described | {"scoring": scoring}
+
+
+def _files(plan: Plan) -> Iterator[dict[str, Any]]:
+    study = plan.inputs.study
+    listed: list[tuple[str, str | None, str]] = [
+        ("study", None, study.file.name),
+        ("items", None, study.items),
+    ]
+    listed += [("bank", None, name) for name in dict.fromkeys(study.banks.values())]
+    for cycle in study.cycles:
+        listed += [("responses", cycle.name, name) for name in cycle.files]
+        listed += [("students", cycle.name, name) for name in cycle.students]
+    for role, name_of_cycle, name in listed:
+        file = plan.inputs.files[name]
+        yield {"role": role, "cycle": name_of_cycle, "file": name, "hash": file.hash, "n_bytes": file.n_bytes}
+
+
+def _traced(step: Step, plan: Plan) -> dict[str, Any]:
+    assert step.record is not None
+    files = [plan.inputs.study.items] if step.kind == "score" else list(step.files)
+    return {
+        "step": step.kind,
+        "cycle": step.cycle,
+        "step_id": step.id,
+        "input_ids": list(step.parents),
+        "files": files,
+        "file_hashes": [plan.inputs.files[name].hash for name in files],
+        "settings": as_json(step.settings),
+    } | as_columns(step.record.made)

@@ -1,0 +1,1 @@
+"""What a warehouse holds: the private steps, and the file of results."""

@@ -1,0 +1,100 @@
+"""Values as a JSON tree whose arrays and tables are members of a zip file. Loading runs no stored code."""
+
+import io
+import json
+from dataclasses import fields, is_dataclass
+from hashlib import sha256
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
+
+import numpy as np
+import polars as pl
+
+
+def encode(value: Any, archive: ZipFile) -> Any:
+    """Members are named by their content, so a hash of the tree is a hash of the value."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list):
+        return [encode(entry, archive) for entry in value]
+    if isinstance(value, tuple):
+        return {"tuple": encode(list(value), archive)}
+    if isinstance(value, dict):
+        return {"dict": [encode(list(pair), archive) for pair in value.items()]}
+    if isinstance(value, np.ndarray):
+        return {"array": _put_array(value, archive)}
+    if isinstance(value, pl.DataFrame):
+        return {"frame": _put_frame(value, archive) if value.width else None}
+    if is_dataclass(value) and type(value).__module__.startswith("irt_core."):
+        own = {field.name: encode(getattr(value, field.name), archive) for field in fields(value)}
+        return {"record": f"{type(value).__module__}:{type(value).__name__}", "fields": own}
+    if getattr(value, "format", None) == "csr":
+        return {"sparse": encode([(value.data, value.indices, value.indptr), value.shape], archive)}
+    raise TypeError(f"a {type(value).__name__} cannot be stored")
+
+
+def decode(tree: Any, archive: ZipFile, plain: bool = False) -> Any:
+    """`plain` gives records as bare namespaces, which do not depend on the classes of the release."""
+
+    def value_of(node: Any) -> Any:
+        match node:
+            case list():
+                return [value_of(entry) for entry in node]
+            case {"tuple": entries}:
+                return tuple(value_of(entries))
+            case {"dict": pairs}:
+                return dict(value_of(pairs))
+            case {"array": name}:
+                with archive.open(name) as member:
+                    return np.lib.format.read_array(member, allow_pickle=False)
+            case {"frame": name}:
+                return pl.read_parquet(archive.read(name)) if name else pl.DataFrame()
+            case {"sparse": arguments}:
+                from scipy.sparse import csr_array
+
+                return csr_array(*value_of(arguments))
+            case {"record": name, "fields": own}:
+                record = SimpleNamespace if plain else _record_class(name)
+                return record(**{key: value_of(entry) for key, entry in own.items()})
+        return node
+
+    return value_of(tree)
+
+
+def digest(value: Any) -> str:
+    """A hash of what JSON can hold."""
+    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _record_class(name: str) -> type:
+    module, _, own = name.partition(":")
+    found = getattr(import_module(module), own) if module.startswith("irt_core.") else None
+    if not (isinstance(found, type) and is_dataclass(found)):
+        raise TypeError(f"{name} is no record of irt_core")
+    return found
+
+
+def _put_array(array: np.ndarray, archive: ZipFile) -> str:
+    by_columns = np.isfortran(array)
+    content = sha256(repr((array.dtype.str, array.shape, by_columns)).encode())
+    content.update(np.ascontiguousarray(array.T if by_columns else array).reshape(-1).view(np.uint8).data)
+    name = f"{content.hexdigest()}.npy"
+    if name not in archive.NameToInfo:
+        # Responses shrink tenfold; floats hardly shrink at all.
+        archive.compression = ZIP_STORED if array.dtype.kind == "f" else ZIP_DEFLATED
+        with archive.open(name, "w", force_zip64=True) as member:
+            np.lib.format.write_array(member, array, allow_pickle=False)
+    return name
+
+
+def _put_frame(frame: pl.DataFrame, archive: ZipFile) -> str:
+    # Parquet's bytes depend on how a frame lies in memory, so they cannot name it.
+    name = sha256(f"{frame.schema}\n{frame.write_ndjson()}".encode()).hexdigest() + ".parquet"
+    if name not in archive.NameToInfo:
+        frame.write_parquet(content := io.BytesIO())
+        archive.writestr(name, content.getvalue(), ZIP_STORED)
+    return name
