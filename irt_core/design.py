@@ -62,6 +62,6 @@ def cut_off(items: Sequence[Set[str]]) -> list[int]:
 def require_connected(groups: Sequence[str], items: Sequence[Set[str]]) -> None:
     if lost := cut_off(items):
         raise IrtError(
-            f"The design is disconnected: no usable common item joins {', '.join(groups[g] for g in lost)} to "
-            f"{groups[0]}. Check the items' names, and which items are excluded, freed or too weak to link."
+            f"The design is disconnected: no usable common item joins {', '.join(groups[g] for g in lost)} "
+            f"to {groups[0]}. Check the items' names, and which are excluded, freed or too weak to link."
         )

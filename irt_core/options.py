@@ -129,8 +129,8 @@ def _check_meaning(fit: FitOptions, calibration: str, approach: str, dif: str) -
         raise IrtError('calibration = "fixed" adds one cycle after another. Remove approach.')
     if calibration == "common_slopes" and approach != "joint":
         raise IrtError(
-            'calibration = "common_slopes" is one fit of all cycles, which a new cycle revises, so its approach '
-            'is "joint". Remove approach.'
+            'calibration = "common_slopes" is one fit of all cycles, which a new cycle revises, so its '
+            'approach is "joint". Remove approach.'
         )
     if calibration == "regularized" and dif == "purify":
         raise IrtError('calibration = "regularized" frees drifting items itself. Remove dif = "purify".')

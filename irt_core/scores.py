@@ -121,8 +121,8 @@ def _warm_terms(layout: kernels.Layout, slots: FloatArray, i: int, theta: float,
 @njit(cache=True, nogil=True)
 def _warm_table(layout: kernels.Layout, slots: FloatArray, nodes: FloatArray) -> FloatArray:
     table = np.zeros((len(layout.steps), len(nodes), layout.steps.max() + 3))
-    for i in np.flatnonzero(layout.steps):
-        for k in range(len(nodes)):
+    for i in range(len(layout.steps)):
+        for k in range(len(nodes) if layout.steps[i] else 0):
             _warm_terms(layout, slots, i, nodes[k], table[i, k])
     return np.ascontiguousarray(table.transpose(0, 2, 1))
 

@@ -275,8 +275,8 @@ class Survey(NamedTuple):
 
 
 def _surveyed(cycles: Sequence[Cycle], strategy: Strategy) -> tuple[list[Cycle], Reasons]:
-    """Fit each group alone, for starting values and to screen its items: roughly, unless a slope is in doubt."""
-    surveyed, reasons = list(cycles), {}
+    """Fit each group alone, to start from and to screen its items: roughly, unless a slope is in doubt."""
+    surveyed, reasons = list(cycles), Reasons()
     for c in range(len(cycles)):
         for tolerance in (0.03, None):
             stage = strategies.alone(surveyed, c, tolerance)

@@ -93,7 +93,9 @@ def with_ids(samples: Mapping[str, Sample], ids: Data) -> dict[str, Sample]:
 
 def _scores(name: str, table: Any) -> tuple[tuple[str, ...], ScoreArray]:
     """Null, NaN and -1 are missing."""
-    if isinstance(table, pl.DataFrame) and all(kind.is_integer() for kind in table.dtypes):
+    if isinstance(table, pl.DataFrame) and len(table) and all(kind.is_integer() for kind in table.dtypes):
+        if table.height * table.width < 200_000:  # where a query costs more than converting to floats
+            return _checked(name, tuple(table.columns), table.to_numpy())
         # A score past one byte becomes null here, and goes the slow way to its message.
         small = table.cast(pl.Int8, strict=False)
         if small.null_count().equals(table.null_count()):
@@ -150,7 +152,7 @@ def _highest_scores(
         for score in range(1, highest[item]):
             if not any((column == score).any() for column in columns):
                 raise IrtError(
-                    f"Item {item} has a score of {highest[item]} but none of {score}. If {highest[item]} is a "
-                    "missing-value code, set it to null; if not, give the item's highest score in max_scores."
+                    f"Item {item} has a score of {highest[item]} but none of {score}. If that is a "
+                    "missing-value code, set it to null; if not, give the highest score in max_scores."
                 )
     return highest | dict(given)

@@ -8,7 +8,6 @@ import numpy as np
 from irt_core.engine.kernels import SLOPE_LIMIT
 from irt_core.parameters import ItemParameters
 
-
 Reasons = dict[tuple[str, str], str]  # for each (group, item)
 
 

@@ -114,7 +114,7 @@ def concurrent_stage(
 
 
 def composed(cycles: Sequence[Cycle], approach: str, fit_window: Callable[[Sequence[int]], Stage]) -> Fitted:
-    """One fit of all groups (`joint`), or one for each group: with the one before it, or with all before it."""
+    """One fit of all groups (`joint`), or one for each: with the group before it, or with all before it."""
     n = len(cycles)
     if approach == "joint" and n > 1:
         return finished(cycles, [fit_window(range(n))], [Place(0, g) for g in range(n)])
@@ -222,7 +222,7 @@ def _tieable(cycle: Cycle, apart: Set[tuple[str, str]]) -> dict[str, int]:
 def _roughly_linked(
     cycle: Cycle, group: Group, known: dict[str, FloatArray], tied: Set[str], centred: bool
 ) -> tuple[Group, FloatArray]:
-    """Move a group's own solution and its grid onto the scale of the `known` items, to which it adds its own."""
+    """Move a group's own solution and grid onto the scale of the `known` items, and add its own to them."""
     start = slot_maps.starting_slots(group.layout, group.counts)
     slot_maps.copy_items(cycle.group.layout, cycle.slots, group.layout, start)
     values = slot_maps.to_parameters(group.layout, start)

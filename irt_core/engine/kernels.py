@@ -37,7 +37,7 @@ class Curves(NamedTuple):
     probability: FloatArray  # (n_items, highest score + 1, n_nodes), before guessing
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, error_model="numpy")
 def item_curves(layout: Layout, slots: FloatArray, nodes: FloatArray) -> Curves:
     n_items, n_nodes = len(layout.steps), len(nodes)
     slope = np.zeros(n_items)
@@ -48,18 +48,20 @@ def item_curves(layout: Layout, slots: FloatArray, nodes: FloatArray) -> Curves:
         if steps == 0:
             continue
         a, p = slots[first], probability[i]
-        for k in range(n_nodes):
-            top = 0.0
-            for m in range(1, steps + 1):
+        top, total = normaliser[i], np.zeros(n_nodes)
+        for m in range(1, steps + 1):
+            for k in range(n_nodes):
                 p[m, k] = m * a * nodes[k] - slots[first + m]
-                top = max(top, p[m, k])
-            total = 0.0
-            for m in range(steps + 1):
-                p[m, k] = 1.0 if p[m, k] == top else np.exp(p[m, k] - top)
-                total += p[m, k]
-            normaliser[i, k] = top + np.log(total)
-            for m in range(steps + 1):
-                p[m, k] /= total
+                top[k] = max(top[k], p[m, k])
+        for m in range(steps + 1):
+            for k in range(n_nodes):
+                p[m, k] = 1.0 if p[m, k] == top[k] else np.exp(p[m, k] - top[k])
+                total[k] += p[m, k]
+        for m in range(steps + 1):
+            for k in range(n_nodes):
+                p[m, k] /= total[k]
+        for k in range(n_nodes):
+            normaliser[i, k] += np.log(total[k])
         if layout.guessing[i]:
             c = 1 / (1 + np.exp(-slots[first + 2]))
             for k in range(n_nodes):
@@ -245,22 +247,28 @@ def _partial_credit_terms(
     p: FloatArray, seen: FloatArray, nodes: FloatArray, gradient: FloatArray, band: FloatArray
 ) -> None:
     """Add the terms that depend on the node masses. `band[s, d]` is the information of slots s, s + d."""
-    steps = len(gradient) - 1
-    for k in range(len(nodes)):
-        mean = square = 0.0
-        for m in range(1, steps + 1):
-            mean += m * p[m, k]
-            square += m * m * p[m, k]
-        n, theta = seen[k], nodes[k]
-        gradient[0] -= n * theta * mean
-        band[0, 0] += n * theta * theta * max(square - mean * mean, 0.0)
-        for m in range(1, steps + 1):
-            expected = n * p[m, k]
-            gradient[m] += expected
-            band[0, m] -= expected * theta * (m - mean)
-            band[m, 0] += expected
-            for other in range(m, steps + 1):
-                band[m, other - m] -= expected * p[other, k]
+    steps, mean = len(gradient) - 1, np.zeros(len(nodes))
+    for m in range(1, steps + 1):
+        for k in range(len(nodes)):
+            mean[k] += m * p[m, k]
+    for m in range(1, steps + 1):
+        count = moment = cross = square = 0.0
+        for k in range(len(nodes)):
+            expected = seen[k] * p[m, k]
+            count += expected
+            moment += expected * nodes[k]
+            cross += expected * nodes[k] * (m - mean[k])
+            square += expected * nodes[k] * nodes[k] * (m - mean[k])
+        gradient[0] -= m * moment
+        gradient[m] += count
+        band[0, 0] += m * square
+        band[0, m] -= cross
+        band[m, 0] += count
+        for other in range(m, steps + 1):
+            both = 0.0
+            for k in range(len(nodes)):
+                both += seen[k] * p[m, k] * p[other, k]
+            band[m, other - m] -= both
 
 
 @njit(cache=True, nogil=True, fastmath=True)

@@ -90,14 +90,19 @@ def maximise(
 
 def _search(model: Model, point: Point, step: FloatArray, slope: float) -> tuple[Point | None, int]:
     """Shorten the step until the objective rises. Return the new point, if any, and the evaluations."""
-    length = min(1.0, 1 / (np.abs(step) / (1 + 0.5 * np.abs(point.x))).max())
-    rounding = 1e-13 * abs(point.value) + 1e-11
+    length, rounding = _trusted_length(point.x, step), 1e-13 * abs(point.value) + 1e-11
     for used in range(1, 13):
         trial = model.evaluate(point.x + length * step)
         if trial.value >= point.value + 1e-4 * length * slope - rounding:
             return trial, used
         length *= 0.3
     return None, used
+
+
+@njit(cache=True, nogil=True)
+def _trusted_length(x: FloatArray, step: FloatArray) -> float:
+    """At most 1, and no parameter moves by more than 1 plus half its size."""
+    return 1 / max(1.0, (np.abs(step) / (1 + 0.5 * np.abs(x))).max())
 
 
 def _direction(

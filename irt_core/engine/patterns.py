@@ -64,7 +64,7 @@ def _number_patterns(seen: np.ndarray) -> tuple[IntArray, IntArray]:
     for p in range(n_persons):
         key, any_item = 0, False
         for w in range(n_words):
-            key = (key * 1000003 + np.int64(seen[p, w])) & 0x7FFFFFFFFFF
+            key = (key * 1000003 + int(seen[p, w])) & 0x7FFFFFFFFFF
             any_item |= seen[p, w] != 0
         if not any_item:
             continue

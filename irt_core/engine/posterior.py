@@ -15,7 +15,7 @@ from irt_core.sample import Responses
 
 
 def posteriors(group: Group, slots: FloatArray) -> Iterator[tuple[slice, IntArray, ScoreArray, FloatArray]]:
-    """For each block: its place in `patterns.rows`, its items, their scores, and (persons, nodes) posteriors."""
+    """For each block: its place in `patterns.rows`, its items, their scores, and the persons' posteriors."""
     patterns, layout, nodes = group.patterns, group.layout, group.nodes
     curves = kernels.item_curves(layout, slots, nodes)
     prior = kernels.log_prior(nodes, slots[-2], slots[-1])

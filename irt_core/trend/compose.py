@@ -33,7 +33,7 @@ def compose(
     vcov: Covariance | None = None,
     threads: int = 1,
 ) -> Trend:
-    """Screen the items, look for drift, then link or refit. `samples` is read only where responses are needed."""
+    """Screen the items, look for drift, then link or refit. `samples` is read only where it is needed."""
     groups = tuple(fits)
     if reference not in groups:
         raise IrtError(f"The reference {reference} is not among the groups {', '.join(groups)}.")

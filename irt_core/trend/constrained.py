@@ -197,7 +197,7 @@ def _pairs(
     n_units, degrees, not_estimable = np.zeros((n, n), int), np.zeros((n, n)), {}
     for pair in combinations(range(n), 2):
         if analysis.calibration == "fixed":
-            between = range(pair[1] + 1)
+            between: Sequence[int] = range(pair[1] + 1)
         else:
             between = range(pair[0] + 1, pair[1] + 1) if analysis.approach == "chain" else pair
         stages = {fitted.homes[c].stage for c in between if releases[fitted.homes[c].stage]}

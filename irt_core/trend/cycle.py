@@ -144,8 +144,8 @@ def _held_note(parameters: ItemParameters, spread: Spread) -> str | None:
     if not listed:
         return None
     return (
-        f"Under some of the {len(spread.deviations)} replicates a slope vanishes or diverges, or a category is "
-        f"empty. Those replicates count, and link with the item's full-sample values: {listed}."
+        f"Under some of the {len(spread.deviations)} replicates a slope vanishes or diverges, or a category "
+        f"is empty. Those replicates count, and link with the item's full-sample values: {listed}."
     )
 
 

@@ -31,7 +31,7 @@ class Calibrations:
         values, self.standard_errors = np.full((2, len(groups), len(place), width), np.nan)
         values[..., 2] = 0.0
         # For each fit: where its entries are in the whole, and where its means and SDs are.
-        self.entries: list[tuple[IntArray, ...]] = []
+        self.entries: list[tuple[IntArray, IntArray, IntArray]] = []
         self.moments: list[IntArray] = []
         for fit in fits:
             rows = np.array([groups.index(group) for group in fit.parameters.groups])
