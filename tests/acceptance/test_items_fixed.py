@@ -1,0 +1,69 @@
+"""Population results of the third-party studies, against normal distributions refitted under each replicate."""
+
+import json
+
+import numpy as np
+import pytest
+
+import irt_core
+from irt_core.population.estimates import estimate_cycle
+from irt_core.population.plausible import draw_plausible_values
+from support import SHARED_DATA, needs_shared_data
+from support.population import figure, table_of
+from trendlink.flows.ingest import ingest_cycle
+from trendlink.flows.reading import read_item_table
+from trendlink.flows.scoring import score_cycle
+from trendlink.schemas.study import load_study
+
+LABELS = {"girls": "1", "boys": "2"}
+OFFICIAL_READING_ERRORS = {"2009": 3.5, "2012": 4.2, "2015": 4.0}
+
+
+def figures(name, folder):
+    """For each analysis and cycle: our table, on the expected link's scale, and the expected results."""
+    study = load_study(SHARED_DATA / name)
+    items, options = read_item_table(study), study.population
+    analyses = json.loads((SHARED_DATA / name / "expected.json").read_text())["analyses"]
+    for cycle in study.cycles:
+        ingest_cycle(cycle, items, file := folder / f"{cycle.name}.duckdb")
+        for key, analysis in analyses.items():
+            expected = analysis.get("population_items_fixed") or analysis.get("countries_items_fixed")
+            if expected is None:
+                continue
+            scored = score_cycle(file, items.rules(cycle.name, analysis.get("domain", "all")))
+            sample, link = scored.sample, analysis["links"][expected["method"]]
+            parameters = irt_core.calibrate([sample], analysis["model"]).parameters
+            values = draw_plausible_values(sample, parameters, "1", scored.groups, scored.covariates, options)
+            moments = link["mu"][cycle.name], link["sigma"][cycle.name]
+            part = estimate_cycle(values, sample.design, scored.groups, scored.schools, *moments, [], options)
+            yield key, cycle.name, table_of(part), expected[cycle.name]
+
+
+def pairs(table, expected, group="all"):
+    """Our row, the expected estimate, and the expected error if there is one."""
+    for statistic, key in (("mean", "mu"), ("sd", "sigma")):
+        if key in expected:
+            yield figure(table, statistic, group), expected[key], expected.get(f"se_{key}")
+    for key, entry in expected.items():
+        if key == "girls_minus_boys":
+            yield figure(table, "mean", "1", "2"), entry["estimate"], entry["se"]
+        elif isinstance(entry, dict):
+            yield from pairs(table, entry, LABELS.get(key, key))
+
+
+@needs_shared_data
+@pytest.mark.parametrize("name", ["pisa-tur", "eat-trends", "timss-tur-mode"])
+def test_results_with_the_items_fixed_match(name, tmp_path):
+    ratios = []
+    for analysis, cycle, table, expected in figures(name, tmp_path):
+        for row, estimate, error in pairs(table, expected):
+            # Ten draws leave a mean about 0.007 of noise, and an error about 5%. An SD also differs a
+            # little because the expected one comes from a model without schools.
+            assert row["estimate"] == pytest.approx(estimate, abs=0.04 if row["statistic"] == "sd" else 0.02)
+            if error:
+                ratios.append(row["standard_error"] / error)
+        if (name, analysis) == ("pisa-tur", "reading_gpcm"):
+            in_points = 81.937487 * figure(table)["standard_error"]
+            assert in_points == pytest.approx(OFFICIAL_READING_ERRORS[cycle], rel=0.15)
+    assert ratios == pytest.approx([1] * len(ratios), abs=0.2)
+    assert np.mean(ratios) == pytest.approx(1, abs=0.03)
