@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,9 @@ from irt_core.display import Result
 from irt_core.drift.evidence import Evidence
 from irt_core.drift.options import DifOptions
 from irt_core.drift.purify import Purification, Round
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TABLES = ("parameter", "data", "lrt", "wald")
 
@@ -51,6 +55,12 @@ class Dif(Result):
     def table(self) -> pl.DataFrame:
         """The rows of `item_drift` from each item's last round."""
         return self.item_drift.filter(pl.col("round") == pl.col("round").max().over("group", "item"))
+
+    def plot(self) -> "Figure":
+        """The items by their drift statistic, with the cutoff."""
+        from irt_core.plots.items import drift
+
+        return drift(self.table)
 
     def _display(self) -> tuple[str, pl.DataFrame]:
         title = f"Drift in {len(self.flagged)} of {len(self.flagged) + len(self.anchor)} common items"

@@ -14,6 +14,8 @@ from irt_core.display import Result
 from irt_core.uncertainty import satterthwaite, total_errors
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from irt_core.drift.result import Dif
     from irt_core.linking.link import Link
     from irt_core.options import Analysis
@@ -143,6 +145,12 @@ class Trend(Result):
             "reason": pl.Series(reasons, dtype=pl.String),
         }
         return pl.DataFrame(columns, nan_to_null=True)
+
+    def plot(self) -> "Figure":
+        """The means, with the 95% interval of each change from the reference."""
+        from irt_core.plots.results import plot_trend
+
+        return plot_trend(self)
 
     def _display(self) -> tuple[str, pl.DataFrame]:
         table = self.table.drop("reason") if self.table["reason"].is_null().all() else self.table
