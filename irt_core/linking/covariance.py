@@ -94,6 +94,10 @@ class Spread:
         size = len(derivatives)
         total = np.zeros((size, size))
         for columns, half in self.halves:
-            own = derivatives.take(columns, axis=2).reshape(-1, len(columns))
-            total += dtrmm(1.0, half.T, own.T).T.reshape(size, -1) @ own.reshape(size, -1).T
+            own = derivatives.take(columns, axis=2)
+            moved = np.flatnonzero(own.any(axis=(1, 2)))  # in a chain, a group does not move earlier ones
+            if len(moved):
+                own = own[moved].reshape(len(moved), -1)
+                product = dtrmm(1.0, half.T, own.reshape(-1, len(columns)).T).T
+                total[np.ix_(moved, moved)] += product.reshape(own.shape) @ own.T
         return total + total.T

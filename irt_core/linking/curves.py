@@ -79,16 +79,20 @@ def disagreement(
     gaps = sides[0].features - sides[1].features
     n_items = len(gaps)
     residuals = gaps if summed is None else (summed @ gaps[:, 0])[None, None]
-    value, weight, curvature = loss(residuals, secant)
-    share = value.sum(axis=1) @ node_weights
+    if loss.quadratic:  # most of the time goes into passes over these arrays, and squares need fewer
+        weight = curvature = node_weights
+        pull = residuals * weight
+        share = np.einsum("ifq,ifq->i", pull, residuals) / 2
+    else:
+        value, weight, curvature = loss(residuals, secant)
+        weight, curvature = weight * node_weights, (curvature * node_weights)[:, None]
+        pull, share = residuals * weight, value.sum(axis=1) @ node_weights
     if summed is not None:
         share = np.full(n_items, share[0] / max(summed.sum(), 1e-300))
     size = sum(n_variables)
-    if not size:
-        return share, np.zeros((n_items, 0)), np.zeros((n_items, 0, 0))
-    weight = weight * node_weights
-    pull = weight * residuals
     hessian, blocks = np.zeros((n_items, size, size)), []
+    if not size:
+        return share, np.zeros((n_items, 0)), hessian
     for side, sign, count, start in zip(sides, (1, -1), n_variables, (0, n_variables[0]), strict=True):
         if count:
             slopes, bend = side.derivatives(count, pull)
@@ -97,8 +101,9 @@ def disagreement(
                 hessian[:, start : start + count, start : start + count] = sign * bend
     slopes = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
     rows = slopes if summed is None else np.tensordot(summed, slopes, 1)[None]
-    gradient = (rows @ (weight * gaps).reshape(n_items, -1, 1))[:, :, 0]
-    hessian += (rows * (curvature * node_weights).reshape(len(rows), 1, -1)) @ slopes.swapaxes(1, 2)
+    gradient = np.vecdot(rows, (pull if summed is None else weight * gaps).reshape(n_items, 1, -1))
+    bent = rows.reshape(len(rows), size, -1, len(node_weights)) * curvature
+    hessian += np.vecdot(bent.reshape(len(rows), size, 1, -1), slopes[:, None])
     return share, gradient, hessian
 
 
@@ -108,17 +113,27 @@ def _probabilities(
 ) -> tuple[FloatArray, FloatArray]:
     """The category probabilities before guessing, and the features."""
     n_nodes = len(points)
+    spacing, even = (points[-1] - points[0]) / (n_nodes - 1), True
+    for q in range(n_nodes):
+        even &= abs(points[0] + q * spacing - points[q]) < 1e-13
     p, features = (
         np.zeros((len(values), basis.shape[1], n_nodes)),
         np.zeros((len(values), len(basis), n_nodes)),
     )
     for i in range(len(values)):
         a, b, c, steps = values[i, 0], values[i, 1], values[i, 2], n_steps[i]
-        for q in range(n_nodes):
-            if steps == 1:
-                p[i, 1, q] = 1 / (1 + np.exp(min(a * (b + values[i, 3] - points[q]), 500.0)))
+        if steps == 1:
+            # On an evenly spaced grid, each node's odds are a fixed multiple of the last one's.
+            logit = a * (b + values[i, 3] - points[0])
+            recur = even and abs(logit) + abs(a * spacing) * n_nodes < 500
+            odds, ratio = np.exp(logit), np.exp(-a * spacing)
+            for q in range(n_nodes):
+                p[i, 0, q] = odds if recur else np.exp(min(a * (b + values[i, 3] - points[q]), 500.0))
+                odds *= ratio
+            for q in range(n_nodes):
+                p[i, 1, q] = 1 / (1 + p[i, 0, q])
                 p[i, 0, q] = 1 - p[i, 1, q]
-                continue
+        for q in range(n_nodes if steps > 1 else 0):
             top = total = 0.0
             for k in range(1, steps + 1):
                 p[i, k, q] = p[i, k - 1, q] + a * (points[q] - b - values[i, 2 + k])

@@ -234,7 +234,8 @@ def _bootstrap(routes: Routes, units: Units, n_draws: int, failures: dict[int, s
     weights, draws = estimators.bootstrap_weights(len(units.names), n_draws), []
     for p, part in enumerate(routes.parts):
         fits = part.criterion.solve(weights[:, units.of_items[p]], part.fit)
-        draws.append(np.where(fits.converged[:, None], fits.placement, part.fit.placement))
+        changes = np.where(fits.converged[:, None], fits.placement - part.fit.placement, 0)
+        draws.append(part.fit.placement + estimators.tempered(changes))
         if not fits.converged.all():
             failures.setdefault(
                 p, f"{part.name} has no solution in {np.sum(~fits.converged)} bootstrap draws"

@@ -76,6 +76,18 @@ def bootstrap_weights(n_units: int, n_draws: int) -> FloatArray:
     return np.asarray(-np.log((ranks.T + 0.5) / n_draws))
 
 
+def tempered(changes: FloatArray) -> FloatArray:
+    """Scale a part's draws (n_draws, 2 n_groups) to the normal SD that their mean absolute size implies.
+
+    Under a robust loss a few draws land in a far minimum that other items would seldom lead to. They rule
+    the mean square, whose intervals cover up to 99.7%. Normal draws stay as they are.
+    """
+    by_statistic = changes.reshape(len(changes), 2, -1)
+    implied = np.sqrt(np.pi / 2) * np.abs(by_statistic).mean(axis=0).sum(axis=1)
+    actual = np.sqrt((by_statistic**2).mean(axis=0)).sum(axis=1)
+    return np.asarray(by_statistic * (implied / np.maximum(actual, 1e-300))[:, None]).reshape(changes.shape)
+
+
 def _inverses(matrices: FloatArray) -> FloatArray:
     """NaN for a singular matrix, which means that the link is not identified without that unit."""
     out = np.full_like(matrices, np.nan)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,9 @@ from irt_core.linking.parts import fit_parts
 from irt_core.linking.routes import Routes
 from irt_core.linking.source import Source, source_of
 from irt_core.parameters import Covariance, ItemParameters
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,10 +133,20 @@ class Link(Result):
             sampling.require(part.groups[group], part.items[item], part.criterion.n_parameters, fixed)
         return sampling
 
+    @property
+    def title(self) -> str:
+        text = self.options.describe()
+        return f"{text[0].upper()}{text[1:]}, on the scale of group {self.reference}"
+
+    def plot(self, pars: str = "b") -> "Figure":
+        """For each step, the common items' linked difficulties ("b") or slopes ("a") against each other."""
+        from irt_core.plots.results import plot_link
+
+        return plot_link(self, pars)
+
     def _display(self) -> tuple[str, pl.DataFrame]:
-        title, left_out = self.options.describe(), self.excluded["item"].n_unique()
-        note = f"; items kept out: {left_out} (see .excluded)" if left_out else ""
-        return f"{title[0].upper()}{title[1:]}, on the scale of {self.reference}{note}", self.table
+        left_out = self.excluded["item"].n_unique()
+        return self.title + (f"; items kept out: {left_out} (see .excluded)" if left_out else ""), self.table
 
 
 def link_groups(

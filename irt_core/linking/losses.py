@@ -24,7 +24,7 @@ class Loss:
         if name == "mad" or power == 2:
             return cls()
         kind = {"lp": POWER, "log": LOG, "ratio": RATIO, "gaussian": GAUSSIAN}[name]
-        return cls((kind, power or 0.0), math.sqrt(eps))
+        return cls((kind, float(power or 0)), math.sqrt(eps))
 
     @property
     def quadratic(self) -> bool:
@@ -35,10 +35,13 @@ class Loss:
         return self.shape[1] >= 1
 
     def __call__(self, x: FloatArray, secant: bool = False) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """Return ρ(x), ρ′(x) / x and ρ″(x); with `secant`, ρ′(x) / x stands in for ρ″(x)."""
+        """Return ρ(x), ρ′(x) / x and ρ″(x); with `secant`, ρ′(x) / x stands in for ρ″(x).
+
+        The last two need only broadcast to the shape of `x`.
+        """
         if self.quadratic:
-            ones = np.ones(x.shape)
-            return x * x / 2, ones, ones
+            one = np.ones((1,) * x.ndim)
+            return x * x / 2, one, one
         value, weight, curvature = _evaluate_all(self.shape, self.width, x.ravel()).reshape(3, *x.shape)
         return value, weight, weight if secant else curvature
 

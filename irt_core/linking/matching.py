@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from irt_core.arrays import FloatArray, IntArray
 from irt_core.conventions import Conventions
@@ -12,7 +13,8 @@ from irt_core.linking.form import Criterion, Fit
 from irt_core.linking.linear import Haberman
 from irt_core.linking.losses import Loss
 
-_TOLERANCE = 1e-6  # of the last Newton step, which is taken too and leaves an error of about its square
+# The last Newton step is taken too, and leaves an error of about its square over the width of the loss.
+_TOLERANCE, _SMOOTH_TOLERANCE = 1e-6, 5e-5
 _MOST_ITEM_STARTS = 60
 
 
@@ -80,13 +82,17 @@ class CurveCriterion(Criterion):
         return [out]
 
     def solve(self, weights: FloatArray, near: Fit | None = None) -> Fit:
-        found = [self._search(row, near) for row in weights]
+        starts = [None] * len(weights) if near is None else self.near_states(near, weights)
+        found = [self._search(row, start) for row, start in zip(weights, starts, strict=True)]
         states, size = np.array([state for _, state in found]), 2 * self.n_groups
         return Fit(states[:, :size], states[:, size:], np.isfinite([value for value, _ in found]))
 
-    def _search(self, weights: FloatArray, near: Fit | None) -> tuple[float, FloatArray]:
+    def near_states(self, near: Fit, weights: FloatArray) -> list[FloatArray]:
+        return [np.concatenate([near.placement, near.effects])] * len(weights)
+
+    def _search(self, weights: FloatArray, near: FloatArray | None) -> tuple[float, FloatArray]:
         convex = self.losses[0].convex
-        starts = [] if near is None else [np.concatenate([near.placement, near.effects])]
+        starts = [] if near is None else [near]
         if near is None or not convex:
             states, losses = self._starts
             if self.options.method == "sl" and near is not None:
@@ -128,9 +134,10 @@ class CurveCriterion(Criterion):
     def descend(self, state: FloatArray, weights: FloatArray) -> tuple[float, FloatArray]:
         """The local minimum below `state` and its objective, which is infinite if none was reached."""
         value, step, definite = self.newton(state, weights)
+        tolerance = _SMOOTH_TOLERANCE if self.losses[0].quadratic else _TOLERANCE
         for _ in range(200):
             length = np.abs(step).max()
-            if not length >= _TOLERANCE:
+            if not length >= (tolerance if definite else _TOLERANCE):
                 return (value if definite and length >= 0 else np.inf), state + step
             step = step / max(1, length)
             for _ in range(25):
@@ -147,7 +154,12 @@ class CurveCriterion(Criterion):
 
 def downhill_inverse(hessian: FloatArray) -> tuple[FloatArray, bool]:
     """The inverse of each matrix with its eigenvalues made positive, and whether they all were already."""
-    values, vectors = np.linalg.eigh(np.nan_to_num(hessian, posinf=0, neginf=0))
+    if hessian.ndim == 2:
+        # The usual case, in a tenth of the time.
+        _, inverse, failed = dposv(hessian, np.eye(len(hessian)))
+        if not failed and 0 < hessian.trace() * inverse.trace() < 1e12:
+            return inverse, True
+    values, vectors = np.linalg.eigh(np.where(np.isfinite(hessian), hessian, 0))
     floor = 1e-13 * np.abs(values).max(axis=-1, keepdims=True) + 1e-200
     inverse = (vectors / np.maximum(np.abs(values), floor)[..., None, :]) @ vectors.swapaxes(-1, -2)
     return inverse, bool((values > floor).all())

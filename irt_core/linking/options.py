@@ -145,7 +145,7 @@ class ErrorOptions:
         inverted = Conventions.named(self.conventions).inverted_jackknife_factor
         scale = self.jk_scale or ("finite_item" if inverted else "classical")
         return replace(
-            self, jk_scale=scale if jackknife else None, n_draws=(self.n_draws or 400) if bootstrap else None
+            self, jk_scale=scale if jackknife else None, n_draws=(self.n_draws or 200) if bootstrap else None
         )
 
 

@@ -5,7 +5,7 @@ With z_ig = y_ig + x_i δ_g and δ_0 = 0, minimise Σ_i w_i F_i. Simultaneous: F
 
 A loss that is not convex has a local minimum near every cluster of items. With two groups the whole line is
 scanned, which finds the global one. With more, so is the line along which a set of groups moves against the
-rest, until no such move helps. The kernels work in units of √ε, in which every basin is about 1 wide.
+rest, until no such move helps, from several starts. The kernels work in units of √ε, in which every basin is about 1 wide.
 """
 
 from functools import cache
@@ -14,13 +14,15 @@ import numpy as np
 from numba import njit
 
 from irt_core.arrays import BoolArray, FloatArray
-from irt_core.linking.losses import POWER, Loss, Shape, evaluate
+from irt_core.linking.losses import Loss, Shape, evaluate
 
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 Problem = tuple[FloatArray, FloatArray, FloatArray, Shape, bool]  # y, x, w, the loss, whether pairwise
 _TABLE_STEP, _TABLE_SIZE = 1 / 32, 8192
 _LATTICE = 0.3  # the scan's spacing
+_SCAN_ERROR = 0.03  # more than a scanned height is ever off by, for weights near 1
+_JOLTED_CELLS = 6000
 _REACH = 4.0  # a minimum needs a residual in the convex middle of the loss, so it lies this near to one
 
 
@@ -33,22 +35,37 @@ def fit_shifts(
     """
     if loss.quadratic:
         return _least_squares(y, x, w, pairwise), np.ones(len(w), dtype=bool)
-    starts = _least_squares(y, x, w, pairwise) if near is None else near
     cells, slopes = np.array(y / loss.width, order="C", ndmin=3), np.array(x, order="C", ndmin=2)
-    starts = np.array(starts / loss.width, order="C", ndmin=2)
-    moves = _moves(y.shape[-1])
-    shifts, converged = _fit_all(
-        cells,
-        slopes,
-        np.array(w, order="C"),
-        loss.shape,
-        pairwise,
-        starts,
-        near is None,
-        moves,
-        _tables(loss.shape),
-    )
-    return shifts * loss.width, converged
+    moves = _moves(y.shape[-1])[: 0 if loss.convex else None]
+
+    def search(starts: FloatArray, n_tries: int) -> tuple[FloatArray, FloatArray]:
+        weights = np.array(np.broadcast_to(w, (max(len(w), len(starts)), w.shape[1])), order="C")
+        found = _search_all(
+            cells, slopes, weights, loss.shape, pairwise, starts, moves, _tables(loss.shape), n_tries
+        )
+        return found[0], found[1]
+
+    start = _least_squares(y, x, w, pairwise) if near is None else near[None]
+    shifts, lowest = search(start / loss.width, 6 if near is None else 2)
+    while near is None and len(w) == 1 and not loss.convex:
+        trials, values = search(shifts + _jolts(cells[0] + slopes.T * shifts), 3)
+        best = np.argmax(values <= values.min() + 1e-9)
+        if not values[best] < lowest[0] - 1e-9:
+            break
+        shifts, lowest = trials[best, None], values[best, None]
+    return shifts * loss.width, np.isfinite(lowest)
+
+
+def _jolts(cells: FloatArray) -> FloatArray:
+    """Fixed offsets from which to search again, up to the size of the residuals."""
+    n_groups = cells.shape[1]
+    if n_groups == 2:
+        return np.array([[0, -_LATTICE], [0, _LATTICE]])  # for two minima too close for the scan to part
+    residuals = (cells - item_effects(cells, Loss())[:, None])[~np.isnan(cells)]
+    # Many items make the objective smooth, and each search dear.
+    count = int(np.clip(_JOLTED_CELLS // len(residuals), 4, 48))
+    offsets = np.random.default_rng(0).normal(size=(count, n_groups)) * np.linspace(0.3, 2, count)[:, None]
+    return np.asarray((offsets - offsets[:, :1]) * np.abs(residuals).mean())
 
 
 def item_effects(z: FloatArray, loss: Loss) -> FloatArray:
@@ -232,13 +249,13 @@ def _moved(shift: FloatArray, distance: float, direction: FloatArray) -> FloatAr
 
 
 @kernel
-def _descend(problem: Problem, shift: FloatArray) -> tuple[FloatArray, float, bool]:
-    """The local minimum below `shift`, its objective (infinite if none was reached), and whether it was."""
+def _descend(problem: Problem, shift: FloatArray) -> tuple[FloatArray, float]:
+    """The local minimum below `shift` and its objective, which is infinite if none was reached."""
     total, gradient, curvature = _objective(problem, shift)
     for _ in range(300):
         step, length = _newton(curvature[0], gradient)
         if length < 1e-6:
-            return _moved(shift, 1.0, step), total, True
+            return _moved(shift, 1.0, step), total
         distance, accepted = 1.0, False
         while length >= 0 and distance > 0.05 and not accepted:
             trial = _objective(problem, _moved(shift, distance, step))
@@ -256,7 +273,7 @@ def _descend(problem: Problem, shift: FloatArray) -> tuple[FloatArray, float, bo
                 distance, trial = 2 * distance, further
         shift = _moved(shift, distance, step)
         total, gradient, curvature = trial
-    return shift, np.inf, False
+    return shift, np.inf
 
 
 @kernel
@@ -285,14 +302,21 @@ def _gaps(problem: Problem, shift: FloatArray, move: FloatArray) -> tuple[FloatA
 @kernel
 def _scan(rows: FloatArray, shape: Shape, tables: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The local minima of the rows' summed cost along the line, and their heights."""
-    spacing = _LATTICE / rows[:, 1].max()
-    reach = _REACH / rows[:, 1].min()
-    spacing = max(spacing, reach / 200)
-    zeros = np.sort(rows[:, 0])
-    points, n = np.empty(len(rows) * (int(2 * reach / spacing) + 2)), 0
-    for zero in zeros:
-        point = zero - reach if n == 0 else max(zero - reach, points[n - 1] + spacing)
-        while point <= zero + reach:
+    steepest, flattest, first, last = 1e-9, 1e9, np.inf, -np.inf
+    for r in range(len(rows)):
+        steepest, flattest = max(steepest, rows[r, 1]), min(flattest, rows[r, 1])
+        first, last = min(first, rows[r, 0]), max(last, rows[r, 0])
+    spacing = _LATTICE / steepest
+    reach = min(_REACH / flattest, 200 * spacing)
+    points, n = np.empty(len(rows) * (int(3 * reach / spacing) + 2)), 0
+    point = first - reach
+    while point <= last + reach and n < len(points):
+        nearest = np.inf  # of the rows that are not yet out of reach
+        for r in range(len(rows)):
+            if rows[r, 0] + reach >= point:
+                nearest = min(nearest, rows[r, 0])
+        point = max(point, nearest - reach)
+        while point <= nearest + 2 * reach and n < len(points):
             points[n], n, point = point, n + 1, point + spacing
     cost = np.zeros(n)
     for r in range(len(rows)):
@@ -316,71 +340,43 @@ def _scan(rows: FloatArray, shape: Shape, tables: FloatArray) -> tuple[FloatArra
 
 
 @kernel
-def _search(
-    problem: Problem, shift: FloatArray, moves: FloatArray, tables: FloatArray, n_tries: int
-) -> tuple[FloatArray, float, bool]:
-    """Descend, then try the lowest minima along each move until a whole round has brought nothing."""
-    lowest, converged = np.inf, False
-    if len(moves) > 1:
-        shift, lowest, converged = _descend(problem, shift)
-    idle, turn = 0, 0
-    while idle < len(moves):
-        move, origin = moves[turn % len(moves)], shift
-        idle, turn = idle + 1, turn + 1
-        rows, exact = _gaps(problem, origin, move)
-        if len(rows) == 0:
-            continue
-        places, heights = _scan(rows, problem[3], tables)
-        if len(places) == 0:
-            continue
-        # The scan's heights are good to a small share of one row's cost.
-        limit = heights.min() + (0.02 * rows[:, 2].max() if exact else np.inf)
-        for _ in range(len(places) if exact else n_tries):
-            k = np.argmax(heights <= heights.min() + 1e-9)  # the first of a tie, whatever the rounding
-            if not heights[k] < limit:
-                break
-            heights[k] = np.inf
-            if converged and abs(places[k]) < _LATTICE:
-                continue
-            trial = _descend(problem, _moved(origin, places[k], move))
-            if trial[1] < lowest - 1e-9:
-                shift, lowest, converged = trial
-                idle = 1
-    if not converged:
-        return _descend(problem, shift)
-    return shift, lowest, converged
-
-
-@kernel
-def _fit_all(
+def _search_all(
     y: FloatArray,
     x: FloatArray,
     w: FloatArray,
     shape: Shape,
     pairwise: bool,
     starts: FloatArray,
-    thorough: bool,
     moves: FloatArray,
     tables: FloatArray,
-) -> tuple[FloatArray, BoolArray]:
-    size, n_tries = y.shape[2], 6 if thorough else 2
-    shifts, converged = np.empty((len(w), size)), np.empty(len(w), np.bool_)
+    n_tries: int,
+) -> tuple[FloatArray, FloatArray]:
+    """For each fit: descend, then try the lowest minima along each move until a whole round brings nothing."""
+    shifts, lowest = np.empty((len(w), y.shape[2])), np.empty(len(w))
     for fit in range(len(w)):
-        cells, slopes = y[fit % len(y)], x[fit % len(x)]
-        problem = (cells, slopes, w[fit], shape, pairwise)
-        start = starts[fit % len(starts)]
-        if shape[1] >= 1:
-            best = _descend(problem, start)
-        else:
-            best = _search(problem, start, moves, tables, n_tries)
-        if shape[1] < 1 and size > 2 and thorough:
-            median = _descend((cells, slopes, w[fit], (POWER, 1.0), pairwise), start)[0]
-            paired = _search((cells, slopes, w[fit], shape, True), median, moves, tables, n_tries)[0]
-            for other in (median, paired):
-                trial = _search(problem, other, moves, tables, n_tries)
-                if trial[1] < best[1] - 1e-9:
-                    best = trial
-        for g in range(size):
-            shifts[fit, g] = best[0][g]
-        converged[fit] = best[2]
-    return shifts, converged
+        problem = (y[fit % len(y)], x[fit % len(x)], w[fit], shape, pairwise)
+        shift, lowest[fit] = _descend(problem, starts[fit % len(starts)])
+        idle = turn = 0
+        while idle < len(moves):
+            move, origin = moves[turn % len(moves)], shift
+            idle, turn = idle + 1, turn + 1
+            rows, exact = _gaps(problem, origin, move)
+            places, heights = _scan(rows, shape, tables)
+            settled, limit = lowest[fit] < np.inf, np.inf
+            for _ in range(len(places) if exact else min(n_tries, len(places))):
+                k = 0
+                for j in range(len(places)):
+                    if heights[j] < heights[k] - 1e-9:  # the first of a tie, whatever the rounding
+                        k = j
+                if heights[k] > limit:
+                    break
+                if exact:
+                    limit = min(limit, heights[k] + _SCAN_ERROR)
+                heights[k] = np.inf
+                if not settled or abs(places[k]) > _LATTICE:
+                    trial, value = _descend(problem, _moved(origin, places[k], move))
+                    if value < lowest[fit] - 1e-9:
+                        shift, lowest[fit], idle = trial, value, 1
+        for g in range(len(shift)):
+            shifts[fit, g] = shift[g]
+    return shifts, lowest
