@@ -19,7 +19,7 @@ FEWEST_PERSONS = 30
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str  # "wrong key", "omission jump" or "zero scores"
+    kind: str  # "wrong key", "omission jump", "zero scores" or "same persons"
     cycle: str
     item: str | None
     text: str  # can give a key away, so it is for the terminal
@@ -51,7 +51,7 @@ class _Answers:
         residuals = (scores - _means(scores, items, weights, n_items)[items]) / responses.max_scores[items]
         residuals = np.nan_to_num(residuals, copy=False)
         totals, counts = np.bincount(persons, residuals, n_persons), np.bincount(persons, minlength=n_persons)
-        return cls(persons, items, scores, weights, residuals, totals, counts)
+        return cls(persons, items, scores, weights, residuals, np.asarray(totals, float), counts)
 
     @property
     def rest(self) -> FloatArray:
@@ -98,9 +98,13 @@ def item_statistics(scored: ScoredCycle) -> pl.DataFrame:
     ).fill_nan(None)
 
 
+def answered_items(statistics: pl.DataFrame) -> set[str]:
+    return set(statistics.filter(pl.col("n_persons") > 0)["item"])
+
+
 def shared_items(statistics: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
-    """For each cycle, how many answered items it shares with each cycle."""
-    items = {cycle: set(table.filter(pl.col("n_persons") > 0)["item"]) for cycle, table in statistics.items()}
+    """How many answered items each pair of cycles shares."""
+    items = {cycle: answered_items(table) for cycle, table in statistics.items()}
     rows = [(one, other, len(items[one] & items[other])) for one, other in combinations(items, 2)]
     return pl.DataFrame(
         rows, {"from_cycle": pl.String, "to_cycle": pl.String, "n_items": pl.Int64}, orient="row"

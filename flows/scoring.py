@@ -15,6 +15,7 @@ from irt_core import sampling
 from irt_core.arrays import IntArray, ScoreArray
 from irt_core.sample import MISSING, Responses, Sample
 from trendlink.flows.ingest.stored import RawCycle, read_stored, stored_items
+from trendlink.flows.reading.cells import in_id_order
 from trendlink.schemas.items import ItemTable, Rules
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
 
@@ -46,7 +47,7 @@ class ScoredCycle:
         for array in (
             sample.responses.max_scores,
             sample.responses.scores,
-            sample.scoring and sample.scoring.scores,
+            sample.scoring.scores if sample.scoring else None,
             sample.senate,
             design.weights,
             design.clusters,
@@ -92,19 +93,19 @@ def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
         return Responses(items, scores, max_scores)
 
     persons = raw.persons
-    school = next((role for role in ("school", "cluster") if role in persons.columns), None)
+    schools = _with_role(persons, "school")
     return ScoredCycle(
         sample=Sample(
             responses("calibration"),
             _design(raw, rules["same_persons"]),
             scoring=None if wrong["scoring"] == wrong["calibration"] else responses("scoring"),
-            senate=_numbered(persons["senate"]) if "senate" in persons.columns else None,
+            senate=_numbered(_with_role(persons, "senate")),
         ),
         outcomes=outcomes,
         ids=_with_role(persons, "id").select(pl.concat_str(pl.all(), separator="/")).to_series(),
         groups=_with_role(persons, "group"),
         covariates=_with_role(persons, "number", "category"),
-        schools=_numbered(persons[school]) if school else None,
+        schools=_numbered(schools if schools.width else _with_role(persons, "cluster")),
         codes=given.select("item", "code", "n", "outcome"),
     )
 
@@ -164,23 +165,23 @@ def _outcome(code: str, meanings: Mapping[str, int], is_mapped: bool) -> int | N
 
 def _with_role(persons: pl.DataFrame, *roles: str) -> pl.DataFrame:
     parts = [(column, *column.name.partition(":")) for column in persons]
-    return pl.DataFrame([column.alias(name) for column, role, _, name in parts if role in roles])
+    return pl.DataFrame([column.alias(name or role) for column, role, _, name in parts if role in roles])
 
 
-def _numbered(labels: pl.Series) -> IntArray:
-    """From 0, with numbers in their own order whether or not they have leading zeros."""
-    digits = labels.str.strip_chars_start("0")
-    keys = pl.DataFrame({"length": digits.str.len_bytes(), "digits": digits, "label": labels})
-    order = keys.unique().sort(keys.columns)["label"]
-    return labels.cast(pl.Enum(order)).to_physical().to_numpy().astype(np.int64)
+def _numbered(labels: pl.DataFrame) -> IntArray | None:
+    """The different rows from 0, with numbers in their own order, whether or not they have leading zeros."""
+    if not labels.width:
+        return None
+    order = labels.unique().sort(in_id_order(labels.columns)).with_row_index("number")
+    return labels.join(order, labels.columns, maintain_order="left")["number"].to_numpy().astype(np.int64)
 
 
 def _design(raw: RawCycle, same_persons: bool) -> sampling.SamplingDesign:
     persons, scheme = raw.persons, raw.replicates
     weights = persons["weight"].to_numpy() if "weight" in persons.columns else np.ones(len(persons))
     units = _with_role(persons, "id")
-    if scheme is None and "cluster" in persons.columns:
-        design, units = sampling.clustered(weights, _numbered(persons["cluster"])), persons.select("cluster")
+    if scheme is None and (clusters := _numbered(_with_role(persons, "cluster"))) is not None:
+        design, units = sampling.clustered(weights, clusters), _with_role(persons, "cluster")
     elif scheme is None:
         design = sampling.independent(weights)
     elif scheme.method == "fay":
@@ -190,7 +191,7 @@ def _design(raw: RawCycle, same_persons: bool) -> sampling.SamplingDesign:
     else:
         halves = (persons["half"] == "1").to_numpy().astype(int)
         design = sampling.jackknife(
-            weights, _numbered(persons["zone"]), halves, full=scheme.method == "jk2-full"
+            weights, np.asarray(_numbered(persons.select("zone"))), halves, full=scheme.method == "jk2-full"
         )
     return replace(design, keys=_keys(units)) if same_persons else design
 

@@ -16,8 +16,19 @@ from trendlink.schemas.study import Study
 
 REQUIRED = ("item", "max_score")
 MISSING_KINDS = ("omitted", "not_reached", "not_administered")
-COLUMNS = (*REQUIRED, "cycle", "column", "domain", "testlet", "model", "key", "score_map", *MISSING_KINDS)
-COLUMNS += ("use", "question")
+COLUMNS = (
+    *REQUIRED,
+    "cycle",
+    "column",
+    "domain",
+    "testlet",
+    "model",
+    "key",
+    "score_map",
+    *MISSING_KINDS,
+    "use",
+    "question",
+)
 MODELS = ("1pl", "2pl", "3pl", "pcm", "gpcm")
 ONE_DOMAIN = "all"
 YES, NO = ("1", "TRUE", "YES", "Y", "T"), ("0", "FALSE", "NO", "N", "F")

@@ -97,8 +97,8 @@ class Layout(Settings):
 
     person: Names = ()
     weight: Name | None = None
-    cluster: Name | None = None
-    school: Name | None = None
+    cluster: Names = ()
+    school: Names = ()
     senate: Name | None = None
     groups: dict[Label, Name] = {}
     conditioning: Conditioning = Field(default_factory=Conditioning)

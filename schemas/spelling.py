@@ -6,6 +6,9 @@ import unicodedata
 BLANKS = ("NA", "N/A", "#N/A", "NaN", "NULL", ".")
 PACKED = (".gz", ".bz2", ".xz", ".zip")
 INVISIBLE = "\ufeff\u200b"
+EXPONENT = r"-?[0-9](?:[.,][0-9]+)?[eE]\+(?:0?[0-9]|10)"
+# From twelve digits on, a spreadsheet shows and saves a number rounded.
+ROUNDED_ID = r"[0-9](?:[.,][0-9]+)?[eE]\+(?:1[1-9]|[2-9][0-9])"
 _WHOLE = re.compile(r"(-?[0-9]+)[.,]0+")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},000")
 
@@ -21,8 +24,10 @@ def folded(name: str) -> str:
 
 
 def label(text: str) -> str:
-    """A name or id, where 7.0 is 7 and 007 stays 007."""
-    text = tidy(text)
+    """A name or id, where 7.0 and 7.0E+00 are 7, and 007 stays 007."""
+    text = " ".join(tidy(text).split())
+    if re.fullmatch(EXPONENT, text) and (number := float(text.replace(",", "."))).is_integer():
+        return str(int(number))
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole and not _THOUSANDS.fullmatch(text) else text
 

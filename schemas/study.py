@@ -228,7 +228,8 @@ def _cycles(written: StudyFile, file: Path, problems: Problems) -> Iterator[Cycl
             name = own.name or cycle_name(files[0])
             keys = overlaid(data, own, Data)
             own_students = found(tuple(each.replace("{cycle}", name) for each in keys["students"]), settings)
-            yield Cycle(**keys | {"files": files, "students": own_students}, name=name, folder=folder)
+            keys.update(files=files, students=own_students)
+            yield Cycle(**keys, name=name, folder=folder)
 
 
 def _matches(folder: Path, pattern: str, but: set[Path]) -> list[str]:

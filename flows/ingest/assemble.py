@@ -1,4 +1,4 @@
-"""Puts a cycle's files together, with its persons and codes in an order that the files' own does not affect."""
+"""Puts a cycle's files together, with its persons and codes in an order of their own."""
 
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
@@ -6,9 +6,11 @@ from hashlib import blake2b
 import numpy as np
 import polars as pl
 
+from trendlink.flows.ingest.codes import CodeBook, Numbers
 from trendlink.flows.ingest.design import design_problems
-from trendlink.flows.ingest.files import FILE, CodeBook, Numbers, Part, missing_column, named_roles, read_part
+from trendlink.flows.ingest.files import FILE, Part, missing_column, named_roles, read_part
 from trendlink.flows.ingest.stored import RawCycle
+from trendlink.flows.reading.cells import in_id_order
 from trendlink.flows.reading.table import ROW
 from trendlink.schemas import limits, tables
 from trendlink.schemas.items import ItemTable
@@ -38,11 +40,11 @@ def read_cycle(cycle: Cycle, item_table: ItemTable, problems: Problems | None = 
     starts = np.cumsum([0, *(len(part.persons) for part in parts)], dtype=np.int32)
     owners = np.concatenate([part.owners + start for part, start in zip(parts, starts, strict=False)])
     codes, code_ids = _codes(book, np.concatenate([part.codes for part in parts]))
-    notes = list(_notes(parts))
+    notes = list(_notes([*parts, *students]))
     if ids:
         listed = pl.concat([part.persons for part in students], how="diagonal") if students else None
         persons, numbers = _by_id(rows, listed, ids, columns, bool(cycle.long), faults)
-        if absent := len(persons) - len(np.unique(numbers)):
+        if absent := len(persons) - pl.Series(numbers).n_unique():
             notes.append(f"{absent:,} persons in {some(cycle.students)} have no row of responses.")
     else:
         persons, numbers = _by_content(rows, owners, code_ids, codes)
@@ -55,6 +57,9 @@ def read_cycle(cycle: Cycle, item_table: ItemTable, problems: Problems | None = 
     if not len(owners):
         fix = "Check that the item table names the right columns."
         faults.append(Problem(file=some(cycle.files), rule="no person has a response", fix=fix))
+    for role in persons.columns:
+        if role in columns and persons[role].null_count() == len(persons):
+            notes.append(f'The column "{columns[role]}" is empty for every person.')
     if not faults:
         faults.extend(_group_problems(persons, columns))
         faults.extend(design_problems(cycle, persons, columns))
@@ -88,9 +93,7 @@ def _missing_items(cycle: Cycle, parts: Sequence[Part], book: CodeBook, table: s
         )
     for name, item in book.items.items():
         if item.unsure_blank and {(name, ""), (name, item.unsure_blank)} <= book.blanks_met:
-            rule = (
-                f'it could be a code or a blank, and column "{item.column}" of {files} has both it and blanks'
-            )
+            rule = f'it may be a code or a blank: "{item.column}" in {files} has it beside blanks'
             fix = "If it is a code, leave it out of `blanks` under [data]. Otherwise empty this cell."
             yield Problem(file=table, row=item.row, value=item.unsure_blank, rule=rule, fix=fix)
 
@@ -110,14 +113,17 @@ def _missing_roles(cycle: Cycle, parts: Sequence[Part], students: Sequence[Part]
         holders = students if any(role in part.columns for part in students) else parts
         for part in holders:
             if role not in part.columns:
-                setting = settings.get(tables.role(role), role)
+                setting = settings.get(tables.role(role), tables.role(role))
                 yield missing_column(part.name, column, f"`{setting}` in the study file", part.header)
 
 
 def _notes(parts: Sequence[Part]) -> Iterator[str]:
     for part in parts:
+        if part.encoding and not part.encoding.lower().startswith(("utf", "ascii")):
+            yield f"{part.name} was read as {part.encoding}. If its names look wrong, set `encoding`."
         if part.unlisted:
-            yield f"{part.name} has rows for {some(sorted(part.unlisted))}, which the item table does not use."
+            names = some(sorted(part.unlisted))
+            yield f"{part.name} has rows for {names}, which the item table does not use."
 
 
 def _codes(book: CodeBook, met: Numbers) -> tuple[pl.DataFrame, Numbers]:
@@ -170,18 +176,16 @@ def _by_id(
         persons = beside(listed, persons).select(
             *listed.columns, *(name for name in persons.columns if name not in listed.columns)
         )
-    # Shorter first puts numbers in their own order, with or without leading zeros.
-    digits = [pl.col(role).str.strip_chars_start("0") for role in ids]
-    persons = persons.sort(*(key for each in digits for key in (each.str.len_bytes(), each)), *ids)
+    persons = persons.sort(in_id_order(ids))
     compared = [role for role in rows.columns if role in columns and role not in ids]
     compared = compared if long or listed is not None else []
     joined = beside(rows, persons.select(*ids, FILE, ROW, *compared).with_row_index("person"))
     if not faults:
         for role in compared:
-            differs = joined.filter(joined[role].ne_missing(joined[f"{role}_first"]))
-            fix = (
-                "Make them agree. If these are two persons, add the column that tells them apart to `person`."
-            )
+            own, first = joined[role], joined[f"{role}_first"]
+            # Beside a student file, a file of responses need not have the column.
+            differs = joined.filter(own.ne_missing(first) & (own.is_not_null() | (listed is None)))
+            fix = "Make them agree or, for two persons, add the column that tells them apart to `person`."
             report(differs, [role], "the same person has another value in {}", fix)
     return persons, joined["person"].fill_null(0).to_numpy().astype(np.int32)
 
@@ -211,11 +215,11 @@ def _repeated_responses(
         files = np.repeat(np.arange(len(parts)), [len(part.owners) for part in parts])
         rows = np.concatenate([part.rows for part in parts if part.rows is not None])
         again, first = repeated[0], np.argmax(pairs == pairs[repeated[0]])
-        item = codes["item"][int(code_ids[again])]
+        item, file = codes["item"][int(code_ids[again])], parts[files[first]].name
         yield Problem(
             file=parts[files[again]].name,
             row=int(rows[again]),
-            rule=f"this person answers item {item} already in row {rows[first]} of {parts[files[first]].name}",
+            rule=f"this person answers item {item} already in row {rows[first]} of {file}",
             fix="Keep one response for each person and item.",
             others=len(repeated) - 1,
         )

@@ -29,8 +29,9 @@ def _faults(scheme: Replicates | None, persons: pl.DataFrame, columns: dict[str,
     if "weight" in columns and not persons["weight"].sum() > 0:
         yield "weight", "every weight is 0", "Name the column of the sampling weights."
     elif scheme is None:
-        if "cluster" in columns and persons["cluster"].n_unique() < 2:
-            yield "cluster", "all persons are in one cluster", "Name the column of the schools' ids."
+        clusters = [role for role in columns if tables.role(role) == "cluster"]
+        if clusters and persons.select(clusters).n_unique() < 2:
+            yield clusters[0], "all persons are in one cluster", "Name the column of the schools' ids."
     elif scheme.columns:
         yield from _replicate_faults(scheme, persons, columns)
     else:
@@ -71,7 +72,7 @@ def _replicate_faults(scheme: Replicates, persons: pl.DataFrame, columns: dict[s
             ratio, tolerance = spread * given, SUPPLIED_TOLERANCE
         if not 1 / tolerance < ratio < tolerance:
             rule = f"the {len(roles)} replicate weights fit a factor near {implied:.3g}, not {given:g}"
-            fix = "Check `method` and `factor` in the survey's manual. If they are right, set check_factor = false."
+            fix = "Check `method` and `factor`. If they are the survey's own, set check_factor = false."
             yield None, rule, fix
 
 

@@ -18,8 +18,8 @@ _OFFLINE: dict[str, str | bool | int | float | list[str]] = {
     "autoload_known_extensions": False,
 }
 _COMMENTS = {
-    "cycle": "One row: the format's number, the replication scheme, the items found and the persons' columns.",
-    "persons": "One row for each person, by id. cycle.about lists the roles of the columns c0, c1 and so on.",
+    "cycle": "One row: the format's number, the replication scheme, the items and the persons' columns.",
+    "persons": "One row for each person, by id. cycle.about has the roles of the columns c0, c1 and so on.",
     "codes": "One row for each code of each item, with its count and the first place where it stands.",
     "responses": "One row for each cell that is not blank.",
 }

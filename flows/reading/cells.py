@@ -5,23 +5,37 @@ from collections.abc import Collection
 import polars as pl
 
 from trendlink.flows.reading.table import Variable
-from trendlink.schemas.spelling import INVISIBLE
+from trendlink.schemas.spelling import EXPONENT, INVISIBLE, label
 
+_UNTIDY = "[^!-~]"
 _GROUPED = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _DECIMAL_MARK = r"([.,])[0-9]*(?:[eE][+-]?[0-9]+)?$"
 
 
 def tidied(cells: pl.Series, blanks: Collection[str]) -> pl.Series:
     """Text without padding, and null for every spelling of a blank."""
-    text = cells.cast(pl.String).str.strip_chars().str.strip_chars(INVISIBLE).str.normalize("NFC")
+    text = cells.cast(pl.String)
+    if text.str.contains(_UNTIDY).any():
+        text = text.str.strip_chars().str.strip_chars(INVISIBLE).str.normalize("NFC")
     return _unless(text, text.str.to_uppercase().is_in(["", *(blank.upper() for blank in blanks)]))
 
 
 def labels(cells: pl.Series, blanks: Collection[str]) -> pl.Series:
     """`spelling.label` for a column."""
     text = tidied(cells, blanks)
+    if not text.str.contains(r"[\s.,+]").any():
+        return text
+    text = text.str.replace_all(r"\s+", " ")
+    if len(powers := text.filter(text.str.contains(f"^{EXPONENT}$")).unique()):
+        text = text.replace(powers, [label(power) for power in powers])
     whole = text.str.replace(r"^(-?[0-9]+)[.,]0+$", "${1}")
     return text.zip_with(text.str.contains(r"^-?[1-9][0-9]{0,2},000$").fill_null(False), whole)
+
+
+def in_id_order(columns: Collection[str]) -> list[pl.Expr]:
+    """Sort keys that put numbers in their own order, whether or not they have leading zeros."""
+    digits = [pl.col(name).str.strip_chars_start("0") for name in columns]
+    return [*(key for each in digits for key in (each.str.len_bytes(), each)), *map(pl.col, columns)]
 
 
 def without_missing(cells: pl.Series, variable: Variable | None) -> pl.Series:
@@ -41,7 +55,9 @@ def numbers(cells: pl.Series, blanks: Collection[str], decimal: str | None) -> t
     """
     if cells.dtype.is_numeric():
         return cells.cast(pl.Float64), pl.repeat(False, len(cells), eager=True)
-    text = tidied(cells, blanks).str.replace("−", "-", literal=True)
+    text = tidied(cells, blanks)
+    if text.str.contains(_UNTIDY).any():
+        text = text.str.normalize("NFKC").str.replace("−", "-", literal=True)
     ambiguous = pl.repeat(False, len(cells), eager=True)
     if decimal is None:
         grouped = text.str.contains(_GROUPED).fill_null(False)
@@ -55,7 +71,7 @@ def numbers(cells: pl.Series, blanks: Collection[str], decimal: str | None) -> t
         # One 1,234 among cells such as 0.987 is as likely to be a slip as a thousand.
         ambiguous |= grouped & ~text.str.contains(decimal, literal=True).fill_null(False)
     other = "," if decimal == "." else "."
-    thousands = rf"[{other} '’\u00a0\u202f]"
+    thousands = rf"[{other} '’]"
     spaced = text.str.contains(rf"^[+-]?[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+([{decimal}][0-9]*)?$")
     if spaced.any():
         text = text.str.replace_all(thousands, "").zip_with(spaced.fill_null(False), text)

@@ -5,11 +5,13 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import compress, islice, repeat
 
-import charset_normalizer
+import chardet
+import numpy as np
 import polars as pl
 
 from trendlink.flows.reading.table import ROW, Source, Table
@@ -20,6 +22,9 @@ from trendlink.schemas.spelling import tidy
 SEPARATORS = ",;\t| "
 BLOCK_BYTES = 2**23
 HEAD_BYTES = 2**21
+# Those that spreadsheets save. With rarer ones on the list, an ü is often taken for a Chinese character.
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+ENCODINGS += [*(f"cp{page}" for page in range(1250, 1258)), "cp932", "cp949", "gb18030"]
 UNIT = "\x1f"  # separates the cells of rows whose quotation marks have been resolved
 
 
@@ -32,12 +37,15 @@ class _Shape:
 
 
 def read_delimited(data: bytes, source: Source) -> Table:
-    only = [source.encoding] if source.encoding else None
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=only, preemptive_behaviour=False).best()
-    if decoded is None:
-        rule = f"it is not {source.encoding or 'readable'} text"
-        raise source.refusal(rule, "Save it as CSV in UTF-8, or give it the extension of its format.")
-    data = str(decoded).lstrip("\ufeff").encode()
+    encoding = (
+        source.encoding or chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
+    )
+    try:
+        data = data.decode(encoding or "").lstrip("\ufeff").encode()
+    except (UnicodeError, LookupError):
+        rule = f"it is not {encoding} text" if encoding else "it is not text, or has NUL bytes in it"
+        fix = "Save it as CSV in UTF-8, or give it the extension of its format."
+        raise source.refusal(rule, fix) from None
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if (nul := data.find(b"\0")) >= 0:
@@ -54,7 +62,8 @@ def read_delimited(data: bytes, source: Source) -> Table:
         elif any(row[-1].strip() for row in head[1:] if len(row) == width):
             width = len(names)
     shape = _Shape(separator, header_row, len(names), width)
-    return Table(source, tuple(columns), partial(_batches, data, source, shape, len(columns)), header_row)
+    batches = partial(_batches, data, source, shape, len(columns))
+    return Table(source, tuple(columns), batches, header_row, encoding=encoding)
 
 
 def _records(lines: io.TextIOBase, separator: str, strict: bool) -> Iterator[list[str]]:
@@ -65,24 +74,23 @@ def _records(lines: io.TextIOBase, separator: str, strict: bool) -> Iterator[lis
 def _header(data: bytes, source: Source) -> tuple[str, int, list[list[str]]]:
     """The separator, the header's row, and the first rows from the header on."""
     head = data[:HEAD_BYTES].decode(errors="ignore")
+    if not head.strip(SEPARATORS + '\n"') and len(data) <= HEAD_BYTES:
+        raise source.refusal("the file is empty", "Export or copy it again.")
     candidates = []
     for separator in SEPARATORS:
         rows: list[list[str]] = []
-        try:
+        with suppress(csv.Error):
             rows.extend(islice(_records(io.StringIO(head), separator, False), 2 * limits.HEADER_ROW))
-        except csv.Error:
-            pass
         for number, row in enumerate(rows[: limits.HEADER_ROW]):
-            expected, words = source.header_score(row[: limits.COLUMNS])
-            # Any title has words between spaces, so only expected names speak for that separator.
-            rank = (expected, words * (separator != " "), -number)
             if any(cell.strip() for cell in row):
-                candidates.append((rank, separator, number + 1, rows[number:]))
+                expected, words = source.header_score(row[: limits.COLUMNS])
+                candidates.append(((expected, words, -number), separator, number + 1, rows[number:]))
+        # Any title has words between spaces, so the space is tried only where nothing else gives a header.
+        if separator == SEPARATORS[-2] and any(max(rank[:2]) > 1 for rank, *_ in candidates):
+            break
     if not candidates:
-        if head.strip(SEPARATORS + '\n"'):
-            rule = f"no header is found in its first {limits.HEADER_ROW} rows"
-            raise source.refusal(rule, "Start it with a row of column names.")
-        raise source.refusal("the file is empty", "Export or copy it again.")
+        rule = f"no header is found in its first {limits.HEADER_ROW} rows"
+        raise source.refusal(rule, "Start it with a row of column names.")
     return max(candidates, key=lambda candidate: candidate[0])[1:]
 
 
@@ -142,39 +150,45 @@ def _batches(
 ) -> Iterator[pl.DataFrame]:
     # A cell beyond the header is read too, to see that it is empty.
     read = sorted({*positions, *range(n_columns, shape.width)})
-    schema = dict.fromkeys(map(str, range(shape.width)), pl.String)
+    names = [str(position) for position in range(shape.width)]
     uneven: list[tuple[int, int]] = []
-    n_uneven, before, header = 0, 0, None
+    n_uneven, before, header = 0, 0, b""
     for lines, mark in _blocks(data, source, shape.separator):
-        kept, numbers = [], []
-        padding = mark + b" \t"
-        for row, line in enumerate(lines, before + 1):
-            if row <= shape.header_row:
-                header = line
-            elif not line.lstrip(padding):
-                continue
-            elif line == header:
-                fix = "Delete the row. To read several files as one cycle, list them under `files`."
-                raise source.refusal("the header is repeated", fix, row)
-            elif (n_cells := line.count(mark) + 1) != shape.width:
-                n_uneven += 1
-                uneven += [(row, n_cells)][: 1 - len(uneven)]
-            elif len(line) > limits.CELL_LENGTH and _longest(line, mark) > limits.CELL_LENGTH:
-                raise source.long_cell(row)
-            else:
-                kept.append(line)
-                numbers.append(row)
+        rows = np.arange(before + 1, before + 1 + len(lines))
+        if before < shape.header_row <= before + len(lines):
+            header = lines[shape.header_row - before - 1]
         before += len(lines)
         source.check_size(shape.width, before)
+        keep = rows > shape.header_row
+        if header in (body := lines[len(lines) - keep.sum() :]):
+            fix = "Delete the row. To read several files as one cycle, list them under `files`."
+            raise source.refusal("the header is repeated", fix, int(rows[keep][body.index(header)]))
+        n_cells = np.fromiter(map(bytes.count, lines, repeat(mark)), int, len(lines)) + 1
+        lengths = np.fromiter(map(len, lines), int, len(lines))
+        keep &= lengths >= n_cells
+        for at in np.flatnonzero(keep & ((n_cells != shape.width) | (lengths > limits.CELL_LENGTH))):
+            if not lines[at].lstrip(mark + b" \t"):
+                keep[at] = False
+            elif n_cells[at] != shape.width:
+                n_uneven += 1
+                uneven = uneven or [(int(rows[at]), int(n_cells[at]))]
+            elif max(len(cell.decode()) for cell in lines[at].split(mark)) > limits.CELL_LENGTH:
+                raise source.long_cell(int(rows[at]))
         if uneven:
             continue
+        rows = rows[keep]
         batch = pl.read_csv(
-            b"\n".join([mark.join(name.encode() for name in schema), *kept, b""]),
+            b"\n".join([mark.join(map(str.encode, names)), *compress(lines, keep.tolist()), b""]),
             separator=mark.decode(),
             quote_char=None,
             infer_schema=False,
-            columns=read,
-        ).with_columns(pl.Series(ROW, numbers, pl.Int64))
+            columns=[names[position] for position in read],
+            row_index_name=ROW,
+            row_index_offset=int(rows[0]) if len(rows) else 0,
+        )
+        # Setting the numbers afterwards copies every column, so it is kept for blocks with empty rows.
+        if len(rows) and rows[-1] - rows[0] >= len(rows):
+            batch = batch.with_columns(pl.Series(ROW, rows, pl.UInt32))
         if n_columns < shape.width:
             filled = batch.filter(pl.col(str(n_columns)).str.strip_chars() != "")
             if len(filled):
@@ -182,10 +196,6 @@ def _batches(
         yield batch.select(ROW, *map(str, dict.fromkeys(positions)))
     if uneven:
         raise _uneven(source, *uneven[0], shape.width, n_uneven)
-
-
-def _longest(line: bytes, mark: bytes) -> int:
-    return max(len(cell.decode()) for cell in line.split(mark))
 
 
 def _uneven(source: Source, row: int, n_cells: int, width: int, n_rows: int) -> Refusal:

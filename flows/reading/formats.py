@@ -130,7 +130,7 @@ def _parquet(data: bytes, source: Source) -> Table:
 
 
 def _package(data: bytes, source: Source, suffix: str) -> Table:
-    """A file of SPSS, Stata or SAS. Codes that it declares missing are kept: they mean omitted and the like."""
+    """A file of SPSS, Stata or SAS. Its missing codes are kept, since they mean omitted and the like."""
     import pyreadstat
 
     kind = PACKAGES[suffix]
@@ -142,6 +142,9 @@ def _package(data: bytes, source: Source, suffix: str) -> Table:
         with _reading(source, suffix):
             return getattr(pyreadstat, f"read_{kind}")(io.BytesIO(data), **options, **keys)
 
+    # A transport file does not record its number of rows, but is made of whole 80-byte cards.
+    if kind == "xport" and len(data) % 80:
+        raise source.refusal("it is cut short, or no SAS transport file", "Export or copy it again.")
     meta = load(metadataonly=True)[1]
     names = meta.column_names
     source.check_size(len(names), meta.number_rows or 0)

@@ -27,10 +27,10 @@ def read_bank(study: Study, analysis: str) -> pl.DataFrame | None:
     """The item bank of an analysis, if it has one, with its parameters as numbers."""
     if (name := study.banks.get(analysis)) is None:
         return None
-    frame = _read(study, name, ("item", "a", "b", "c", "model", "thresholds"), ("item", "b"))
+    frame = _read(study, name, ("item", "a", "b", "c", "d", "b1", "d1", "tau1"), ("item",))
     problems, columns = Problems(), []
     for column in frame.drop(ROW):
-        if not re.fullmatch(r"[abc]|(tau|b|d)_?[0-9]+", column.name):
+        if not re.fullmatch(r"[abcd]|(tau|b|d)[0-9]+", column.name):
             columns.append(cells.labels(column, study.blanks))
             continue
         values, ambiguous = cells.numbers(column, study.blanks, None)
@@ -42,7 +42,7 @@ def read_bank(study: Study, analysis: str) -> pl.DataFrame | None:
         )
         columns.append(values)
     problems.refuse_any()
-    return pl.DataFrame(columns).filter(pl.any_horizontal(pl.all().is_not_null())).sort("item")
+    return pl.DataFrame(columns).filter(pl.any_horizontal(pl.all().is_not_null()))
 
 
 def _read(study: Study, name: str, known: tuple[str, ...], required: tuple[str, ...]) -> pl.DataFrame:

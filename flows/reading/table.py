@@ -1,6 +1,7 @@
 """What every format is read into."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -68,6 +69,7 @@ class Table:
     batches: Callable[[Sequence[int]], Iterator[pl.DataFrame]]
     header_row: int | None = None
     variables: Mapping[int, Variable] = field(default_factory=dict)
+    encoding: str | None = None  # of a text file
 
     def __post_init__(self) -> None:
         self.source.check_size(len(self.columns))
@@ -100,6 +102,15 @@ class Table:
         rule = f"the header repeats this name, in columns {positions[0] + 1} and {positions[1] + 1}"
         fix = "Rename or delete one of them."
         return Refusal(Problem(file=self.source.name, row=self.header_row, value=name, rule=rule, fix=fix))
+
+    def read_ahead(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+        """The batches, each parsed in a second thread while the caller works on the one before."""
+        batches = self.batches(positions)
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next, batches, None)
+            while (batch := coming.result()) is not None:
+                coming = reader.submit(next, batches, None)
+                yield batch
 
     def read(self, positions: Sequence[int]) -> pl.DataFrame:
         return pl.concat(self.batches(positions))

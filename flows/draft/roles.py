@@ -1,0 +1,88 @@
+"""Recognises the columns for ids, weights, replicates and groups."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from trendlink.flows.draft.profile import Profile
+from trendlink.schemas.problems import some
+
+# PISA's and TIMSS's names come first, then what people call these columns.
+PERSONS = ("CNTSTUID", "StIDStd", "IDSTUD", "person", "person_id", "student", "student_id", "pid", "id")
+SCHOOLS = ("CNTSCHID", "SCHOOLID", "IDSCHOOL", "school", "school_id", "cluster")
+COUNTRIES = ("CNT", "IDCNTRY", "country")
+WEIGHTS = ("W_FSTUWT", "TOTWGT", "weight", "weights", "wgt", "wt", "pweight", "student_weight")
+SEXES = ("ST004D01T", "ST04Q01", "ITSEX", "sex", "gender")
+FAY = ("W_FSTURWT", "W_FSTR")
+
+
+def programme(profiles: Sequence[Profile]) -> str | None:
+    if any(file.named("CNTSTUID", "StIDStd", "W_FSTUWT") for file in profiles):
+        return "PISA"
+    if any(file.named("IDSTUD") and file.named("IDBOOK", "IDCNTRY", "TOTWGT") for file in profiles):
+        return "TIMSS"
+    return None
+
+
+def data_keys(files: Sequence[Profile], students: Sequence[Profile], questions: list[str]) -> dict[str, Any]:
+    """The [data] keys of one cycle. What is unsure is added to `questions`."""
+    first, described = files[0], students or files
+
+    def named(names: Sequence[str]) -> str | None:
+        return described[0].named(*names) if all(file.named(*names) for file in described) else None
+
+    def stacked(profiles: Sequence[Profile], *names: str) -> pl.DataFrame:
+        frames = [file.labels(*(file.named(name) or name for name in names)) for file in profiles]
+        return pl.concat(frame.rename(dict(zip(frame.columns, names, strict=True))) for frame in frames)
+
+    def ask(question: str) -> None:
+        questions.append(f"{described[0].path.name}: {question}")
+
+    keys: dict[str, Any] = {}
+    school, country = named(SCHOOLS), named(COUNTRIES)
+    country = country if country and stacked(described, country).n_unique() > 1 else None
+    if first.long:
+        keys["long"] = dict(zip(("item", "response"), first.long, strict=True))
+    if person := named(PERSONS):
+        each_once = [first.long[0]] if first.long and not students else []
+        for ids in _wider_ids(person, school, country):
+            rows = stacked(described, *ids, *each_once)
+            if rows.n_unique() == len(rows):
+                keys["person"] = ids if len(ids) > 1 else person
+                break
+        else:
+            keys["person"] = person
+            ask(f"the ids in {person} repeat. Which columns tell persons apart? List them under `person`.")
+    elif first.long or students:
+        ask("which column has the persons' ids? Name it under `person`.")
+
+    others = [column.name for column in described[0].columns.values() if column.counts is None]
+    weighty = [name for name in others if re.search(r"weight|wgt|wt$|(^|_)wt?_", name, re.I)]
+    if weight := named(WEIGHTS):
+        keys["weight"] = weight
+    elif weighty:
+        ask(f"is one of {some(weighty)} the sampling weight? If so, name it under `weight`.")
+    if school and (schools := stacked(described, school)).n_unique() > 1:
+        nested = country and stacked(described, country, school).n_unique() > schools.n_unique()
+        keys["cluster"] = [country, school] if nested else school
+    stem = next((stem for stem in FAY if named([f"{stem}1"])), None)
+    zone, half = named(["JKZONE"]), named(["JKREP"])
+    if stem and weight:
+        keys["replicates"] = {"method": "fay", "columns": f"{stem}*", "factor": 0.5}
+    elif zone and half:
+        keys["replicates"] = {"method": "jk2-full", "zone": zone, "half": half}
+        questions.append(
+            "Is the jackknife jk2-full (TIMSS from 2015, PIRLS from 2016), as drafted, or jk2-half?"
+        )
+    elif len(repeated := [name for name in others if re.search(r"(rep|brr|jk|wt|wgt).*\d$", name, re.I)]) > 9:
+        ask(f"are {some(repeated, 3)} replicate weights? If so, declare them under `replicates`.")
+    groups = {name: column for name, column in (("sex", named(SEXES)), ("country", country)) if column}
+    return keys | ({"groups": groups} if groups else {})
+
+
+def _wider_ids(person: str, school: str | None, country: str | None) -> Iterator[list[str]]:
+    """The id alone and then with the columns within which it may restart."""
+    for wider in ([], [country], [school], [country, school]):
+        yield [name for name in (*wider, person) if name]

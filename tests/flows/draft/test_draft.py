@@ -1,0 +1,137 @@
+import re
+
+import polars as pl
+import pyreadstat
+import pytest
+
+from support import SHARED_DATA, needs_shared_data
+from support.inputs import as_frame, booklet_scores, refusal, scored
+from trendlink.flows.draft.study import write_draft
+from trendlink.schemas.problems import Refusal
+from trendlink.schemas.study import load_study
+
+PLAIN = as_frame(booklet_scores(1, 60))
+
+
+def drafted(folder, files):
+    for name, frame in files.items():
+        if frame is not None:
+            frame.write_csv(folder / name)
+    return write_draft([folder / name for name in files], folder)
+
+
+def rows(folder):
+    return pl.read_csv(folder / "items.csv", infer_schema=False).fill_null("")
+
+
+def accept(folder):
+    """The review of a user who agrees with every guess."""
+    text = (folder / "study.toml").read_text("utf-8")
+    (folder / "study.toml").write_text(re.sub(r"questions = \[.*?\n\]", "", text, flags=re.S), "utf-8")
+    rows(folder).drop("question", strict=False).write_csv(folder / "items.csv")
+
+
+def test_plain_files_of_scores_run_as_drafted(tmp_path):
+    frame = PLAIN.with_columns(Weight=1.5, school=pl.col("id") % 6, sex=pl.col("id") % 2, grade=8, age=15.5)
+    draft = drafted(tmp_path, {"t2023.csv": frame.drop("i00", "i01"), "t2019.csv": frame})
+    assert draft.questions == ()
+    assert [cycle.name for cycle in load_study(tmp_path).cycles] == ["2019", "2023"]
+    cycle = scored(tmp_path)
+    assert cycle.sample.responses.scores.tolist() == booklet_scores(1, 60).tolist()
+    assert (cycle.sample.design.method, cycle.groups.columns) == ("cluster sandwich", ["sex"])
+    assert set(cycle.sample.design.weights) == {1.5}
+
+
+@pytest.mark.parametrize(
+    ("later", "question"),
+    [
+        (PLAIN, "only number the places"),
+        (PLAIN.with_columns(pl.col("i03").replace(0, 9)), "9 omitted"),
+        (PLAIN.with_columns(pl.col("i03").replace(0, 4)), "the code 4"),
+        (PLAIN.with_columns(pl.col("i03") + 1), "Give the `key`"),
+        (PLAIN.with_columns(pl.col("i03").replace({0: 70, 1: 10})), "two-digit codes"),
+        (PLAIN.with_columns(i03=pl.col("id") % 3), "highest score differs"),
+        (PLAIN.with_columns(migrant=pl.col("id") % 2), "Is this column an item?"),
+        (PLAIN.with_columns(final_wgt=pl.col("id") + 0.5), "the sampling weight?"),
+        (PLAIN.rename(lambda name: name.replace("i0", "j0").replace("i1", "j1")), "share no item"),
+    ],
+)
+def test_a_guess_is_a_question_that_stops_the_study(tmp_path, later, question):
+    draft = drafted(tmp_path, {"w1.csv": PLAIN, "w2.csv": later})
+    assert any(question in each for each in draft.questions)
+    assert question in str(refusal(tmp_path))
+
+
+def test_labels_give_keys_maps_and_missing_codes(tmp_path):
+    missing = {96: "Not reached", 99: "Omitted or invalid"}
+    credit = {10: "Partially correct response", 20: "Correct response", 79: "Incorrect response"} | missing
+    choice = {1: "A", 2: "B*", 3: "C", 6: "Not reached", 9: "Omitted or invalid"}
+    flag = {0: "Identical codes", 1: "Different score levels"}
+    cycles = {
+        "a2019.sav": {"MP11111": credit, "MPR11111": credit, "MPI11111": flag, "MP22222A": choice},
+        "a2023.sav": {"ME11111": credit, "ME22222A": choice, "ME33333": credit, "ME33333A": choice},
+    }
+    for name, labels in cycles.items():
+        columns = {column: [*codes, *codes, *codes][:5] for column, codes in labels.items()}
+        frame = pl.DataFrame({"IDSTUD": range(5), "IDBOOK": 1, "TOTWGT": 2.5} | columns)
+        pyreadstat.write_sav(frame, tmp_path / name, variable_value_labels=labels)
+    assert drafted(tmp_path, dict.fromkeys(cycles)).questions == ()
+    assert rows(tmp_path).select(
+        "column", "item", "key", "score_map", "omitted", "not_reached", "use"
+    ).rows() == [
+        ("MP11111", "M11111", "", "10:1 20:2 79:0", "99", "96", "1"),
+        ("MP22222A", "M22222A", "2", "1:0 2:1 3:0", "9", "6", "1"),
+        ("ME11111", "M11111", "", "10:1 20:2 79:0", "99", "96", "1"),
+        ("ME22222A", "M22222A", "2", "1:0 2:1 3:0", "9", "6", "1"),
+        ("ME33333", "M33333", "", "10:1 20:2 79:0", "99", "96", "1"),
+        ("ME33333A", "M33333A", "2", "1:0 2:1 3:0", "9", "6", "0"),
+    ]
+    assert scored(tmp_path).sample.responses.scores[:, 0].tolist() == [1, 2, 0, -1, 0]
+
+
+def test_a_long_file_with_a_student_file(tmp_path):
+    long = PLAIN.unpivot(index="id", variable_name="item", value_name="score").drop_nulls()
+    drafted(
+        tmp_path, {"answers_2019.csv": long, "students_2019.csv": PLAIN.select("id", weight=pl.col("id") + 1)}
+    )
+    accept(tmp_path)
+    sample = scored(tmp_path).sample
+    assert sample.responses.scores.tolist() == booklet_scores(1, 60).tolist()
+    assert sample.design.weights.tolist() == list(range(1, 61))
+
+
+def test_a_name_becomes_no_formula_and_still_finds_its_column(tmp_path):
+    drafted(tmp_path, {'a "1".csv': PLAIN.rename({"i00": "=SUM(1;2)"})})
+    assert not rows(tmp_path)["item"].str.starts_with("=").any()
+    accept(tmp_path)
+    assert "=SUM(1;2)" in scored(tmp_path).sample.responses.items
+
+
+def test_a_draft_replaces_nothing(tmp_path):
+    (tmp_path / "items.csv").write_text("mine")
+    with pytest.raises(Refusal, match="exists already"):
+        drafted(tmp_path, {"a.csv": PLAIN})
+    assert (tmp_path / "items.csv").read_text() == "mine"
+    assert not (tmp_path / "study.toml").exists()
+
+
+def used(folder, columns):
+    return set(rows(folder).filter(pl.col("use") == "1").select(columns).rows())
+
+
+@needs_shared_data
+def test_the_draft_of_real_timss_files_agrees_with_the_given_table(tmp_path):
+    source = SHARED_DATA / "timss-nzl"
+    write_draft([source / "bsrnzlm7.sav", source / "bsanzlm8_math.sav"], tmp_path)
+    columns = ["column", "item", "testlet", "key", "max_score", "score_map", "omitted", "not_reached"]
+    assert used(tmp_path, columns) == used(source, columns)
+
+
+@needs_shared_data
+def test_the_draft_of_real_pisa_files_matches_their_renamed_items(tmp_path):
+    source = SHARED_DATA / "pisa-tur"
+    write_draft(sorted(source.glob("*.gz")), tmp_path)
+    columns = ["cycle", "column", pl.col("item").str.to_uppercase(), "testlet"]
+    assert used(tmp_path, columns) == used(source, columns)
+    accept(tmp_path)
+    assert scored(tmp_path, 2).sample.design.n_replicates == 80
