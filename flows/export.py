@@ -111,10 +111,8 @@ def write_tables(tables: Mapping[str, pl.DataFrame], out: Path, form: str, overw
 
 def _require_room(tables: Mapping[str, pl.DataFrame]) -> None:
     for name, table in tables.items():
-        longest = (
-            column.str.len_chars().max() or 0 for column in flattened(table) if column.dtype == pl.String
-        )
-        if len(table) > EXCEL_ROWS or any(length > EXCEL_CELL for length in longest):
+        texts = (column for column in flattened(table) if column.dtype == pl.String)
+        if len(table) > EXCEL_ROWS or any((text.str.len_chars() > EXCEL_CELL).any() for text in texts):
             rule = f"the table {name} has more rows, or a longer text, than an Excel sheet holds"
             raise Refusal(Problem(rule=rule, fix="Use --format csv or --format parquet."))
 

@@ -48,7 +48,7 @@ def moved(before: pl.DataFrame, after: pl.DataFrame, tolerance: float) -> pl.Dat
 def described(row: dict) -> str:
     """A row of `moved` in words."""
     cycles = " to ".join(filter(None, [row["from_cycle"], row["cycle"]]))
-    group = row["grouping"] not in (None, "all") and f"{row['grouping']} {row['group_value']}"
+    group = "" if row["grouping"] in (None, "all") else f"{row['grouping']} {row['group_value']}"
     group = group and group + (f" less {row['versus']}" if row["versus"] else "")
     place = filter(None, [row["analysis"], row["domain"], cycles, group, row["statistic"], row["figure"]])
     before, after = ("NULL" if row[key] is None else f"{row[key]:.4f}" for key in ("before", "after"))

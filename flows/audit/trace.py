@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from textwrap import wrap
 
 import polars as pl
 
@@ -71,13 +72,14 @@ def told(row: dict, steps: pl.DataFrame) -> Iterator[str]:
             yield f"  file      {file}  {hashed}"
         lines = {
             "settings": ", ".join(
-                f"{key} = {json.dumps(value, ensure_ascii=False)}"
+                f"{key}={json.dumps(value, ensure_ascii=False)}"
                 for key, value in settings
                 if value not in (None, [], {}) and key not in ("testlets", "models", "cycle", "files")
             ),
             "code": f"trendlink {step['trendlink_version']} ({step['code_version']}), "
             + ", ".join(f"{library} {own}" for library, own in json.loads(step["libraries"]).items()),
         }
-        # What holds as for the step above is not repeated.
-        yield from (f"  {key:<9} {text}" for key, text in lines.items() if text and said.get(key) != text)
+        for key, text in lines.items():
+            shown, indent = "as above" if said.get(key) == text else text, f"  {key:<9} "
+            yield from wrap(shown, 110, initial_indent=indent, subsequent_indent=" " * len(indent))
         said = lines

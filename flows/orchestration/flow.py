@@ -24,6 +24,7 @@ from prefect.utilities.annotations import opaque
 
 from trendlink.flows.cli.printing import remark
 from trendlink.flows.orchestration.server import LOOPBACK, prefect_server
+from trendlink.flows.pipeline.code import now
 from trendlink.flows.pipeline.inputs import Unsettled
 from trendlink.flows.pipeline.plan import Step
 from trendlink.flows.pipeline.run import Runner, perform_here
@@ -55,11 +56,18 @@ class Stopped(Exception):
         return cls(f"{text} `trendlink update --direct` shows its text.", error)
 
 
-def _guarded(work: Callable[[], Any]) -> Any:
+class RunStopped(Stopped):
+    """Prefect pickles a failed flow's exception into its folder, whatever persist_result says."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args
+
+
+def _guarded(work: Callable[[], Any], kind: type[Stopped]) -> Any:
     try:
         return work()
     except Exception as error:
-        stopped = Stopped.by(error)
+        stopped = kind.by(error)
     # Raised out here, so that the original is not chained to it.
     raise stopped
 
@@ -91,10 +99,15 @@ for _logger in _RUN_LOGGERS:
     retry_condition_fn=_is_passing,
 )
 def run_step(label: str, work: Callable[[], None]) -> None:
-    _guarded(work)
+    _guarded(work, Stopped)
 
 
-@flow(name="trendlink-update", persist_result=False)
+def _run_name() -> str:
+    study = Path(flow_run.parameters["study"])
+    return f"update {(study.parent if study.suffix == '.toml' else study).name} {now():%Y-%m-%d %H:%M:%S}"
+
+
+@flow(name="trendlink-update", flow_run_name=_run_name, persist_result=False)
 def update_flow(
     study: str,
     warehouse: str,
@@ -132,7 +145,7 @@ def update_flow(
             _attach_trend(Path(warehouse), outcome)
         return outcome
 
-    return _guarded(work)
+    return _guarded(work, RunStopped)
 
 
 def update_through_prefect(study: Path, warehouse: Path, **options: Any) -> Outcome:
@@ -203,7 +216,7 @@ def _await_records(state: State) -> None:
     """Prefect records task runs in the background, and a server that stops now would lose the last ones."""
     APILogWorker.drain_all()
     EventsWorker.drain_all()
-    this_run = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
+    this_run = FlowRunFilter.model_validate({"id": {"any_": [state.state_details.flow_run_id]}})
     deadline, before = time.monotonic() + RECORDING_SECONDS, None
     with get_client(sync_client=True) as client:
         while time.monotonic() < deadline:

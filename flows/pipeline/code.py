@@ -22,7 +22,9 @@ def code_version() -> str:
     sources = []
     for package, patterns in ((irt_core, ["**/*.py"]), (schemas, ["*.py"]), (flows, _IN_FLOWS)):
         folder = Path(str(package.__file__)).parent
-        paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
+        paths = sorted(
+            path for pattern in patterns for path in folder.glob(pattern) if path.parent.name != "plots"
+        )
         sources += [[path.relative_to(folder).as_posix(), path.read_text(encoding="utf-8")] for path in paths]
     return digest(sources)[:16]
 

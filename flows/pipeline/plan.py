@@ -64,7 +64,7 @@ class Plan:
         """The missing steps of the earliest kind that has any. They are independent of each other."""
         ready = {step.id: step for step in reversed(self.steps) if step.id and not step.record}
         first = min((step.kind for step in ready.values()), key=KINDS.index, default=None)
-        return [step for step in self.steps if ready.get(step.id) is step and step.kind == first]
+        return [step for step in self.steps if ready.get(step.id or "") is step and step.kind == first]
 
     def find(self, kind: str, analysis: str, domain: str) -> list[Step]:
         """The steps of this kind behind an analysis of a domain, in the order of the cycles."""
@@ -193,7 +193,7 @@ class _Planner:
         scores = {}
         for read in reads:
             rules = self.inputs.items.rules(str(read.cycle), domain)
-            found = set(read.facts.get("items", rules["items"]))
+            found = set(read.facts["items"] if read.record else rules["items"])
             rules["items"] = {item: rule for item, rule in rules["items"].items() if item in found}
             if rules["items"]:
                 settings = {key: value for key, value in rules.items() if key != "items"}
