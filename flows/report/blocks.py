@@ -1,0 +1,82 @@
+"""What a page is made of. A plain string is a paragraph, and only a drawn chart is trusted as markup."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from string import ascii_lowercase
+
+from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    aside: str = ""  # an error or an interval, in lighter type
+    strong: bool = False  # distinguishable from zero
+    note: str | None = None  # becomes a footnote
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    head: Sequence[str]
+    rows: Sequence[Sequence[Cell | str]]  # a string is words, which align left; a Cell is a figure
+    key: str = ""  # how to read it
+
+    @cached_property
+    def notes(self) -> dict[str, str]:
+        """Each footnote's mark: a to z, then aa to zz."""
+        texts = dict.fromkeys(c.note for row in self.rows for c in row if isinstance(c, Cell) and c.note)
+        return {text: ascii_lowercase[k % 26] * (k // 26 + 1) for k, text in enumerate(texts)}
+
+    @property
+    def has_strong(self) -> bool:
+        return any(isinstance(cell, Cell) and cell.strong for row in self.rows for cell in row)
+
+
+@dataclass(frozen=True)
+class Chart:
+    figure: Figure
+    caption: str
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """Charts, and the table of their figures."""
+
+    charts: Sequence[Chart]
+    table: Table
+
+
+@dataclass(frozen=True)
+class Bullets:
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Quote:
+    text: str
+
+
+@dataclass(frozen=True)
+class Folded:
+    """A table for looking things up, which opens on request and prints only when it is open."""
+
+    table: Table
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence["Block"]
+    in_contents: bool = False  # whether the contents list its parts too
+    labels_parts: bool = False  # whether its parts repeat its title, for a reader who lands in the middle
+
+
+Block = str | Table | Exhibit | Bullets | Quote | Folded | Section
+
+
+def section(title: str, blocks: Iterable[Block]) -> list[Section]:
+    """None where there is nothing to show."""
+    content = [block for block in blocks if block]
+    return [Section(title, content)] if content else []

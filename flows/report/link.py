@@ -1,0 +1,193 @@
+"""The link: its design, the items that left it, each step's items, and what moves it most."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from irt_core.plots import items as charts
+from irt_core.plots import series
+from trendlink.flows.report.blocks import Block, Cell, Chart, Exhibit, Section, Table, section
+from trendlink.flows.report.scope import Row, Scope, capital, counted, listed, missing, number
+
+MOST_ROWS = 12  # of the charts that rank items or testlets
+DRIFT = "flagged for drift"
+# An item that had nothing to link to did not leave the link.
+_UNSHARED = ("in no other cycle", "in no neighbouring cycle")
+
+
+def link(scope: Scope) -> Iterator[Block]:
+    items = scope.view("item_parameters").rename({"cycle": "group", "cycle_order": "order"})
+    drift = scope.view("item_drift").rename({"cycle": "group"})
+    drift = drift.filter(pl.col("round") == pl.col("round").max().over("group", "item"))
+    if len(scope.cycles) == 1 and drift.is_empty():
+        return
+    yield "Cycles are put on one scale through the items that they share. This part is for technical readers."
+    yield from section("Design", _design(items))
+    yield from section("Items that left the link", _left_out(scope, items, drift))
+    yield from section(f"The {scope.unit} that moves the result most", _influence(scope))
+    in_chain = scope.options["approach"] == "chain" and scope.options["calibration"] != "fixed"
+    pairs = charts.successive(items, neighbours=in_chain)
+    for cycle in scope.cycles:
+        yield from _step(scope, cycle, pairs.filter(group=cycle), drift.filter(group=cycle))
+
+
+def _design(items: pl.DataFrame) -> Iterator[Block]:
+    unshared = pl.col("excluded_because").is_in(_UNSHARED)
+    role = pl.when("in_link").then(pl.lit(charts.USED)).when(unshared).then(pl.lit(charts.UNSHARED))
+    figure = charts.design(items.with_columns(role=role.otherwise(pl.lit(charts.LEFT_OUT))))
+    given = items.sort("order").group_by("item").agg("group", first=pl.min("order"), last=pl.max("order"))
+    patterns = given.sort("first", "last", "item").group_by("group", maintain_order=True).agg("item").rows()
+    table = Table(
+        "The items, by the cycles that gave them",
+        ["Cycles", "Number", "Items"],
+        [[", ".join(cycles), Cell(str(len(names))), ", ".join(names)] for cycles, names in patterns],
+    )
+    yield Exhibit([Chart(figure, "Items by cycles. Each column is an item.")], table)
+
+
+def _left_out(scope: Scope, items: pl.DataFrame, drift: pl.DataFrame) -> Iterator[Block]:
+    # An item that one step of a chain drops may still link that cycle to the next.
+    dropped = drift.filter(pl.col("flagged") & (scope.options["dif"] == "purify"))
+    items = items.join(dropped["group", "item", "flagged"], on=["group", "item"], how="left")
+    own = pl.when(~pl.col("excluded_because").is_in(_UNSHARED)).then("excluded_because")
+    rows = (
+        items.with_columns(why=pl.coalesce(own, pl.when("flagged").then(pl.lit(DRIFT))))
+        .drop_nulls("why")
+        .sort("item", "order")
+        .group_by("item", "why", maintain_order=True)
+        .agg("group")
+    )
+    if rows.is_empty():
+        yield "No item was left out of the link."
+        return
+    yield f"{counted(rows['item'].n_unique(), 'item')} left the link in at least one cycle."
+    body = [[item, ", ".join(cycles), capital(why)] for item, why, cycles in rows.rows()]
+    yield Table("Items that left the link, and why", ["Item", "Cycles", "Reason"], body)
+
+
+def _influence(scope: Scope) -> Iterator[Block]:
+    shown = scope.view("trend").filter(pl.col("change").is_not_null() & ~pl.col("is_reference"))["cycle"]
+    shifts = scope.view("unit_influence").filter(pl.col("cycle").is_in(shown.to_list()))
+    ranked = shifts.drop_nulls("mean_shift").sort(
+        pl.col("mean_shift").abs(), descending=True, maintain_order=True
+    )
+    if ranked.is_empty():
+        return
+    unit, cycle, shift = ranked["unit", "cycle", "mean_shift"].row(0)
+    yield (
+        f"Without {scope.unit} {unit} in the link, the mean of {cycle} would be {scope.points(abs(shift))} "
+        f"points {'higher' if shift > 0 else 'lower'}. No other {scope.unit} moves a mean more."
+    )
+    units = ranked["unit"].unique(maintain_order=True)
+    top = units.head(MOST_ROWS).to_list()
+    values = {(name, own): value for name, own, value in shifts["unit", "cycle", "mean_shift"].rows()}
+    reason = "not estimable: the cycles cannot be linked without it"
+    table = Table(
+        f"How each cycle's mean moves when one {scope.unit} leaves the link",
+        [capital(scope.unit), *shown],
+        [
+            [name, *(scope.cell(values.get((name, own)), reason, signed=True) for own in shown)]
+            for name in top
+        ],
+        f"The {len(top)} that move a mean most, of {len(units)}." if len(top) < len(units) else "",
+    )
+    moves = pl.Series([values.get((name, cycle)) for name in top], dtype=pl.Float64)
+    figure = series.bars(pl.DataFrame({"name": top, "shift": moves}), "Points")
+    yield Exhibit([Chart(figure, f"How the mean of {cycle} moves without each {scope.unit}.")], table)
+
+
+def _step(scope: Scope, cycle: str, pairs: pl.DataFrame, drift: pl.DataFrame) -> list[Section]:
+    flagged = drift.filter("flagged")["item"].to_list()
+    purified = scope.options["dif"] == "purify"
+    pairs = pairs.with_columns(pl.col("used") & ~(pl.col("item").is_in(flagged) & purified))
+    earlier = pairs["group_before"].unique()
+    title = f"From {earlier[0]} to {cycle}" if len(earlier) == 1 else f"The link of {cycle}"
+    return section(title, [*_parameters(scope, cycle, pairs), *_drift(cycle, drift, flagged, purified)])
+
+
+def _parameters(scope: Scope, cycle: str, pairs: pl.DataFrame) -> Iterator[Block]:
+    if pairs.drop_nulls(["linked_b", "linked_b_before"]).is_empty():
+        return
+    earlier = pairs["group_before"].unique()
+    before = earlier[0] if len(earlier) == 1 else "when last given"
+    text = (
+        f"{cycle} shares {counted(len(pairs), 'item')} with {earlier[0] if len(earlier) == 1 else 'earlier cycles'}"
+        f", and the link uses {pairs['used'].sum()}. "
+    )
+    if scope.options["calibration"] in ("separate", "common_slopes"):
+        yield (
+            text + "An item above the dashed line has become harder than the others, and one below it easier."
+        )
+    else:
+        yield text + "This calibration ties the parameters of common items, so judge drift by its statistic."
+    moves = (pairs["linked_a"] - pairs["linked_a_before"]).abs() > 0.005
+    kinds = ["b", "a"] if moves.any() else ["b"]
+    words = {kind: charts.PARAMETERS[kind] for kind in kinds}
+    columns = [f"linked_{kind}{suffix}" for kind in kinds for suffix in ("_before", "")]
+
+    def cells(row: Row) -> list[Cell | str]:
+        figures = [missing(None) if row[name] is None else Cell(number(row[name], 2)) for name in columns]
+        return [
+            row["item"],
+            *[row["unit"]] * (scope.unit != "item"),
+            *figures,
+            "yes" if row["used"] else "no",
+        ]
+
+    table = Table(
+        f"The common items of {cycle}",
+        ["Item", *["Testlet"] * (scope.unit != "item")]
+        + [f"{word} {when}" for word in words.values() for when in (before, cycle)]
+        + ["In the link"],
+        [cells(row) for row in pairs.iter_rows(named=True)],
+        f"On the scale where {scope.reference} has mean 0 and SD 1.",
+    )
+    drawn = [
+        Chart(charts.parameters(pairs, kind), f"{word} of each common item, after linking.")
+        for kind, word in words.items()
+    ]
+    yield Exhibit(drawn, table)
+
+
+def _drift(cycle: str, drift: pl.DataFrame, flagged: list[str], purified: bool) -> Iterator[Block]:
+    if drift.is_empty():
+        return
+    if flagged:
+        one = len(flagged) == 1
+        outcome = "left the link" if purified else f"{'is' if one else 'are'} not removed for that reason"
+        yield (
+            f"{len(flagged)} of {counted(len(drift), 'tested item')} {'is' if one else 'are'} flagged for drift "
+            f"in {cycle}, and {outcome}: {listed(flagged, 15)}."
+        )
+    else:
+        yield f"No item is flagged for drift in {cycle}, of {len(drift)} tested."
+    ranked = drift.sort("value", descending=True, nulls_last=True, maintain_order=True)
+    rows = ranked.filter((pl.int_range(pl.len()) < MOST_ROWS) | pl.col("flagged"))
+    name = charts.STATISTICS[rows["statistic"][0]]
+    digits = 1 if rows["statistic"][0].endswith(("_z", "_chisq")) else 3
+    key = "The RMSD is the distance between an item's response curves. " * ("RMSD" in name)
+    if (~rows["flagged"] & (rows["value"] > rows["cutoff"])).any():
+        key += "An item beyond the cutoff is not flagged if sampling could explain it, or the link needs it. "
+    if len(rows) < len(drift):
+        key += f"The view item_drift has the other {len(drift) - len(rows)}."
+    table = Table(
+        f"The items that drift most in {cycle}",
+        ["Item", name, "Cutoff", "p-value", "Flagged"],
+        [
+            [
+                row["item"],
+                *(Cell("–" if row[k] is None else number(row[k], digits)) for k in ("value", "cutoff")),
+                _p_value(row["p_value"]),
+                "yes" if row["flagged"] else "no",
+            ]
+            for row in rows.iter_rows(named=True)
+        ],
+        key,
+    )
+    yield Exhibit(
+        [Chart(charts.drift(rows), f"The largest drift statistics in {cycle}, and the cutoff.")], table
+    )
+
+
+def _p_value(p: float | None) -> Cell:
+    return missing(None) if p is None else Cell("< 0.001" if p < 0.001 else number(p, 3))

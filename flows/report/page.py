@@ -1,0 +1,140 @@
+"""The report's sections in their order, and the file that holds them."""
+
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from matplotlib import style
+
+from trendlink.flows.audit.trace import chosen
+from trendlink.flows.report import population, provenance, trend
+from trendlink.flows.report.blocks import Block, Bullets, Section, Table, section
+from trendlink.flows.report.link import link
+from trendlink.flows.report.scope import WHOLE, Scope, Views, capital, listed
+from trendlink.flows.report.svg import inline
+from trendlink.flows.storage.results import Results
+from trendlink.schemas.problems import Problem, Refusal
+
+VIEWS = (
+    *("trend", "estimates", "changes", "linking_errors", "sensitivity", "calibrations"),
+    *("item_parameters", "item_drift", "unit_influence"),
+    *("scales", "analyses", "settings", "inputs", "versions", "releases"),
+)
+MARK = b'<meta name="generator" content="trendlink report">'
+READING = (
+    "A change or a gap is distinguishable from zero when its 95% interval leaves zero out. One that is not "
+    "may still be real: the data cannot tell.",
+    "Each test stands alone. Where nothing has changed, about one test in twenty will still say that it has.",
+    "Differences are computed before rounding. A figure that is suppressed or cannot be estimated is marked, "
+    "with the reason below its table.",
+)
+
+
+def render(results: Results, analysis: str | None = None) -> str:
+    """One analysis in full, by default the headline, and the trends of the others."""
+    views = {name: results.view(name) for name in VIEWS}
+    subject = chosen(views["analyses"], analysis=analysis).row(0, named=True)
+    names = dict.fromkeys([subject["analysis"], *views["analyses"]["analysis"]])
+    domains = views["scales"]["domain"].to_list()
+    own, *others = scopes = [[Scope(views, name, domain) for domain in domains] for name in names]
+    # Whatever the user's matplotlibrc says, a version always gives the same file.
+    with style.context("default"):
+        sections = [
+            *section("Summary", _summary(own)),
+            *(
+                Section(_title(scope), list(_domain(scope)), in_contents=True, labels_parts=len(own) > 1)
+                for scope in own
+            ),
+            *(
+                Section(f"Analysis {each[0].analysis}", list(_other(each)), labels_parts=True)
+                for each in others
+            ),
+            *section("Methods", provenance.methods([scope for each in scopes for scope in each])),
+            *section("Provenance", provenance.provenance(views)),
+        ]
+        return _page(views, subject, sections)
+
+
+def _title(scope: Scope) -> str:
+    return "Results" if scope.views["scales"]["domain"].to_list() == ["all"] else capital(scope.domain)
+
+
+def _summary(scopes: list[Scope]) -> Iterator[Block]:
+    for scope in scopes:
+        lines = Bullets([*trend.headline(scope), *trend.spread_in_words(scope)])
+        yield Section(_title(scope), [lines]) if len(scopes) > 1 else lines
+    if len(scopes) > 1:
+        order = scopes[0].views["trend"].sort("cycle_order")["cycle"].unique(maintain_order=True).to_list()
+        rows = []
+        for scope in scopes:
+            means = scope.view("estimates", statistic="mean", **WHOLE).iter_rows(named=True)
+            cells = {row["cycle"]: scope.figure(row) for row in means}
+            absent = scope.cell(None, "the domain was not assessed in this cycle")
+            rows.append([_title(scope), *(cells.get(cycle, absent) for cycle in order)])
+        key = "In brackets: the standard error within that cycle. Each domain has a scale of its own."
+        yield Table("The mean in each domain", ["Domain", *order], rows, key)
+    yield Section("How to read this report", [Bullets(READING)])
+
+
+def _domain(scope: Scope) -> Iterator[Block]:
+    yield from section("The trend" if scope.main_pairs else "The mean", trend.trend(scope))
+    yield from section("Where the uncertainty comes from", trend.uncertainty(scope))
+    yield from section("The trend under other methods", trend.sensitivity(scope))
+    yield from population.groups(scope)
+    yield from section("Percentiles", population.percentiles(scope))
+    yield from section("Proficiency levels", population.levels(scope))
+    yield from section("The link", link(scope))
+
+
+def _other(scopes: list[Scope]) -> Iterator[Block]:
+    about = scopes[0].views["analyses"].filter(analysis=scopes[0].analysis).row(0, named=True)
+    role = "the study's headline analysis" if about["is_headline"] else "a further analysis of the same data"
+    yield (
+        f"This is {role} ({about['summary']}). Only its trend is shown here; the option --analysis of "
+        "trendlink report gives it in full."
+    )
+    for scope in scopes:
+        yield from section(_title(scope), trend.trend(scope))
+
+
+def _page(views: Views, subject: dict[str, object], sections: list[Section]) -> str:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    numbers = count(1)
+    return templates.get_template("page.html").render(
+        version=views["versions"].row(0, named=True),
+        release=listed(provenance.releases(views)),
+        analysis=subject,
+        n_analyses=len(views["analyses"]),
+        sections=sections,
+        kind=lambda block: type(block).__name__,
+        svg=lambda chart: inline(chart, next(numbers)),
+    )
+
+
+def check_target(out: Path) -> None:
+    """A report can always be made again, so it may be replaced. No other file may."""
+    if out.is_dir():
+        raise Refusal(Problem(file=str(out), rule="it is a folder", fix="Name a file with --out."))
+    if out.exists():
+        with out.open("rb") as file:
+            start = file.read(500)
+        if start and MARK not in start:
+            fix = "Name another file with --out, or delete this one."
+            raise Refusal(Problem(file=str(out), rule="it exists, and is not a trendlink report", fix=fix))
+
+
+def write(page: str, out: Path) -> None:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # Written apart first, so that a failure leaves the earlier report whole.
+    with TemporaryDirectory(dir=out.parent) as drafts:
+        draft = Path(drafts) / out.name
+        draft.write_text(page, encoding="utf-8")
+        draft.replace(out)

@@ -1,0 +1,222 @@
+"""Groups, gaps, percentiles and proficiency levels over the cycles."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import polars as pl
+
+from irt_core.plots import series
+from irt_core.plots.canvas import SERIES
+from trendlink.flows.report.blocks import Block, Bullets, Cell, Chart, Exhibit, Folded, Section, Table
+from trendlink.flows.report.scope import WHOLE, Row, Scope, counted, is_clear, listed, missing, number
+
+KEYS = ["grouping", "group_value", "versus", "statistic"]
+MOST_GAPS = 45  # every pair of ten groups; sixty groups have 1,770
+_IS_GAP = pl.col("versus").is_not_null()
+
+
+def groups(scope: Scope) -> Iterator[Section]:
+    estimates = scope.view("estimates").filter(pl.col("grouping") != "all")
+    for rows in estimates.partition_by("grouping"):
+        yield Section(f"Groups by {rows['grouping'][0]}", list(_grouping(scope, rows)))
+
+
+def _grouping(scope: Scope, rows: pl.DataFrame) -> Iterator[Block]:
+    def named(column: str) -> pl.Expr:
+        # A bare code such as 1 would read as a figure.
+        is_code = pl.col(column).str.contains(r"^-?[\d.]+$")
+        return pl.when(is_code).then(pl.col("grouping") + " " + pl.col(column)).otherwise(column)
+
+    grouping = rows["grouping"][0]
+    rows = rows.with_columns(one=named("group_value"), other=named("versus"))
+    own = rows.filter(~_IS_GAP).with_columns(name="one")
+    gaps = rows.filter(_IS_GAP).with_columns(name=pl.col("one") + " − " + pl.col("other"))
+    means, mean_gaps = own.filter(statistic="mean"), gaps.filter(statistic="mean")
+    yield Bullets(list(_moves_in_words(scope, means)))
+    yield _over_time(scope, means, f"Mean by {grouping}", "Group", "Mean")
+    n_gaps, n_groups = (len(table.select(KEYS[:3]).unique()) for table in (gaps, own))
+    in_full = n_gaps <= max(MOST_GAPS, n_groups)
+    if len(mean_gaps) and in_full:
+        yield Bullets(list(_gaps_in_words(scope, mean_gaps.filter(cycle=scope.cycles[-1]))))
+        yield _over_time(scope, mean_gaps, f"Gaps between the means by {grouping}", "Gap", "Gap in points")
+    if not in_full:
+        yield (
+            f"There are {n_gaps:,} gaps between these groups, too many to list. The view estimates holds them "
+            "all, and the setting versus names one group to compare the others with."
+        )
+        if len(mean_gaps):
+            yield Folded(_standings(scope, means, mean_gaps))
+    yield Folded(_all_statistics(scope, own, f"All figures by {grouping}", "Group"))
+    if in_full and (gaps["statistic"] != "mean").any():
+        yield Folded(_all_statistics(scope, gaps, f"All gaps by {grouping}", "Gap"))
+
+
+def _changes(scope: Scope, rows: pl.DataFrame, pair: tuple[str, str]) -> pl.DataFrame:
+    """The change of each named figure, in their order."""
+    changes = scope.view("changes", from_cycle=pair[0], to_cycle=pair[1])
+    figures = rows.select("name", *KEYS).unique(maintain_order=True)
+    return figures.join(changes, on=KEYS, nulls_equal=True, maintain_order="left")
+
+
+def _moves_in_words(scope: Scope, rows: pl.DataFrame, noun: str = "group") -> Iterator[str]:
+    for pair in scope.main_pairs:
+        changes = _changes(scope, rows, pair)
+        tested = changes.drop_nulls("p_value").rows(named=True)
+        clear = [row for row in tested if is_clear(row)]
+        parts = [
+            f"{word} for {listed(names, 6)}"
+            for word, sign in (("a rise", 1), ("a fall", -1))
+            if (names := [row["name"] for row in clear if sign * row["estimate"] > 0])
+        ]
+        text = f"From {pair[0]} to {pair[1]}, "
+        if parts:
+            text += f"these changes are distinguishable from zero: {'; '.join(parts)}."
+        else:
+            text += f"no {noun}'s change {'is distinguishable from zero' if tested else 'can be tested'}."
+        if 0 < len(tested) < len(changes):
+            text += f" {counted(len(changes) - len(tested), noun)} could not be tested."
+        yield text
+
+
+def _gaps_in_words(scope: Scope, gaps: pl.DataFrame) -> Iterator[str]:
+    rows = gaps.drop_nulls("p_value").rows(named=True)
+    if len(rows) > 3:
+        n_clear = sum(map(is_clear, rows))
+        verb = "is" if n_clear == 1 else "are"
+        yield f"In {rows[0]['cycle']}, {n_clear} of {len(rows)} gaps {verb} distinguishable from zero."
+        return
+    for row in rows:
+        high, low = (row["one"], row["other"])[:: 1 if row["estimate"] > 0 else -1]
+        yield (
+            f"In {row['cycle']} the mean for {high} was {scope.points(abs(row['estimate']))} points above that "
+            f"for {low}, which is {'' if is_clear(row) else 'not '}distinguishable from zero."
+        )
+
+
+def _table(scope: Scope, rows: pl.DataFrame, caption: str, what: str) -> Table:
+    """A row for each figure: its value in every cycle, then its changes."""
+    figures = rows.partition_by(KEYS)
+    changes = [_changes(scope, rows, pair).rows(named=True) for pair in scope.main_pairs]
+    return Table(
+        caption,
+        [what, *scope.cycles, *(f"Change {start} to {end}" for start, end in scope.main_pairs)],
+        [
+            [own["name"][0], *map(scope.figure, [*own.rows(named=True), *moves])]
+            for own, *moves in zip(figures, *changes, strict=True)
+        ],
+        f"In brackets: the standard error{' or, for a change, the total error' if changes else ''}.",
+    )
+
+
+def _over_time(scope: Scope, rows: pl.DataFrame, title: str, what: str, label: str) -> Block:
+    """Lines while they can be told apart; otherwise the latest cycle, in order."""
+    table, is_gap, last = _table(scope, rows, title, what), rows["versus"][0] is not None, scope.cycles[-1]
+    if rows["estimate"].is_null().all():
+        return table
+    bars = "with 95% intervals within the cycle"
+    if scope.main_pairs and len(table.rows) <= len(SERIES) * (2 if what == "Percentile" else 1):
+        figure = series.lines(rows, label, zero=is_gap)
+        return Exhibit([Chart(figure, f"{title}, {bars}. To judge a change, use the table.")], table)
+    latest, key = rows.filter(cycle=last), [last]
+    if scope.main_pairs:
+        key.append(scope.main_pairs[-1][0])
+        latest = latest.with_columns(earlier=rows.filter(cycle=key[1])["estimate"])
+    latest = latest.sort("estimate", descending=True, nulls_last=True, maintain_order=True)
+    figure = series.intervals(latest, label, key, line=0 if is_gap else None)
+    return Exhibit([Chart(figure, f"{title} in {last}, from the highest, {bars}.")], table)
+
+
+def _standings(scope: Scope, means: pl.DataFrame, gaps: pl.DataFrame) -> Table:
+    last, outcomes = scope.cycles[-1], Counter[tuple[str, int]]()
+    for row in gaps.filter(cycle=last).drop_nulls("p_value").iter_rows(named=True):
+        side = is_clear(row) * (1 if row["estimate"] > 0 else -1)
+        outcomes.update([(row["group_value"], side), (row["versus"], -side)])
+    rows = means.filter(cycle=last).sort("estimate", descending=True, nulls_last=True, maintain_order=True)
+
+    def counts(row: Row) -> list[Cell]:
+        if row["estimate"] is None:
+            return [missing(row["reason"])] * 3
+        return [Cell(str(outcomes[row["group_value"], side])) for side in (1, 0, -1)]
+
+    return Table(
+        f"How each group compares with the others in {last}",
+        ["Group", "Mean", "Above", "Not distinguishable from", "Below"],
+        [[row["name"], scope.figure(row), *counts(row)] for row in rows.iter_rows(named=True)],
+        "The last three columns count other groups. In brackets: the standard error.",
+    )
+
+
+def _all_statistics(scope: Scope, rows: pl.DataFrame, caption: str, what: str) -> Table:
+    names = _statistic_names(rows)
+    rows = rows.filter(~pl.col("statistic").str.starts_with("share_at_or_above"))
+    shown = rows["statistic"].unique(maintain_order=True).to_list()
+    records = rows.rows_by_key(["group_value", "versus", "cycle"], named=True, include_key=True)
+    place = {name: k for k, name in enumerate(rows["name"].unique(maintain_order=True))}
+
+    def persons(row: Row) -> list[Cell]:
+        count = missing(row["reason"]) if row["n_persons"] is None else Cell(f"{row['n_persons']:,}")
+        return [count] * (what == "Group")
+
+    return Table(
+        caption,
+        [what, "Cycle", *["Persons"] * (what == "Group")]
+        + [names[name] + ", %" * name.startswith("share") for name in shown],
+        [
+            [own[0]["name"], own[0]["cycle"], *persons(own[0]), *map(scope.figure, own)]
+            for own in sorted(records.values(), key=lambda own: place[own[0]["name"]])
+        ],
+        "In brackets: the standard error.",
+    )
+
+
+def _statistic_names(rows: pl.DataFrame) -> dict[str, str]:
+    statistics, names = rows["statistic"].unique(maintain_order=True), {"mean": "Mean", "sd": "SD"}
+    bounds = [name.rpartition("_")[2] for name in statistics if name.startswith("share_at_or_above_")]
+    for low, high in zip(bounds, [*bounds[1:], None], strict=False):
+        names[f"share_below_{low}"] = f"Below {low}"
+        names[f"share_at_{low}"] = f"{low} to {high}" if high else f"{low} and above"
+        names[f"share_at_or_above_{low}"] = f"{low} and above"
+    return names | {name: f"{_ordinal(name[1:])} percentile" for name in statistics if name[0] == "p"}
+
+
+def _ordinal(digits: str) -> str:
+    endings = {} if "." in digits or digits[-2:-1] == "1" else {"1": "st", "2": "nd", "3": "rd"}
+    return digits + endings.get(digits[-1], "th")
+
+
+def _of_population(scope: Scope, pattern: str) -> pl.DataFrame:
+    rows = scope.view("estimates", **WHOLE)
+    named = rows.with_columns(name=pl.col("statistic").replace(_statistic_names(rows)))
+    return named.filter(pl.col("statistic").str.contains(pattern))
+
+
+def percentiles(scope: Scope) -> Iterator[Block]:
+    rows = _of_population(scope, r"^p\d").with_columns(pl.col("name").str.strip_suffix(" percentile"))
+    if len(rows):
+        yield "A percentile is the score below which that per cent of the population lies."
+        yield Bullets(
+            list(_moves_in_words(scope, rows.with_columns(name="the " + pl.col("name")), "percentile"))
+        )
+        yield _over_time(scope, rows, "Percentiles of the population", "Percentile", "Points")
+
+
+def levels(scope: Scope) -> Iterator[Block]:
+    rows = _of_population(scope, r"^share_(below|at)_[^o]")
+    if rows.is_empty():
+        return
+    lowest = rows.filter(statistic=rows["statistic"][0])
+    if (latest := lowest.row(-1, named=True))["estimate"] is not None:
+        share = number(100 * latest["estimate"], 1)
+        lines = [f"In {latest['cycle']}, {share}% of the population scored {latest['name'].lower()} points."]
+        for pair in scope.main_pairs:
+            if (change := _changes(scope, lowest, pair).row(0, named=True))["p_value"] is not None:
+                lines.append(
+                    f"Since {pair[0]} that share has changed by {scope.figure(change).text} percentage points, "
+                    f"which is {'' if is_clear(change) else 'not '}distinguishable from zero."
+                )
+        yield Bullets(lines)
+    table = _table(scope, rows, "Per cent at each level, with changes in percentage points", "Score")
+    figure = series.shares(rows.with_columns(pl.col("estimate") * 100))
+    yield Exhibit([Chart(figure, "The population by proficiency level, from the lowest on the left.")], table)
+    above = _of_population(scope, "^share_at_or_above")
+    yield Folded(_table(scope, above, "Per cent at or above each level", "Score"))

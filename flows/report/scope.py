@@ -1,0 +1,120 @@
+"""The rows of one analysis and domain, and how its figures are written."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from math import log10
+from typing import Any
+
+import polars as pl
+
+from trendlink.flows.report.blocks import Cell
+
+Row = Mapping[str, Any]
+Views = Mapping[str, pl.DataFrame]
+ALPHA = 0.05  # the views' intervals are at 95%
+WHOLE = {"grouping": "all", "group_value": "all"}
+
+
+@dataclass(frozen=True)
+class Scope:
+    views: Views
+    analysis: str
+    domain: str
+
+    def view(self, name: str, **values: str) -> pl.DataFrame:
+        return self.views[name].filter(analysis=self.analysis, domain=self.domain, **values)
+
+    def setting(self, subject: str, name: str) -> Any:
+        found = self.views["settings"].filter(subject=subject, setting=name)["value"]
+        return json.loads(found[0]) if len(found) else None
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        return dict(json.loads(self.views["analyses"].filter(analysis=self.analysis)["settings"][0]))
+
+    @cached_property
+    def scale(self) -> Row:
+        return self.views["scales"].filter(domain=self.domain).row(0, named=True)
+
+    @cached_property
+    def cycles(self) -> list[str]:
+        return self.view("trend").sort("cycle_order")["cycle"].to_list()
+
+    @property
+    def reference(self) -> str:
+        return str(self.scale["reference"])
+
+    @property
+    def main_pairs(self) -> list[tuple[str, str]]:
+        """The latest cycle against the one before it, and against the reference or else the first."""
+        *earlier, last = self.cycles
+        if not earlier:
+            return []
+        base = self.reference if self.reference in earlier else earlier[0]
+        return [(cycle, last) for cycle in dict.fromkeys([earlier[-1], base])]
+
+    @property
+    def unit(self) -> str:
+        """What the linking error takes as drawn at random."""
+        items = self.view("item_parameters")
+        return "testlet" if (items["unit"] != items["item"]).any() else "item"
+
+    @property
+    def digits(self) -> int:
+        """Decimals that show about a thousandth of an SD."""
+        return max(3 - round(log10(self.scale["sd"])), 0)
+
+    def points(self, value: float, signed: bool = False) -> str:
+        return number(value, self.digits, signed)
+
+    def cell(self, value: float | None, reason: str | None = None, signed: bool = False) -> Cell:
+        return missing(reason) if value is None else Cell(self.points(value, signed))
+
+    def figure(self, row: Row) -> Cell:
+        """A row of `estimates` with its standard error, or of `changes` with its total error."""
+        if row["estimate"] is None:
+            return missing(row["reason"])
+        factor, digits = (100, 1) if row["statistic"].startswith("share") else (1, self.digits)
+        is_change = "total_error" in row
+        error = row["total_error" if is_change else "standard_error"]
+        return Cell(
+            number(factor * row["estimate"], digits, signed=is_change or row["versus"] is not None),
+            "" if error is None else f"({number(factor * error, digits)})",
+            is_clear(row),
+            row["reason"],
+        )
+
+    def interval(self, row: Row) -> str:
+        return f"{self.points(row['lower'], True)} to {self.points(row['upper'], True)}"
+
+
+def is_clear(row: Row) -> bool:
+    return row["p_value"] is not None and row["p_value"] < ALPHA
+
+
+def missing(reason: str | None) -> Cell:
+    if reason is None:
+        return Cell("–")
+    return Cell("", "suppressed" if reason.startswith("suppressed") else "no figure", note=reason)
+
+
+def number(value: float, digits: int, signed: bool = False) -> str:
+    sign = "+" if signed and round(value, digits) else ""
+    return f"{value:{sign}z,.{digits}f}".replace("-", "−")
+
+
+def listed(names: Iterable[str], most: int | None = None) -> str:
+    words = list(names)
+    if most is not None and len(words) > most + 1:
+        words = [*words[:most], f"{len(words) - most} others"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]

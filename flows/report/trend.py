@@ -1,0 +1,238 @@
+"""The trend, where its uncertainty comes from, and how it depends on the method."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import polars as pl
+
+from irt_core.plots import series
+from trendlink.flows.report.blocks import Block, Bullets, Cell, Chart, Exhibit, Table
+from trendlink.flows.report.scope import WHOLE, Row, Scope, counted, is_clear, listed, missing, number
+
+
+def mean_changes(scope: Scope) -> dict[tuple[str, str], Row]:
+    rows = scope.view("changes", statistic="mean", **WHOLE).iter_rows(named=True)
+    return {(row["from_cycle"], row["to_cycle"]): row for row in rows}
+
+
+def headline(scope: Scope) -> list[str]:
+    """The latest mean, and its changes."""
+    last = scope.view("trend", cycle=scope.cycles[-1]).row(0, named=True)
+    if last["mean"] is None:
+        return [f"The mean of {last['cycle']} is not shown ({last['reason']})."]
+    level = f"The mean in {last['cycle']} was {scope.points(last['mean'])} points"
+    level += ", which is set by the scale." if last["is_reference"] else "."
+    if not scope.main_pairs:
+        return [level, "There is one cycle so far, and so no trend yet."]
+    changes = mean_changes(scope)
+    return [level, *(change_in_words(scope, changes[pair]) for pair in scope.main_pairs)]
+
+
+def change_in_words(scope: Scope, row: Row) -> str:
+    span = f"From {row['from_cycle']} to {row['to_cycle']}"
+    if row["estimate"] is None:
+        return f"{span} no change is shown ({row['reason']})."
+    change = f"{scope.points(row['estimate'], signed=True)} points"
+    if row["p_value"] is None:
+        return f"{span} the mean differs by {change}, but this cannot be tested ({row['reason']})."
+    interval = f"95% interval {scope.interval(row)}"
+    if not is_clear(row):
+        return f"{span} the change of {change} is not distinguishable from zero ({interval})."
+    moved = f"{'rose' if row['estimate'] > 0 else 'fell'} by {scope.points(abs(row['estimate']))} points"
+    return f"{span} the mean {moved}, which is distinguishable from zero ({interval})."
+
+
+def trend(scope: Scope) -> Iterator[Block]:
+    changes = mean_changes(scope)
+    if changes:
+        told = dict.fromkeys([*scope.main_pairs, *reversed(list(pairwise(scope.cycles)))])
+        yield Bullets([change_in_words(scope, changes[pair]) for pair in told])
+    rows, means = scope.view("trend"), scope.view("estimates", statistic="mean", **WHOLE)
+    own = means.rows_by_key("cycle", named=True, unique=True, include_key=True)
+    head = ["Cycle", "Persons", "Mean", "SD", f"Change from {scope.reference}", "95% interval of the change"]
+    width = len(head) if changes else 4
+    table = Table(
+        "Mean and standard deviation (SD) in each cycle",
+        head[:width],
+        [_trend_row(scope, row, own[row["cycle"]])[:width] for row in rows.iter_rows(named=True)],
+        "In brackets: the standard error within that cycle. The scale gives "
+        f"{scope.reference} a mean of {scope.points(scope.scale['mean'])} "
+        f"and an SD of {scope.points(scope.scale['sd'])}.",
+    )
+    if changes and rows["change"].is_not_null().any():
+        figure = series.trend(rows.rename({"cycle": "group"}), scope.reference, scope.digits)
+        caption = (
+            "The mean in each cycle. A bar that does not reach the dashed line marks a change from "
+            f"{scope.reference} that is distinguishable from zero."
+        )
+        yield Exhibit([Chart(figure, caption)], table)
+    else:
+        yield table
+    if notes := scope.view("calibrations").select("cycle", "note").drop_nulls().rows():
+        yield Bullets([f"Note on the calibration of {cycle}: {note}" for cycle, note in notes])
+
+
+def _trend_row(scope: Scope, row: Row, mean: Row) -> list[Cell | str]:
+    reason = row["reason"]
+    persons = missing(reason) if row["n_persons"] is None else Cell(f"{row['n_persons']:,}")
+    cells = [row["cycle"], persons, scope.figure(mean), scope.cell(row["sd"], reason)]
+    if row["is_reference"]:
+        return [*cells, Cell("", "reference"), Cell("")]
+    if row["change"] is None:
+        return [*cells, missing(reason), missing(reason)]
+    change = Cell(scope.points(row["change"], signed=True), strong=is_clear(row))
+    return [*cells, change, missing(reason) if row["lower"] is None else Cell(scope.interval(row))]
+
+
+def uncertainty(scope: Scope) -> Iterator[Block]:
+    changes = mean_changes(scope)
+    if not changes:
+        return
+    links = scope.view("linking_errors", statistic="mean")
+    n_units = {(start, end): n for start, end, n in links["from_cycle", "to_cycle", "n_units"].rows()}
+    text = (
+        "A change is uncertain for two reasons. Other persons could have been sampled (the sampling error), "
+        "and other items could have linked the cycles (the linking error). "
+        "A larger sample reduces only the first."
+    )
+    pair = scope.main_pairs[-1]
+    if (row := changes[pair])["total_error"]:
+        text += (
+            f" From {pair[0]} to {pair[1]} the sampling error is {scope.points(row['standard_error'])} points "
+            f"and the linking error {scope.points(row['linking_error'])}, "
+            f"which rests on {counted(n_units[pair], scope.unit)}."
+        )
+    yield text
+    names = [f"{start} to {end}" for start, end in changes]
+    table = Table(
+        "The change of the mean between each pair of cycles, and its errors",
+        [
+            "Cycles",
+            "Change",
+            "95% interval",
+            "Sampling error",
+            "Linking error",
+            "Total error",
+            "Linking share",
+        ]
+        + [f"{scope.unit.title()}s"],
+        [
+            [name, *_error_cells(scope, row), Cell(str(n_units[pair]))]
+            for name, (pair, row) in zip(names, changes.items(), strict=True)
+        ],
+        "The squares of the two errors add up to the square of the total error. "
+        "The linking share is the linking error's part of that sum.",
+    )
+    errors = scope.view("changes", statistic="mean", **WHOLE).select(
+        pl.Series("name", names),
+        pl.col("standard_error").alias("Sampling error"),
+        pl.col("linking_error").alias("Linking error"),
+    )
+    caption = "Sampling error (upper bar) and linking error (lower bar) of each change of the mean."
+    yield Exhibit([Chart(series.bars(errors, "Points"), caption)], table)
+
+
+def _error_cells(scope: Scope, row: Row) -> list[Cell]:
+    reason, linking = row["reason"], scope.cell(row["linking_error"], row["reason"])
+    if row["estimate"] is None:
+        return [missing(reason)] * 6
+    if row["truncated"]:
+        note = "the common items differ no more than sampling alone explains, so the estimate is 0"
+        linking = Cell(linking.text, note=note)
+    total = row["total_error"]
+    return [
+        Cell(scope.points(row["estimate"], signed=True), strong=is_clear(row)),
+        missing(reason) if row["lower"] is None else Cell(scope.interval(row)),
+        scope.cell(row["standard_error"], reason),
+        linking,
+        scope.cell(total, reason),
+        Cell(f"{number(100 * (row['linking_error'] / total) ** 2, 0)}%") if total else missing(reason),
+    ]
+
+
+def _methods(scope: Scope) -> pl.DataFrame:
+    """This report's changes, then each linking method's."""
+    columns = "cycle", "change", "linking_error", "reason"
+    own = scope.view("trend").select(pl.lit("This report").alias("name"), *columns)
+    others = scope.view("sensitivity").select(pl.col("method").alias("name"), *columns)
+    others = others.with_columns(pl.col("name").str.head(1).str.to_uppercase() + pl.col("name").str.slice(1))
+    return pl.concat([own, others]).filter(pl.col("cycle") != scope.reference)
+
+
+def _spreads(scope: Scope) -> list[Row]:
+    """The range of the methods in the latest cycle that has one, and in the cycle where it is widest."""
+    change = pl.col("change")
+    spreads = (
+        _methods(scope)
+        .drop_nulls("change")
+        .group_by("cycle", maintain_order=True)
+        .agg(pl.col("linking_error").first(), low=change.min(), high=change.max(), n=pl.len())
+        .filter(pl.col("n") > 1)
+        .with_columns(spread=pl.col("high") - pl.col("low"))
+        .rows(named=True)
+    )
+    if not spreads:
+        return []
+    widest = max(reversed(spreads), key=lambda row: row["spread"])
+    return [spreads[-1]] + [widest] * (widest is not spreads[-1])
+
+
+def spread_in_words(scope: Scope) -> list[str]:
+    sentences = []
+    for row in _spreads(scope):
+        low, high, error = (
+            scope.points(row["low"], True),
+            scope.points(row["high"], True),
+            row["linking_error"],
+        )
+        text = (
+            f"Depending on the linking method, {row['cycle']} differs from {scope.reference} by {low} to "
+            f"{high} points. The methods are {scope.points(row['spread'])} points apart"
+        )
+        text += "." if error is None else f", where the linking error is {scope.points(error)}."
+        sentences.append(text + " They disagree on the direction." * (row["low"] < 0 < row["high"]))
+    return sentences
+
+
+def sensitivity(scope: Scope) -> Iterator[Block]:
+    if scope.view("sensitivity").is_empty():
+        return
+    yield Bullets(spread_in_words(scope))
+    yield (
+        "The intervals in this report take the method as given. Each method below is a reasonable way to link "
+        "the same cycles, calibrated one by one, with no drifting item removed. Where the methods lie further "
+        "apart than the linking error, the choice among them is an uncertainty of its own."
+    )
+    others = scope.views["trend"].filter(
+        pl.col("analysis") != scope.analysis, pl.col("cycle") != scope.reference, domain=scope.domain
+    )
+    if names := others["analysis"].unique(maintain_order=True).to_list():
+        yield f"The last rows are the study's other analyses ({listed(names)}), which the range above leaves out."
+    methods = _methods(scope)
+    others = others.with_columns(name="Analysis " + pl.col("analysis")).select(methods.columns)
+    every, charts = pl.concat([methods, others]), []
+    for cycle in (row["cycle"] for row in _spreads(scope)):
+        change, error = pl.col("change"), pl.col("linking_error")
+        rows = every.filter(cycle=cycle).select(
+            "name", estimate=change, lower=change - error, upper=change + error
+        )
+        label, key = f"{cycle} less {scope.reference}, in points", ["Change ± linking error", "This report"]
+        figure = series.intervals(rows, label, key, line=rows["estimate"][0])
+        charts.append(Chart(figure, f"How {cycle} differs from {scope.reference} under each method."))
+    table = Table(
+        f"The mean's change from {scope.reference} under each method",
+        ["Method", *(cycle for cycle in scope.cycles if cycle != scope.reference)],
+        [
+            [rows["name"][0], *(_method_cell(scope, row) for row in rows.iter_rows(named=True))]
+            for rows in every.partition_by("name")
+        ],
+        "In brackets: the linking error.",
+    )
+    yield Exhibit(charts, table)
+
+
+def _method_cell(scope: Scope, row: Row) -> Cell:
+    if row["change"] is None:
+        return missing(row["reason"])
+    error = "" if row["linking_error"] is None else f"({scope.points(row['linking_error'])})"
+    return Cell(scope.points(row["change"], signed=True), error, note=row["reason"])
