@@ -45,8 +45,8 @@ class Sampling:
             ]
             more = f" and {len(lacking) - 5} more" if len(lacking) > 5 else ""
             raise IrtError(
-                f"The covariance has no entry for {', '.join(labels)}{more}. Give every parameter that the link "
-                "uses a labelled row and column, of zeros if it was not estimated."
+                f"The covariance has no entry for {', '.join(labels)}{more}. Give every parameter that the "
+                "link uses a labelled row and column, of zeros if it was not estimated."
             )
 
     def of_cells(self, groups: IntArray, items: IntArray, n_parameters: int) -> FloatArray:

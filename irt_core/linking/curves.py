@@ -163,7 +163,10 @@ def _derivatives(
     pull: FloatArray,
     size: int,
 ) -> tuple[FloatArray, FloatArray]:
-    """With logits z_k and u_k = dz_k − E dz: dp_k = p_k u_k, and Σ r_k d²p_k = Σ p_k (r_k − E r)(u uᵀ + d²z)."""
+    """With logits z_k, u_k = dz_k − E dz and t_k = p_k (r_k − E r):
+
+    dp_k = p_k u_k, and Σ r_k d²p_k = Σ t_k (u_k u_kᵀ + d²z_k).
+    """
     n_nodes = len(stretched)
     slopes, hessian = np.zeros((len(values), size, len(basis), n_nodes)), np.zeros((len(values), size, size))
     u, t = np.empty((size, basis.shape[1], n_nodes)), np.empty((basis.shape[1], n_nodes))

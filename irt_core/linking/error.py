@@ -197,7 +197,7 @@ def _factor(estimator: str, options: ErrorOptions, n: int) -> float:
 
 
 def _count_as_irtlink(link: Link, keys: Sequence[tuple[str, bool]]) -> int:
-    """Its jackknife counts every anchor, or else every item in two groups, whether the link uses it or not."""
+    """Its jackknife counts every anchor, or else every item in two groups, whether used or not."""
     counted = link.usable.sum(axis=0) >= (1 if link.options.anchor else 2)
     return len({keys[i] for i in np.flatnonzero(counted)})
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from irt_core.arrays import BoolArray, FloatArray, IntArray
 from irt_core.conventions import Conventions
-from irt_core.design import require_connected
+from irt_core.design import cut_off
 from irt_core.errors import IrtError
 from irt_core.linking.covariance import Sampling
 from irt_core.linking.form import Criterion, Fit
@@ -89,9 +89,7 @@ def fit_parts(
         cells = usable[groups] & np.array([item not in out for item in parameters.items])
         items = by_name[cells.sum(axis=0)[by_name] > 1]
         present = cells[:, items].T
-        order = np.argsort(groups)
-        shared = [set(np.flatnonzero(present[:, g]).tolist()) for g in order]
-        require_connected([names[g] for g in groups[order]], shared)
+        _check_connected(names, groups, present, options.approach)
         values = _values(stacked, groups, items, present)
         steps = np.where(present, n_steps[np.ix_(groups, items)].T, 0)
         _check_items(values, steps, [names[g] for g in groups], [parameters.items[i] for i in items])
@@ -118,19 +116,34 @@ def _values(stacked: FloatArray, groups: IntArray, items: IntArray, present: Boo
     return np.where(present[:, :, None], stacked[groups, items[:, None]], np.nan)
 
 
+def _check_connected(names: tuple[str, ...], groups: IntArray, present: BoolArray, approach: str) -> None:
+    order = np.argsort(groups)
+    lost = groups[order][cut_off([set(np.flatnonzero(present[:, g]).tolist()) for g in order])]
+    if len(lost):
+        later = ", ".join(names[groups.max() + 1 :])
+        too = f", which cuts off {later} too" if later and approach == "chain" else ""
+        wider = ' A link that skips a group needs approach = "joint".' if len(names) > len(groups) else ""
+        raise IrtError(
+            f"The design is disconnected: no usable common item joins {', '.join(names[g] for g in lost)} to "
+            f"{names[groups.min()]}{too}. Check the items' names, and which items are excluded, not among "
+            f"the anchors or too weak to link.{wider}"
+        )
+
+
 def _check_items(values: FloatArray, steps: IntArray, groups: list[str], items: list[str]) -> None:
     a, b, c = values[:, :, 0], values[:, :, 1], values[:, :, 2]
-    sound = np.isfinite(a + b) & (a > 0) & (c >= 0) & (c < 1)
+    sound = np.isfinite(a + b) & (a > 0) & (c >= 0) & (c < 1) & ((c == 0) | (steps == 1))
     for i, g in np.argwhere((steps > 0) & ~sound)[:1]:
         raise IrtError(
-            f"Item {items[i]} of group {groups[g]} has a = {a[i, g]:g}, b = {b[i, g]:g} and c = {c[i, g]:g}. A link "
-            "needs finite values, a slope above 0 and 0 ≤ c < 1. Check the item's key, or exclude it."
+            f"Item {items[i]} of group {groups[g]} has a = {a[i, g]:g}, b = {b[i, g]:g} and c = {c[i, g]:g}. "
+            "A link needs finite values, a > 0 and 0 ≤ c < 1, with c = 0 under partial credit. Check the "
+            "item's key, or exclude it."
         )
     for i, g in np.argwhere((steps > 0) & (steps < steps.max(axis=1, keepdims=True)))[:1]:
         h = steps[i].argmax()
         raise IrtError(
-            f"Item {items[i]} has {steps[i, g] + 1} categories in group {groups[g]} but {steps[i, h] + 1} in group "
-            f"{groups[h]}. Score it alike in both, or exclude it."
+            f"Item {items[i]} has {steps[i, g] + 1} categories in group {groups[g]} but {steps[i, h] + 1} "
+            f"in group {groups[h]}. Score it alike in both, or exclude it."
         )
 
 

@@ -5,7 +5,9 @@ With z_ig = y_ig + x_i δ_g and δ_0 = 0, minimise Σ_i w_i F_i. Simultaneous: F
 
 A loss that is not convex has a local minimum near every cluster of items. With two groups the whole line is
 scanned, which finds the global one. With more, so is the line along which a set of groups moves against the
-rest, until no such move helps, from several starts. The kernels work in units of √ε, in which every basin is about 1 wide.
+rest, until no such move helps, from several starts.
+
+The kernels work in units of √ε, in which every basin is about 1 wide.
 """
 
 from functools import cache
@@ -351,7 +353,7 @@ def _search_all(
     tables: FloatArray,
     n_tries: int,
 ) -> tuple[FloatArray, FloatArray]:
-    """For each fit: descend, then try the lowest minima along each move until a whole round brings nothing."""
+    """For each fit: descend, then try the lowest minima along each move until a round brings nothing."""
     shifts, lowest = np.empty((len(w), y.shape[2])), np.empty(len(w))
     for fit in range(len(w)):
         problem = (y[fit % len(y)], x[fit % len(x)], w[fit], shape, pairwise)

@@ -63,8 +63,8 @@ def source_of(
     own = calibration.strategy
     if own.calibration not in ("separate", "common_slopes"):
         raise IrtError(
-            f"A {own.calibration} calibration has put the groups on one scale already, so a link would find no "
-            'difference. Read its `mean` and `sd`, or link a calibration = "separate".'
+            f"A {own.calibration} calibration has put the groups on one scale already, so a link would find "
+            'no difference. Read its `mean` and `sd`, or link a calibration = "separate".'
         )
     inherited = min_slope is None and conventions == calibration.options.conventions
     reasons = exclusions(
@@ -85,8 +85,8 @@ def _screened(parameters: ItemParameters, screen: Strategy, refuse: bool) -> dic
         group, item, a = parameters.groups[g], parameters.items[i], parameters.a[g, i]
         if not listed[i] and a <= 0 and (refuse or a >= screen.min_slope):
             raise IrtError(
-                f"Item {item} of group {group} has the slope {a:g}, but a link needs slopes above 0. Check its "
-                "key, list it under `exclude`, or set `min_slope` to leave out all such items."
+                f"Item {item} of group {group} has the slope {a:g}, but a link needs slopes above 0. Check "
+                "its key, list it under `exclude`, or set `min_slope` to leave out all such items."
             )
         weak = f"slope {a:.3g} is below min_slope {screen.min_slope:g}"
         reasons[group, item] = "listed in exclude" if listed[i] else weak

@@ -36,7 +36,7 @@ class ParameterTable:
         return cls(parameters, {}, columns, values, np.argwhere(parameters.present), 1.0)
 
     def read_covariance(self, table: Any) -> Covariance:
-        """From a square table whose header and first column hold labels such as `2019:I07:a` or `g2:I07:a`."""
+        """From a square table whose header and first column hold labels like `2019:I07:a` or `g2:I07:a`."""
         names, matrix = _labelled_matrix(table)
         groups, items = self.parameters.groups, self.parameters.items
         known = {
@@ -48,7 +48,7 @@ class ParameterTable:
         if unknown := [name for name in names if name not in known]:
             raise IrtError(
                 f"The covariance has labels that match no parameter of the table: {', '.join(unknown[:5])}. "
-                f"Write them as group:item:column, such as {groups[self.cells[0, 0]]}:{items[self.cells[0, 1]]}:a."
+                f"Write them as group:item:column, such as {next(iter(known)).removeprefix('g')}."
             )
         position = np.full(self.values.shape, -1)
         for k, name in enumerate(names):
@@ -151,7 +151,7 @@ def _location_columns(names: Sequence[str]) -> list[str]:
             return found
     raise IrtError(
         f"The table gives the items' locations in {', '.join(found) or 'no column'}. Use one form: `b` (with "
-        "thresholds `tau1`, `tau2`, ...), the steps `b1`, `b2`, ..., or the intercepts `d` or `d1`, `d2`, ...."
+        "thresholds `tau1`, `tau2`, ...), the steps `b1`, `b2`, ..., or intercepts `d` or `d1`, `d2`, ...."
     )
 
 
@@ -239,8 +239,8 @@ def _labelled_matrix(table: Any) -> tuple[list[str], FloatArray]:
     if len(rows) != len(names) or set(rows) != set(names):
         odd = sorted(map(str, set(rows) ^ set(names))) or ["a repeated label"]
         raise IrtError(
-            f"The covariance must have the same labels in its header and its first column, but they differ in "
-            f"{', '.join(odd[:5])}."
+            "The covariance must have the same labels in its header and its first column, but they differ "
+            f"in {', '.join(odd[:5])}."
         )
     order = {name: k for k, name in enumerate(rows)}
     matrix = frame[:, 1:].cast(pl.Float64, strict=False).to_numpy()[[order[name] for name in names]]

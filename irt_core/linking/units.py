@@ -63,7 +63,7 @@ class Units:
         return np.asarray(np.linalg.inv(laplacian + 1))  # adding 1 fixes the origin, and no contrast
 
     def _shares(self, leg: Leg) -> FloatArray:
-        """(n_units,): each unit's part in the leg's variance if all cells drifted alike, 0 outside the leg."""
+        """(n_units,): each unit's part in the leg's variance if all cells drifted alike; 0 outside it."""
         p, start, end = leg
         present, inverse = self._routes.parts[p].criterion.present, self._potentials(p)
         potential = present * (inverse[end] - inverse[start])

@@ -82,6 +82,7 @@ def covariance_for(parameters, own=0.003, shared=0.001):
             (group, parameters.items[i], name)
             for i, k in np.argwhere(~np.isnan(parameters.stacked[g]) & parameters.present[g, :, None])
             for name in [parameters.names[k]]
+            if name != "c" or parameters.c[g, i] > 0
         ]
         size = np.array([own if name in "ab" else own / 100 for _, _, name in cells])
         location = np.array([name == "b" for _, _, name in cells])
