@@ -37,7 +37,7 @@ class Curves:
     @cached_property
     def _evaluated(self) -> tuple[FloatArray, FloatArray]:
         points = np.exp(self.stretch) * self.theta + self.shift
-        return _probabilities(self.values, self.n_steps, self.basis, points)  # type: ignore[no-any-return]
+        return _probabilities(self.values, self.n_steps, self.basis, points)
 
     @property
     def features(self) -> FloatArray:

@@ -199,7 +199,7 @@ def _factor(estimator: str, options: ErrorOptions, n: int) -> float:
 def _count_as_irtlink(link: Link, keys: Sequence[tuple[str, bool]]) -> int:
     """Its jackknife counts every anchor, or else every item in two groups, whether used or not."""
     counted = link.usable.sum(axis=0) >= (1 if link.options.anchor else 2)
-    return len({keys[i] for i in np.flatnonzero(counted)})
+    return len({keys[i] for i in np.flatnonzero(counted).tolist()})
 
 
 def _delete(link: Link, units: Units, p: int, estimator: str, rules: Conventions) -> Deletions:

@@ -99,7 +99,7 @@ class PairwiseCurves(CurveCriterion):
         for comparison in self._comparisons:
             losses, first, second, _ = self._shares(comparison, state, weights, 0, secant=False)
             w, entries = weights[comparison.items], comparison.entries
-            value += w @ losses
+            value += float(w @ losses)
             gradient[entries] += w @ first
             hessian[entries[:, None], entries] += second.T @ w
         inverse, definite = downhill_inverse(hessian[self.free[:, None], self.free])

@@ -118,7 +118,7 @@ def _values(stacked: FloatArray, groups: IntArray, items: IntArray, present: Boo
 
 def _check_connected(names: tuple[str, ...], groups: IntArray, present: BoolArray, approach: str) -> None:
     order = np.argsort(groups)
-    lost = groups[order][cut_off([set(np.flatnonzero(present[:, g]).tolist()) for g in order])]
+    lost = groups[order][cut_off([set(map(str, np.flatnonzero(present[:, g]))) for g in order])]
     if len(lost):
         later = ", ".join(names[groups.max() + 1 :])
         too = f", which cuts off {later} too" if later and approach == "chain" else ""

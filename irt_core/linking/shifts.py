@@ -102,7 +102,7 @@ def _moves(n_groups: int) -> FloatArray:
 @cache
 def _tables(shape: Shape) -> FloatArray:
     """The cost of a gap between two cells, for the scan: directly, and with an item effect between them."""
-    loss, gap = Loss(shape), np.arange(_TABLE_SIZE) * _TABLE_STEP
+    loss, gap = Loss(shape), np.arange(_TABLE_SIZE, dtype=np.float64) * _TABLE_STEP
     effect = item_effects(np.column_stack([0 * gap, gap]), loss)
     return np.stack([loss(gap)[0], loss(effect)[0] + loss(gap - effect)[0]])
 

@@ -126,7 +126,7 @@ class SimultaneousCurves(CurveCriterion):
                 effects, losses = self._settle(state[:size], start)
                 lower = (losses < lowest * (1 - 1e-7) - 1e-15) & (weights > 0)
                 best, lowest = np.where(lower[:, None], effects, best), np.where(lower, losses, lowest)
-                moved |= lower.any()
+                moved |= bool(lower.any())
             if not moved:
                 return value, state
             lower_value, lower_state = self.descend(np.concatenate([state[:size], best.ravel()]), weights)

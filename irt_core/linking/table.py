@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
+from irt_core.arrays import FloatArray, IntArray
 from irt_core.errors import IrtError
 from irt_core.parameters import Block, Covariance, ItemParameters, Label
 from irt_core.population.groups import natural
@@ -181,7 +181,7 @@ def _standard(values: np.ndarray, columns: Sequence[str], D: float) -> np.ndarra
 
 
 def _checked(values: FloatArray, columns: Sequence[str], D: float, cells: Sequence[str]) -> FloatArray:
-    def refuse(wrong: BoolArray, fault: str) -> None:
+    def refuse(wrong: Any, fault: str) -> None:
         for row in np.flatnonzero(wrong)[:1]:
             found = [
                 f"{name} = {x:g}" for name, x in zip(columns, values[row], strict=True) if not np.isnan(x)

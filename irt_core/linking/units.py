@@ -49,7 +49,7 @@ class Units:
     def deletions(self, p: int) -> FloatArray:
         """(the part's units, its items): the weights with each unit deleted."""
         needed = ~self._still_joined[p].all(axis=(1, 2))
-        left = np.where(needed, _TRACE if len(needed) > 1 else 1.0, 0.0)
+        left = np.where(needed, _TRACE if len(self.members[p]) > 1 else 1.0, 0.0)
         return np.where(self.members[p], left[:, None], 1.0)
 
     def bridges(self, leg: Leg) -> list[str]:
@@ -69,7 +69,9 @@ class Units:
         potential = present * (inverse[end] - inverse[start])
         variance = (potential**2).sum(axis=1) - potential.sum(axis=1) ** 2 / present.sum(axis=1)
         inside = self._routes.items_of(leg)
-        return np.bincount(self.of_items[p], np.maximum(variance, 1e-30) * inside, len(self.names))
+        return np.bincount(self.of_items[p], np.maximum(variance, 1e-30) * inside, len(self.names)).astype(
+            float
+        )
 
     def count(self, leg: Leg) -> int:
         return int(np.count_nonzero(self.shares(leg)))
