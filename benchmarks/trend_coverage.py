@@ -57,7 +57,8 @@ PREAMBLE = """# Coverage of 95% intervals for a change in the mean
 
 The change is from the first cycle to the last, in SDs of the first; the truth is 0.3. Items are 2PL. With 10
 link items a test has 20 items, and each pair of neighbouring cycles has its own 10; with 30 or 60 every
-cycle takes just those. Schools have 20 persons, an intraclass correlation of 0.2, and log weights with SD 0.4.
+cycle takes just those. Schools have 20 persons, an intraclass correlation of 0.2, and log weights with
+SD 0.4.
 
 - Random drift: in each later cycle, SD 0.2 in every difficulty and 0.1 in every log slope.
 - Testlet drift: SD 0.15 for each testlet (of 2 items with 10 link items, else of 5), and 0.1 for each item.

@@ -13,7 +13,7 @@ from irt_core.population.groups import natural
 from irt_core.trend.result import TrendErrors
 from irt_core.uncertainty import TotalErrors, satterthwaite, total_errors
 
-NO_VARIATION = "no test: every person is on one side of the level in both cycles"
+NO_VARIATION = "no test: the change has no error, as when nobody is at a level in either cycle"
 
 
 def population_tables(
@@ -98,7 +98,12 @@ def _estimates(listed: pl.DataFrame, part: CycleEstimates) -> pl.DataFrame:
     table = listed.select(*KEYS, "n_persons").hstack(_filled(columns, known))
     # Only a gap has a meaningful test against 0.
     is_gap = pl.col("versus").is_not_null()
-    return table.with_columns(pl.when(is_gap).then("p_value").alias("p_value"), listed["reason"])
+    is_share, ends = pl.col("statistic").str.starts_with("share") & ~is_gap, pl.col("lower", "upper")
+    return table.with_columns(
+        pl.when(is_share).then(ends.clip(0, 1)).otherwise(ends),
+        pl.when(is_gap).then("p_value").alias("p_value"),
+        listed["reason"],
+    )
 
 
 def _tests(estimate: FloatArray, errors: TotalErrors) -> dict[str, FloatArray]:

@@ -76,12 +76,14 @@ def summarise(
     density = (below[:, 2] - below[:, 1]).mean(axis=0) / (2 * reach)
 
     bands = np.diff(below[:, 0], prepend=0, append=1, axis=1)
-    draws = np.column_stack([means, sds, quantiles[:, 0], bands @ statistics.shares.T])
+    # Rounded so that a share of everyone is exactly 1, and its change is no rounding error to be tested.
+    draws = np.column_stack([means, sds, quantiles[:, 0], (bands @ statistics.shares.T).round(14)])
     located = draws[:, : 2 + len(shares)].mean(axis=0)
     of_locations = np.column_stack([np.ones(len(located)), (located - mean) / sd])
     of_locations[1] = 0, located[1] / sd
     of_below = -density[:, None] * np.column_stack([np.ones(len(levels)), (levels - mean) / sd])
     of_shares = statistics.shares @ np.diff(of_below, prepend=0, append=0, axis=0)
+    of_shares[np.isin(draws[:, len(located) :].mean(axis=0), (0, 1))] = 0
     return Summary(draws, np.vstack([of_locations, of_shares]), sparsity, float(total))
 
 
@@ -123,6 +125,7 @@ def deviations(
         of_percentiles[:, 3:-n_bands] = -summary.sparsity[:, None] * np.tri(n_percentiles, n_percentiles + 1)
         of_shares[:, 0] = -figure[2 + n_percentiles :]
         of_shares[:, -n_bands:] = statistics.shares
+        of_shares[figure[2 + n_percentiles :] == 1] = 0
         terms /= summary.weight
     return np.asarray(influence @ totals.transpose(0, 2, 1))
 

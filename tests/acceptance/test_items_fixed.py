@@ -1,4 +1,4 @@
-"""Population results of the third-party studies, against normal distributions refitted under each replicate."""
+"""The third-party studies' population results, against distributions refitted under each replicate."""
 
 import json
 

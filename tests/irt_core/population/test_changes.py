@@ -158,6 +158,22 @@ def test_a_link_on_one_testlet_gives_changes_without_an_interval(data):
     assert row["reason"] == trend.errors.not_estimable[0, 1]
 
 
+def test_shares_of_nobody_and_of_everybody_are_exact_and_untested(trend):
+    result = estimate_population(trend, levels=[-9, -1, 0, 1, 3.3, 9])
+    for statistic, share in (("share_at_or_above_-9", 1), ("share_at_9", 0)):
+        assert figure(result.estimates, statistic, cycle="1")["estimate"] == share
+        row = figure(result.changes, statistic, from_cycle="1", to_cycle="3")
+        assert (row["estimate"], row["p_value"], row["reason"][:7]) == (0, None, "no test")
+    rare = figure(result.estimates, "share_at_3.3", cycle="1")
+    assert 0 == rare["lower"] < rare["estimate"] < rare["upper"]
+
+
+def test_a_population_under_the_threshold_has_no_figure(data, trend):
+    result = estimate_population(trend, data.groups, min_schools=49)
+    for table in (result.estimates, result.changes):
+        assert table["estimate", "reason"].unique().rows() == [(None, "suppressed: fewer than 49 schools")]
+
+
 def test_one_cycle_has_estimates_and_no_changes(data, result):
     alone = estimate_population(estimate_trend({"1": data["1"]}), **SCALE)
     assert figure(alone.estimates)["standard_error"] == pytest.approx(100 / 1200**0.5, rel=0.25)
