@@ -59,6 +59,13 @@ class Quote:
 
 
 @dataclass(frozen=True)
+class Note:
+    """Small print."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Folded:
     """A table for looking things up, which opens on request and prints only when it is open."""
 
@@ -73,7 +80,7 @@ class Section:
     labels_parts: bool = False  # whether its parts repeat its title, for a reader who lands in the middle
 
 
-Block = str | Table | Exhibit | Bullets | Quote | Folded | Section
+Block = str | Table | Exhibit | Bullets | Quote | Note | Folded | Section
 
 
 def section(title: str, blocks: Iterable[Block]) -> list[Section]:

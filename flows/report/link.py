@@ -6,13 +6,14 @@ import polars as pl
 
 from irt_core.plots import items as charts
 from irt_core.plots import series
-from trendlink.flows.report.blocks import Block, Cell, Chart, Exhibit, Section, Table, section
+from trendlink.flows.report.blocks import Block, Cell, Chart, Exhibit, Folded, Section, Table, section
 from trendlink.flows.report.scope import Row, Scope, capital, counted, listed, missing, number
 
 MOST_ROWS = 12  # of the charts that rank items or testlets
 DRIFT = "flagged for drift"
 # An item that had nothing to link to did not leave the link.
 _UNSHARED = ("in no other cycle", "in no neighbouring cycle")
+_CONSEQUENCE = "left out in the cycles that it would link to"  # the cause is listed under those cycles
 
 
 def link(scope: Scope) -> Iterator[Block]:
@@ -49,7 +50,7 @@ def _left_out(scope: Scope, items: pl.DataFrame, drift: pl.DataFrame) -> Iterato
     # An item that one step of a chain drops may still link that cycle to the next.
     dropped = drift.filter(pl.col("flagged") & (scope.options["dif"] == "purify"))
     items = items.join(dropped["group", "item", "flagged"], on=["group", "item"], how="left")
-    own = pl.when(~pl.col("excluded_because").is_in(_UNSHARED)).then("excluded_because")
+    own = pl.when(~pl.col("excluded_because").is_in([*_UNSHARED, _CONSEQUENCE])).then("excluded_because")
     rows = (
         items.with_columns(why=pl.coalesce(own, pl.when("flagged").then(pl.lit(DRIFT))))
         .drop_nulls("why")
@@ -78,7 +79,7 @@ def _influence(scope: Scope) -> Iterator[Block]:
         f"Without {scope.unit} {unit} in the link, the mean of {cycle} would be {scope.points(abs(shift))} "
         f"points {'higher' if shift > 0 else 'lower'}. No other {scope.unit} moves a mean more."
     )
-    units = ranked["unit"].unique(maintain_order=True)
+    units = pl.concat([ranked.filter(cycle=cycle), ranked])["unit"].unique(maintain_order=True)
     top = units.head(MOST_ROWS).to_list()
     values = {(name, own): value for name, own, value in shifts["unit", "cycle", "mean_shift"].rows()}
     reason = "not estimable: the cycles cannot be linked without it"
@@ -89,7 +90,7 @@ def _influence(scope: Scope) -> Iterator[Block]:
             [name, *(scope.cell(values.get((name, own)), reason, signed=True) for own in shown)]
             for name in top
         ],
-        f"The {len(top)} that move a mean most, of {len(units)}." if len(top) < len(units) else "",
+        f"The {len(top)} of {len(units)} that move {cycle} most." if len(top) < len(units) else "",
     )
     moves = pl.Series([values.get((name, cycle)) for name in top], dtype=pl.Float64)
     figure = series.bars(pl.DataFrame({"name": top, "shift": moves}), "Points")
@@ -110,14 +111,11 @@ def _parameters(scope: Scope, cycle: str, pairs: pl.DataFrame) -> Iterator[Block
         return
     earlier = pairs["group_before"].unique()
     before = earlier[0] if len(earlier) == 1 else "when last given"
-    text = (
-        f"{cycle} shares {counted(len(pairs), 'item')} with {earlier[0] if len(earlier) == 1 else 'earlier cycles'}"
-        f", and the link uses {pairs['used'].sum()}. "
-    )
+    partner = earlier[0] if len(earlier) == 1 else "earlier cycles"
+    text = f"{cycle} shares {counted(len(pairs), 'item')} with {partner}, "
+    text += f"and the link uses {'them all' if pairs['used'].all() else pairs['used'].sum()}. "
     if scope.options["calibration"] in ("separate", "common_slopes"):
-        yield (
-            text + "An item above the dashed line has become harder than the others, and one below it easier."
-        )
+        yield (text + "In the chart of difficulties, an item above the dashed line has become harder.")
     else:
         yield text + "This calibration ties the parameters of common items, so judge drift by its statistic."
     moves = (pairs["linked_a"] - pairs["linked_a_before"]).abs() > 0.005
@@ -142,8 +140,9 @@ def _parameters(scope: Scope, cycle: str, pairs: pl.DataFrame) -> Iterator[Block
         [cells(row) for row in pairs.iter_rows(named=True)],
         f"On the scale where {scope.reference} has mean 0 and SD 1.",
     )
+    named = " Those left out or furthest from the line are named." * (len(pairs) > charts.MOST_NAMES)
     drawn = [
-        Chart(charts.parameters(pairs, kind), f"{word} of each common item, after linking.")
+        Chart(charts.parameters(pairs, kind), f"{word} of each common item, after linking.{named}")
         for kind, word in words.items()
     ]
     yield Exhibit(drawn, table)
@@ -153,40 +152,37 @@ def _drift(cycle: str, drift: pl.DataFrame, flagged: list[str], purified: bool) 
     if drift.is_empty():
         return
     if flagged:
-        one = len(flagged) == 1
-        outcome = "left the link" if purified else f"{'is' if one else 'are'} not removed for that reason"
+        outcome = "Flagged items left the link." if purified else "This analysis removes no item for a flag."
         yield (
-            f"{len(flagged)} of {counted(len(drift), 'tested item')} {'is' if one else 'are'} flagged for drift "
-            f"in {cycle}, and {outcome}: {listed(flagged, 15)}."
+            f"Of {counted(len(drift), 'item')} tested for drift in {cycle}, {len(flagged)} "
+            f"{'is' if len(flagged) == 1 else 'are'} flagged: {listed(flagged, 15)}. {outcome}"
         )
     else:
-        yield f"No item is flagged for drift in {cycle}, of {len(drift)} tested."
+        yield f"Of {counted(len(drift), 'item')} tested for drift in {cycle}, none is flagged."
     ranked = drift.sort("value", descending=True, nulls_last=True, maintain_order=True)
     rows = ranked.filter((pl.int_range(pl.len()) < MOST_ROWS) | pl.col("flagged"))
+    chart = Chart(charts.drift(rows), f"The largest drift statistics in {cycle}, and the cutoff.")
+    yield Exhibit([chart], _drift_table(rows, f"The items that drift most in {cycle}"))
+    if len(rows) < len(drift):
+        yield Folded(_drift_table(ranked, f"The drift of all {len(drift)} items in {cycle}"))
+
+
+def _drift_table(rows: pl.DataFrame, caption: str) -> Table:
     name = charts.STATISTICS[rows["statistic"][0]]
     digits = 1 if rows["statistic"][0].endswith(("_z", "_chisq")) else 3
-    key = "The RMSD is the distance between an item's response curves. " * ("RMSD" in name)
+    key = "The RMSD measures how far an item's response curve has moved. " * ("RMSD" in name)
     if (~rows["flagged"] & (rows["value"] > rows["cutoff"])).any():
-        key += "An item beyond the cutoff is not flagged if sampling could explain it, or the link needs it. "
-    if len(rows) < len(drift):
-        key += f"The view item_drift has the other {len(drift) - len(rows)}."
-    table = Table(
-        f"The items that drift most in {cycle}",
-        ["Item", name, "Cutoff", "p-value", "Flagged"],
+        key += "An item beyond the cutoff is not flagged if sampling could explain it, or the link needs it."
+    body: list[list[Cell | str]] = [
         [
-            [
-                row["item"],
-                *(Cell("–" if row[k] is None else number(row[k], digits)) for k in ("value", "cutoff")),
-                _p_value(row["p_value"]),
-                "yes" if row["flagged"] else "no",
-            ]
-            for row in rows.iter_rows(named=True)
-        ],
-        key,
-    )
-    yield Exhibit(
-        [Chart(charts.drift(rows), f"The largest drift statistics in {cycle}, and the cutoff.")], table
-    )
+            row["item"],
+            *(Cell("–" if row[k] is None else number(row[k], digits)) for k in ("value", "cutoff")),
+            _p_value(row["p_value"]),
+            "yes" if row["flagged"] else "no",
+        ]
+        for row in rows.iter_rows(named=True)
+    ]
+    return Table(caption, ["Item", name, "Cutoff", "p-value", "Flagged"], body, key)
 
 
 def _p_value(p: float | None) -> Cell:

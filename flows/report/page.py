@@ -10,9 +10,9 @@ from matplotlib import style
 
 from trendlink.flows.audit.trace import chosen
 from trendlink.flows.report import population, provenance, trend
-from trendlink.flows.report.blocks import Block, Bullets, Section, Table, section
+from trendlink.flows.report.blocks import Block, Bullets, Cell, Section, Table, section
 from trendlink.flows.report.link import link
-from trendlink.flows.report.scope import WHOLE, Scope, Views, capital, listed
+from trendlink.flows.report.scope import WHOLE, Scope, Views, capital, errors_key, listed, missing
 from trendlink.flows.report.svg import inline
 from trendlink.flows.storage.results import Results
 from trendlink.schemas.problems import Problem, Refusal
@@ -51,6 +51,7 @@ def render(results: Results, analysis: str | None = None) -> str:
                 Section(f"Analysis {each[0].analysis}", list(_other(each)), labels_parts=True)
                 for each in others
             ),
+            *_links(own),
             *section("Methods", provenance.methods([scope for each in scopes for scope in each])),
             *section("Provenance", provenance.provenance(views)),
         ]
@@ -62,20 +63,31 @@ def _title(scope: Scope) -> str:
 
 
 def _summary(scopes: list[Scope]) -> Iterator[Block]:
-    for scope in scopes:
-        lines = Bullets([*trend.headline(scope), *trend.spread_in_words(scope)])
-        yield Section(_title(scope), [lines]) if len(scopes) > 1 else lines
     if len(scopes) > 1:
-        order = scopes[0].views["trend"].sort("cycle_order")["cycle"].unique(maintain_order=True).to_list()
-        rows = []
-        for scope in scopes:
-            means = scope.view("estimates", statistic="mean", **WHOLE).iter_rows(named=True)
-            cells = {row["cycle"]: scope.figure(row) for row in means}
-            absent = scope.cell(None, "the domain was not assessed in this cycle")
-            rows.append([_title(scope), *(cells.get(cycle, absent) for cycle in order)])
-        key = "In brackets: the standard error within that cycle. Each domain has a scale of its own."
-        yield Table("The mean in each domain", ["Domain", *order], rows, key)
+        yield _overview(scopes)
+    for scope in scopes:
+        lines = Bullets([*trend.headline(scope), *trend.spread_in_words(scope)[:1]])
+        yield Section(_title(scope), [lines]) if len(scopes) > 1 else lines
     yield Section("How to read this report", [Bullets(READING)])
+
+
+def _overview(scopes: list[Scope]) -> Table:
+    """Domains may differ in their cycles, so the changes are those of the domain with the most."""
+    cycles = scopes[0].views["trend"].sort("cycle_order")["cycle"].unique(maintain_order=True).to_list()
+    pairs = max(scopes, key=lambda scope: len(scope.cycles)).main_pairs
+    rows: list[list[Cell | str]] = []
+    absent = missing("the domain was not assessed in that cycle")
+    for scope in scopes:
+        means = scope.view("estimates", statistic="mean", **WHOLE).iter_rows(named=True)
+        figures = {row["cycle"]: row for row in means} | trend.mean_changes(scope)
+        cells = [scope.figure(figures[key]) if key in figures else absent for key in (*cycles, *pairs)]
+        rows.append([_title(scope), *cells])
+    return Table(
+        "The mean in each domain",
+        ["Domain", *cycles, *(f"{start} to {end}" for start, end in pairs)],
+        rows,
+        f"Each domain has its own scale. {errors_key(bool(pairs))}",
+    )
 
 
 def _domain(scope: Scope) -> Iterator[Block]:
@@ -85,7 +97,15 @@ def _domain(scope: Scope) -> Iterator[Block]:
     yield from population.groups(scope)
     yield from section("Percentiles", population.percentiles(scope))
     yield from section("Proficiency levels", population.levels(scope))
-    yield from section("The link", link(scope))
+
+
+def _links(scopes: list[Scope]) -> Iterator[Section]:
+    """After all results, so that a reader who is no specialist can stop before them."""
+    several = len(scopes) > 1
+    for scope in scopes:
+        if blocks := list(link(scope)):
+            title = f"The link: {_title(scope)}" if several else "The link"
+            yield Section(title, blocks, in_contents=not several, labels_parts=several)
 
 
 def _other(scopes: list[Scope]) -> Iterator[Block]:

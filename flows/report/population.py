@@ -8,7 +8,17 @@ import polars as pl
 from irt_core.plots import series
 from irt_core.plots.canvas import SERIES
 from trendlink.flows.report.blocks import Block, Bullets, Cell, Chart, Exhibit, Folded, Section, Table
-from trendlink.flows.report.scope import WHOLE, Row, Scope, counted, is_clear, listed, missing, number
+from trendlink.flows.report.scope import (
+    WHOLE,
+    Row,
+    Scope,
+    counted,
+    errors_key,
+    is_clear,
+    listed,
+    missing,
+    number,
+)
 
 KEYS = ["grouping", "group_value", "versus", "statistic"]
 MOST_GAPS = 45  # every pair of ten groups; sixty groups have 1,770
@@ -30,7 +40,7 @@ def _grouping(scope: Scope, rows: pl.DataFrame) -> Iterator[Block]:
     grouping = rows["grouping"][0]
     rows = rows.with_columns(one=named("group_value"), other=named("versus"))
     own = rows.filter(~_IS_GAP).with_columns(name="one")
-    gaps = rows.filter(_IS_GAP).with_columns(name=pl.col("one") + " − " + pl.col("other"))
+    gaps = rows.filter(_IS_GAP).with_columns(name=pl.col("one") + " minus " + pl.col("other"))
     means, mean_gaps = own.filter(statistic="mean"), gaps.filter(statistic="mean")
     yield Bullets(list(_moves_in_words(scope, means)))
     yield _over_time(scope, means, f"Mean by {grouping}", "Group", "Mean")
@@ -41,8 +51,8 @@ def _grouping(scope: Scope, rows: pl.DataFrame) -> Iterator[Block]:
         yield _over_time(scope, mean_gaps, f"Gaps between the means by {grouping}", "Gap", "Gap in points")
     if not in_full:
         yield (
-            f"There are {n_gaps:,} gaps between these groups, too many to list. The view estimates holds them "
-            "all, and the setting versus names one group to compare the others with."
+            f"There are {n_gaps:,} gaps between these groups, too many to list. The warehouse holds them "
+            "all, and a study's setting “versus” names one group to compare the others with."
         )
         if len(mean_gaps):
             yield Folded(_standings(scope, means, mean_gaps))
@@ -64,13 +74,15 @@ def _moves_in_words(scope: Scope, rows: pl.DataFrame, noun: str = "group") -> It
         tested = changes.drop_nulls("p_value").rows(named=True)
         clear = [row for row in tested if is_clear(row)]
         parts = [
-            f"{word} for {listed(names, 6)}"
-            for word, sign in (("a rise", 1), ("a fall", -1))
+            (word, listed(names, 6))
+            for word, sign in (("rise", 1), ("fall", -1))
             if (names := [row["name"] for row in clear if sign * row["estimate"] > 0])
         ]
         text = f"From {pair[0]} to {pair[1]}, "
         if parts:
-            text += f"these changes are distinguishable from zero: {'; '.join(parts)}."
+            text += "the {} is distinguishable from zero for {}".format(*parts[0])
+            text += "".join(f"; so is the {word} for {names}" for word, names in parts[1:]) + "."
+            text += f" No other {noun}'s change is." * (len(clear) < len(tested))
         else:
             text += f"no {noun}'s change {'is distinguishable from zero' if tested else 'can be tested'}."
         if 0 < len(tested) < len(changes):
@@ -88,8 +100,8 @@ def _gaps_in_words(scope: Scope, gaps: pl.DataFrame) -> Iterator[str]:
     for row in rows:
         high, low = (row["one"], row["other"])[:: 1 if row["estimate"] > 0 else -1]
         yield (
-            f"In {row['cycle']} the mean for {high} was {scope.points(abs(row['estimate']))} points above that "
-            f"for {low}, which is {'' if is_clear(row) else 'not '}distinguishable from zero."
+            f"In {row['cycle']} the mean for {high} was {scope.points(abs(row['estimate']))} points above "
+            f"that for {low}, which is {'' if is_clear(row) else 'not '}distinguishable from zero."
         )
 
 
@@ -99,12 +111,12 @@ def _table(scope: Scope, rows: pl.DataFrame, caption: str, what: str) -> Table:
     changes = [_changes(scope, rows, pair).rows(named=True) for pair in scope.main_pairs]
     return Table(
         caption,
-        [what, *scope.cycles, *(f"Change {start} to {end}" for start, end in scope.main_pairs)],
+        [what, *scope.cycles, *(f"Change since {start}" for start, _ in scope.main_pairs)],
         [
             [own["name"][0], *map(scope.figure, [*own.rows(named=True), *moves])]
             for own, *moves in zip(figures, *changes, strict=True)
         ],
-        f"In brackets: the standard error{' or, for a change, the total error' if changes else ''}.",
+        errors_key(bool(changes)),
     )
 
 
@@ -211,8 +223,8 @@ def levels(scope: Scope) -> Iterator[Block]:
         for pair in scope.main_pairs:
             if (change := _changes(scope, lowest, pair).row(0, named=True))["p_value"] is not None:
                 lines.append(
-                    f"Since {pair[0]} that share has changed by {scope.figure(change).text} percentage points, "
-                    f"which is {'' if is_clear(change) else 'not '}distinguishable from zero."
+                    f"Since {pair[0]} that share has changed by {scope.figure(change).text} percentage "
+                    f"points, which is {'' if is_clear(change) else 'not '}distinguishable from zero."
                 )
         yield Bullets(lines)
     table = _table(scope, rows, "Per cent at each level, with changes in percentage points", "Score")

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from trendlink.flows.report.blocks import Block, Bullets, Cell, Folded, Quote, Table, section
+from trendlink.flows.report.blocks import Block, Bullets, Cell, Folded, Quote, Section, Table, section
 from trendlink.flows.report.methods import paragraph, references
 from trendlink.flows.report.scope import Scope, Views, listed
 
@@ -18,10 +18,9 @@ def methods(scopes: Sequence[Scope]) -> Iterator[Block]:
     for scope in scopes:
         domains[scope.analysis, paragraph(scope)].append(scope.domain)
     for (analysis, text), names in domains.items():
-        if len(domains) > 1:
-            alone = sum(name == analysis for name, _ in domains) == 1
-            yield f"Analysis {analysis}{'' if alone else f', for {listed(names)}'}:"
-        yield Quote(text)
+        alone = sum(name == analysis for name, _ in domains) == 1
+        title = f"Analysis {analysis}{'' if alone else f', for {listed(names)}'}"
+        yield Section(title, [Quote(text)]) if len(domains) > 1 else Quote(text)
     yield from section("References", [Bullets(references(text for _, text in domains))])
 
 

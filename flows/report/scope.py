@@ -87,11 +87,17 @@ class Scope:
         )
 
     def interval(self, row: Row) -> str:
-        return f"{self.points(row['lower'], True)} to {self.points(row['upper'], True)}"
+        return "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}".join(
+            self.points(row[end], True) for end in ("lower", "upper")
+        )
 
 
 def is_clear(row: Row) -> bool:
     return row["p_value"] is not None and row["p_value"] < ALPHA
+
+
+def errors_key(with_changes: bool) -> str:
+    return f"In brackets: the standard error{' or, for a change, the total error' * with_changes}."
 
 
 def missing(reason: str | None) -> Cell:

@@ -6,8 +6,8 @@ from itertools import pairwise
 import polars as pl
 
 from irt_core.plots import series
-from trendlink.flows.report.blocks import Block, Bullets, Cell, Chart, Exhibit, Table
-from trendlink.flows.report.scope import WHOLE, Row, Scope, counted, is_clear, listed, missing, number
+from trendlink.flows.report.blocks import Block, Bullets, Cell, Chart, Exhibit, Note, Table
+from trendlink.flows.report.scope import WHOLE, Row, Scope, counted, is_clear, missing, number
 
 
 def mean_changes(scope: Scope) -> dict[tuple[str, str], Row]:
@@ -68,8 +68,6 @@ def trend(scope: Scope) -> Iterator[Block]:
         yield Exhibit([Chart(figure, caption)], table)
     else:
         yield table
-    if notes := scope.view("calibrations").select("cycle", "note").drop_nulls().rows():
-        yield Bullets([f"Note on the calibration of {cycle}: {note}" for cycle, note in notes])
 
 
 def _trend_row(scope: Scope, row: Row, mean: Row) -> list[Cell | str]:
@@ -85,9 +83,13 @@ def _trend_row(scope: Scope, row: Row, mean: Row) -> list[Cell | str]:
 
 
 def uncertainty(scope: Scope) -> Iterator[Block]:
-    changes = mean_changes(scope)
-    if not changes:
-        return
+    if changes := mean_changes(scope):
+        yield from _errors(scope, changes)
+    for cycle, note in scope.view("calibrations").select("cycle", "note").drop_nulls().rows():
+        yield Note(f"Technical note on {cycle}: {note}")
+
+
+def _errors(scope: Scope, changes: dict[tuple[str, str], Row]) -> Iterator[Block]:
     links = scope.view("linking_errors", statistic="mean")
     n_units = {(start, end): n for start, end, n in links["from_cycle", "to_cycle", "n_units"].rows()}
     text = (
@@ -98,9 +100,10 @@ def uncertainty(scope: Scope) -> Iterator[Block]:
     pair = scope.main_pairs[-1]
     if (row := changes[pair])["total_error"]:
         text += (
-            f" From {pair[0]} to {pair[1]} the sampling error is {scope.points(row['standard_error'])} points "
-            f"and the linking error {scope.points(row['linking_error'])}, "
-            f"which rests on {counted(n_units[pair], scope.unit)}."
+            f" From {pair[0]} to {pair[1]} the sampling error is {scope.points(row['standard_error'])} "
+            f"points and the linking error {scope.points(row['linking_error'])}. "
+            f"That link rests on {counted(n_units[pair], scope.unit)}"
+            f"{' (sets of items that belong together)' * (scope.unit == 'testlet')}."
         )
     yield text
     names = [f"{start} to {end}" for start, end in changes]
@@ -114,8 +117,8 @@ def uncertainty(scope: Scope) -> Iterator[Block]:
             "Linking error",
             "Total error",
             "Linking share",
-        ]
-        + [f"{scope.unit.title()}s"],
+            f"{scope.unit.title()}s",
+        ],
         [
             [name, *_error_cells(scope, row), Cell(str(n_units[pair]))]
             for name, (pair, row) in zip(names, changes.items(), strict=True)
@@ -187,7 +190,7 @@ def spread_in_words(scope: Scope) -> list[str]:
         )
         text = (
             f"Depending on the linking method, {row['cycle']} differs from {scope.reference} by {low} to "
-            f"{high} points. The methods are {scope.points(row['spread'])} points apart"
+            f"{high} points. The methods are up to {scope.points(row['spread'])} points apart"
         )
         text += "." if error is None else f", where the linking error is {scope.points(error)}."
         sentences.append(text + " They disagree on the direction." * (row["low"] < 0 < row["high"]))
@@ -199,15 +202,13 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
         return
     yield Bullets(spread_in_words(scope))
     yield (
-        "The intervals in this report take the method as given. Each method below is a reasonable way to link "
-        "the same cycles, calibrated one by one, with no drifting item removed. Where the methods lie further "
-        "apart than the linking error, the choice among them is an uncertainty of its own."
+        "The intervals in this report take the method as given. Each method below is a reasonable way to "
+        "link the same cycles, calibrated one by one, with no drifting item removed. Where the methods lie "
+        "further apart than the linking error, the choice among them is an uncertainty of its own."
     )
     others = scope.views["trend"].filter(
         pl.col("analysis") != scope.analysis, pl.col("cycle") != scope.reference, domain=scope.domain
     )
-    if names := others["analysis"].unique(maintain_order=True).to_list():
-        yield f"The last rows are the study's other analyses ({listed(names)}), which the range above leaves out."
     methods = _methods(scope)
     others = others.with_columns(name="Analysis " + pl.col("analysis")).select(methods.columns)
     every, charts = pl.concat([methods, others]), []
@@ -218,7 +219,8 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
         )
         label, key = f"{cycle} less {scope.reference}, in points", ["Change ± linking error", "This report"]
         figure = series.intervals(rows, label, key, line=rows["estimate"][0])
-        charts.append(Chart(figure, f"How {cycle} differs from {scope.reference} under each method."))
+        caption = f"How {cycle} differs from {scope.reference} under each method."
+        charts.append(Chart(figure, f"{caption} The bars are not 95% intervals: they leave sampling out."))
     table = Table(
         f"The mean's change from {scope.reference} under each method",
         ["Method", *(cycle for cycle in scope.cycles if cycle != scope.reference)],
@@ -226,7 +228,9 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
             [rows["name"][0], *(_method_cell(scope, row) for row in rows.iter_rows(named=True))]
             for rows in every.partition_by("name")
         ],
-        "In brackets: the linking error.",
+        "In brackets: the linking error."
+        + " The study's other analyses, in the last rows, do not count in the range above."
+        * bool(len(others)),
     )
     yield Exhibit(charts, table)
 

@@ -105,5 +105,6 @@ def legend(figure: Figure, entries: Iterable[tuple[Any, str]]) -> None:
     if pairs:
         across = max(1, 66 // (max(len(name) for _, name in pairs) + 7))
         n_rows = -(-len(pairs) // across)
-        place = "outside lower center" if figure.get_layout_engine() else "lower center"
-        figure.legend(*zip(*pairs, strict=True), loc=place, ncols=-(-len(pairs) // n_rows))
+        place: Any = "outside lower center" if figure.get_layout_engine() else "lower center"
+        handles, names = zip(*pairs, strict=True)
+        figure.legend(handles, names, loc=place, ncols=-(-len(pairs) // n_rows))

@@ -39,7 +39,8 @@ STATISTICS = {
     "wald_chisq": "Wald χ²",
 }
 USED, LEFT_OUT, UNSHARED = "In the link", "Left out", "Not shared"
-_SIDE, _MOST_NAMES, _NAME_SIZE = 3.9, 80, 7.0  # a scatter's side in inches; its names, and their points
+MOST_NAMES = 24  # in one scatter; more could not be matched with their points
+_SIDE, _NAME_SIZE = 3.9, 7.5  # a scatter's side in inches, and its names' size in points
 
 
 def successive(items: pl.DataFrame, neighbours: bool) -> pl.DataFrame:
@@ -82,7 +83,10 @@ def design(table: pl.DataFrame) -> Figure:
 
 @styled
 def parameters(pairs: pl.DataFrame, pars: str = "b") -> Figure:
-    """A panel for each step of `successive`, with linked_a or linked_b against its earlier value."""
+    """A panel for each step of `successive`, with linked_a or linked_b against its earlier value.
+
+    The items that are left out are named first, then those furthest from the diagonal.
+    """
     column, word = f"linked_{pars}", PARAMETERS[pars]
     steps = pairs.drop_nulls([column, f"{column}_before"]).partition_by("group")
     across = max(min(len(steps), 3), 1)
@@ -114,7 +118,7 @@ def parameters(pairs: pl.DataFrame, pars: str = "b") -> Figure:
             plain(item, 16) + " (off the chart)" * bool(far)
             for item, far in zip(rows["item"], beyond, strict=True)
         ]
-        first = np.lexsort((-np.abs(points[:, 1] - points[:, 0]), used))[:_MOST_NAMES]
+        first = np.lexsort((-np.abs(points[:, 1] - points[:, 0]), used))[:MOST_NAMES]
         _name_points(axes, (shown - low) / (high - low), {int(i): names[i] for i in first})
     legend(figure, [(handle, name) for name, handle in entries.items()])
     return figure
@@ -124,7 +128,7 @@ def _limits(points: FloatArray, used: np.ndarray) -> tuple[float, float]:
     """An item without a slope may have a difficulty of 50, which must not squeeze the others into a dot."""
     core = points[used] if used.any() else points
     span = max(np.ptp(core), 0.5)
-    near = points[(points > core.min() - span / 2) & (points < core.max() + span / 2)]
+    near = points[(points > core.min() - span / 6) & (points < core.max() + span / 6)]
     return near.min() - 0.12 * span, near.max() + 0.12 * span
 
 
@@ -132,7 +136,9 @@ def _name_points(axes: Axes, places: FloatArray, names: dict[int, str]) -> None:
     """Each name in turn takes the nearest free spot, if there is one. `places` are shares of the axes."""
     side = 72 * _SIDE
     points, leaders = places * side, []
-    taken = np.hstack([points - 2.5, points + 2.5])  # boxes: left, bottom, right, top
+    diagonal = np.linspace((0, 0), (side, side), 40)
+    # Boxes: left, bottom, right, top.
+    taken = np.vstack([np.hstack([points - 3, points + 3]), np.hstack([diagonal, diagonal])])
     turns = np.radians([0, 25, -25, 50, -50, 80, -80, 180])
     radius = np.repeat([5.0, 12, 20, 30, 42, 56, 72, 90], len(turns))[:, None]
     for i, name in names.items():
@@ -141,11 +147,13 @@ def _name_points(axes: Axes, places: FloatArray, names: dict[int, str]) -> None:
             135 if points[i, 1] > points[i, 0] else -45
         )
         way = np.column_stack([np.cos(angle), np.sin(angle)])
-        half, ends = np.array([0.32 * _NAME_SIZE * len(name), 0.56 * _NAME_SIZE]), points[i] + radius * way
+        half, ends = np.array([0.35 * _NAME_SIZE * len(name) + 1, 0.6 * _NAME_SIZE]), points[i] + radius * way
         centres = ends + half * np.clip(2 * way, -1, 1)
         boxes = np.hstack([centres - half, centres + half])
         overlaps = (boxes[:, None, :2] < taken[:, 2:]) & (boxes[:, None, 2:] > taken[:, :2])
-        free = ~overlaps.all(axis=2).any(axis=1) & (boxes > 1).all(axis=1) & (boxes < side).all(axis=1)
+        free = (
+            ~np.any(np.all(overlaps, axis=2), axis=1) & (boxes > 1).all(axis=1) & (boxes < side).all(axis=1)
+        )
         if free.any():
             best = free.argmax()
             x, y = centres[best] / side

@@ -87,7 +87,7 @@ def intervals(table: pl.DataFrame, label: str, names: Sequence[str], line: float
         handles += axes.plot(values(table, "earlier"), y, "D", color=INK, fillstyle="none", markersize=4.5)
     if line is not None:
         handles.append(axes.axvline(line, color=GREY, linestyle="--", linewidth=1))
-    for row in np.flatnonzero(table["estimate"].is_null()):
+    for row in table["estimate"].is_null().arg_true():
         place = axes.get_yaxis_transform()
         axes.text(0.01, row, "no figure", transform=place, va="center", color=GREY, size=8, style="italic")
     name_rows(axes, table["name"].to_list(), label)
@@ -120,7 +120,7 @@ def shares(table: pl.DataFrame) -> Figure:
     for rows, depth in zip(levels, np.linspace(0.12, 0.95, len(levels)), strict=True):
         width, colour = values(rows, "estimate"), colormaps["Blues"](depth)
         drawn = axes.barh(range(len(cycles)), width, 0.7, left=left, color=colour, edgecolor="white")
-        for row in np.flatnonzero(width >= 4.5):
+        for row in np.flatnonzero(width >= 4.5).tolist():
             middle, ink = left[row] + width[row] / 2, "white" if depth > 0.6 else INK
             axes.text(middle, row, f"{width[row]:.0f}", ha="center", va="center", color=ink, size=8.5)
         entries.append((drawn, rows["name"][0]))
