@@ -7,7 +7,8 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import FloatArray, IntArray
+from irt_core.arrays import BoolArray, FloatArray, IntArray, ScoreArray
+from irt_core.sample import MISSING
 from trendlink.flows.ingest.stored import RawCycle
 from trendlink.flows.scoring import NOT_REACHED, OMITTED, ScoredCycle
 from trendlink.schemas.problems import some
@@ -15,6 +16,13 @@ from trendlink.schemas.problems import some
 SURE = 3.0  # standard errors: a study has hundreds of items, and few should be flagged by chance
 OMISSION_JUMP = 0.10
 FEWEST_PERSONS = 30
+WEAK_CORRELATION = 0.1
+STATISTICS = pl.Schema(
+    {"item": pl.String}
+    | dict.fromkeys(("max_score", "n_presented", "n_persons", "n_omitted", "n_not_reached"), pl.Int64)
+    | dict.fromkeys(("omitted_rate", "not_reached_rate", "mean_score", "facility"), pl.Float64)
+    | {"item_rest_correlation": pl.Float64}
+)
 
 
 @dataclass(frozen=True)
@@ -25,77 +33,48 @@ class Finding:
     text: str  # can give a key away, so it is for the terminal
 
 
-@dataclass(frozen=True, eq=False)
-class _Answers:
-    """One entry for each answer, so that no statistic needs a complete row."""
-
-    persons: IntArray
-    items: IntArray
-    scores: FloatArray
-    weights: FloatArray
-    # A person's answers, each as a share of its maximum less the item's mean share, so that an easy
-    # booklet does not pass for ability.
-    residuals: FloatArray
-    totals: FloatArray  # (n_persons,) of the residuals
-    counts: IntArray  # (n_persons,)
-
-    @classmethod
-    def of(cls, scored: ScoredCycle) -> "_Answers":
-        responses = scored.sample.responses
-        n_persons, n_items = responses.scores.shape
-        persons, items = np.nonzero(responses.scores >= 0)
-        scores, weights = (
-            responses.scores[persons, items].astype(float),
-            scored.sample.design.weights[persons],
-        )
-        residuals = (scores - _means(scores, items, weights, n_items)[items]) / responses.max_scores[items]
-        residuals = np.nan_to_num(residuals, copy=False)
-        totals, counts = np.bincount(persons, residuals, n_persons), np.bincount(persons, minlength=n_persons)
-        return cls(persons, items, scores, weights, residuals, np.asarray(totals, float), counts)
-
-    @property
-    def rest(self) -> FloatArray:
-        """The mean residual of the person's other answers; 0 without any."""
-        return (self.totals[self.persons] - self.residuals) / np.maximum(self.counts - 1, 1)[self.persons]
-
-
 def item_statistics(scored: ScoredCycle) -> pl.DataFrame:
     """One row for each item, with no key in it. Counts are of persons; the rest is weighted.
 
     n_persons has a score under the rules for calibration, and the two rates are shares of n_presented.
     """
-    responses, answers = scored.sample.responses, _Answers.of(scored)
-    n_items, items = len(responses.items), answers.items
-    mean = _means(answers.scores, items, answers.weights, n_items)
-    n_persons = np.bincount(items, minlength=n_items)
+    responses, weights = scored.sample.responses, scored.sample.design.weights
+    rows = []
+    for item, top, outcomes, (persons, scores, rest) in zip(
+        responses.items, responses.max_scores, _by_item(scored.outcomes), _answers(scored), strict=True
+    ):
+        presented = np.flatnonzero(outcomes != MISSING)
+        omitted, not_reached = (outcomes[presented] == kind for kind in (OMITTED, NOT_REACHED))
+        counts = (len(presented), len(persons), omitted.sum(), not_reached.sum())
+        rates = (_mean(each, weights[presented]) for each in (omitted, not_reached))
+        mean, known = _mean(scores, weights[persons]), ~np.isnan(rest)
+        correlation = _correlation(scores[known], rest[known], weights[persons[known]])
+        rows.append((item, top, *counts, *rates, mean, mean / top, correlation))
+    return pl.DataFrame(rows, STATISTICS, orient="row").fill_nan(None)
 
-    weights = answers.weights * (answers.counts > 1)[answers.persons]
-    x, y = (each - _means(each, items, weights, n_items)[items] for each in (answers.scores, answers.rest))
-    xy, xx, yy = (_means(a * b, items, weights, n_items) for a, b in ((x, y), (x, x), (y, y)))
-    correlation = xy / np.sqrt(np.where(xx * yy > 1e-20, xx * yy, np.nan))
 
-    counts, totals = {}, {}
-    for name, outcome in (("omitted", OMITTED), ("not_reached", NOT_REACHED), ("scored", None)):
-        rows, columns = np.nonzero(scored.outcomes >= 0 if outcome is None else scored.outcomes == outcome)
-        counts[name] = np.bincount(columns, minlength=n_items)
-        totals[name] = np.bincount(columns, scored.sample.design.weights[rows], n_items)
-    presented = sum(totals.values(), np.zeros(n_items))
-    presented[presented == 0] = np.nan
-    return pl.DataFrame(
-        {
-            "item": pl.Series(responses.items, dtype=pl.String),
-            "max_score": responses.max_scores,
-            "n_presented": sum(counts.values()),
-            "n_persons": n_persons,
-            "n_omitted": counts["omitted"],
-            "n_not_reached": counts["not_reached"],
-            "omitted_rate": totals["omitted"] / presented,
-            "not_reached_rate": totals["not_reached"] / presented,
-            "mean_score": mean,
-            "facility": mean / responses.max_scores,
-            "item_rest_correlation": correlation,
-        }
-    ).fill_nan(None)
+def _answers(scored: ScoredCycle) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
+    """For each item: who answered it, their scores, and how they did on the rest (NaN without a rest).
+
+    The rest is the mean of the other answers, each as a share of its maximum less the item's mean share. It
+    needs no complete row, and an easy booklet does not pass for ability.
+    """
+    responses, weights = scored.sample.responses, scored.sample.design.weights
+    columns = _by_item(responses.scores)
+
+    def residuals() -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
+        for column, top in zip(columns, responses.max_scores, strict=True):
+            persons = np.flatnonzero(column >= 0)
+            scores = column[persons].astype(float)
+            yield persons, scores, np.nan_to_num(scores - _mean(scores, weights[persons])) / top
+
+    totals, counts = np.zeros(len(weights)), np.zeros(len(weights))
+    for persons, _, own in residuals():
+        totals[persons] += own
+        counts[persons] += 1
+    others = np.where(counts > 1, counts - 1, np.nan)
+    for persons, scores, own in residuals():
+        yield persons, scores, (totals[persons] - own) / others[persons]
 
 
 def answered_items(statistics: pl.DataFrame) -> set[str]:
@@ -113,22 +92,18 @@ def shared_items(statistics: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
 
 def wrong_keys(cycle: str, raw: RawCycle, scored: ScoredCycle, statistics: pl.DataFrame) -> Iterator[Finding]:
     """Items whose credit goes to weaker persons, or to weaker persons than a code without credit."""
-    answers, responses = _Answers.of(scored), scored.sample.responses
-    suspects = statistics.with_row_index().filter(
-        pl.col("n_persons") >= FEWEST_PERSONS, pl.col("item_rest_correlation") < 0.1
-    )
-    for at, item, n, correlation in suspects.select(
-        "index", "item", "n_persons", "item_rest_correlation"
-    ).rows():
-        own = np.zeros(len(answers.totals))
-        own[answers.persons[answers.items == at]] = answers.residuals[answers.items == at]
-        rest = (answers.totals - own) / np.maximum(answers.counts - 1, 1)
+    rows = statistics.select("item", "max_score", "n_persons", "item_rest_correlation").rows()
+    for (item, top, n, correlation), (persons, _, known) in zip(rows, _answers(scored), strict=True):
+        if n < FEWEST_PERSONS or correlation is None or correlation >= WEAK_CORRELATION:
+            continue
+        rest = np.full(len(scored.ids), np.nan)
+        rest[persons] = known
         codes = raw.codes.join(
             scored.codes.filter(pl.col("item") == item, pl.col("outcome") >= 0), ["item", "code"]
         )
         chosen = raw.responses.join(codes.select("code_id", "code", "outcome"), "code_id")
-        chosen = chosen.with_columns(rest=rest[chosen["person"].to_numpy()])
-        credited = chosen.filter(pl.col("outcome") == responses.max_scores[at])["rest"].to_numpy()
+        chosen = chosen.with_columns(rest=rest[chosen["person"].to_numpy()]).drop_nans("rest")
+        credited = chosen.filter(pl.col("outcome") == top)["rest"].to_numpy()
         wrong = chosen.filter(pl.col("outcome") == 0).partition_by("code", as_dict=True)
         leads = {code: _lead(rows["rest"].to_numpy(), credited) for (code,), rows in wrong.items()}
         best = max(leads, key=leads.__getitem__, default=None)
@@ -187,9 +162,19 @@ def unrepeated_persons(ids: Mapping[str, pl.Series]) -> Iterator[Finding]:
             yield Finding("same persons", cycle, None, text)
 
 
-def _means(values: FloatArray, items: IntArray, weights: FloatArray, n_items: int) -> FloatArray:
-    total = np.bincount(items, weights, n_items)
-    return np.bincount(items, weights * values, n_items) / np.where(total > 0, total, np.nan)
+def _by_item(scores: ScoreArray) -> ScoreArray:
+    """The transpose, copied in blocks that fit the processor's cache."""
+    return np.hstack([scores[start : start + 4096].T.copy() for start in range(0, len(scores), 4096)])
+
+
+def _mean(values: FloatArray | BoolArray, weights: FloatArray) -> float:
+    return float((weights * values).sum() / weights.sum()) if weights.any() else np.nan
+
+
+def _correlation(x: FloatArray, y: FloatArray, weights: FloatArray) -> float:
+    x, y = x - _mean(x, weights), y - _mean(y, weights)
+    variances = _mean(x * x, weights) * _mean(y * y, weights)
+    return _mean(x * y, weights) / variances**0.5 if variances > 1e-20 else np.nan
 
 
 def _lead(one: FloatArray, other: FloatArray) -> float:

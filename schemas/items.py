@@ -1,8 +1,8 @@
 """The item table: what is an item, where it is found, and how its codes are scored."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from string import ascii_uppercase
@@ -12,7 +12,7 @@ from trendlink.schemas import limits
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
 from trendlink.schemas.settings import Settings, Treatments
 from trendlink.schemas.spelling import code, folded, label
-from trendlink.schemas.study import Study
+from trendlink.schemas.study import Study, cycle_name
 
 REQUIRED = ("item", "max_score")
 MISSING_KINDS = ("omitted", "not_reached", "not_administered")
@@ -97,15 +97,14 @@ class ItemTable(Settings):
         return dict(sorted((row.item, getattr(row, key)) for row in rows if getattr(row, key)))
 
 
-def item_table(study: Study, rows: Iterable[tuple[int, Mapping[str, str]]]) -> ItemTable:
+def item_table(study: Study, rows: Sequence[tuple[int, Mapping[str, str]]]) -> ItemTable:
     """Check the table's rows, each a row number and its cells that are not empty, against the study."""
     problems = Problems(
         Problem(file=study.file.name, rule="a question is open", hint=question, fix=_SETTLE_STUDY)
         for question in study.questions
     )
     blanks = {code(blank) for blank in study.blanks}
-    cycles = {folded(cycle.name): cycle.name for cycle in study.cycles}
-    cycles |= {cycle.name: cycle.name for cycle in study.cycles}
+    cycles = _cycle_names(study, {folded(label(cells.get("cycle", ""))) for _, cells in rows})
     items, unused, questions = [], set(), defaultdict(list)
     for number, written in rows:
         cells = {key: text for key, text in written.items() if key == "item" or code(text) not in blanks}
@@ -137,6 +136,14 @@ def item_table(study: Study, rows: Iterable[tuple[int, Mapping[str, str]]]) -> I
 
 _SETTLE_STUDY = "Settle it, then delete it from `questions`."
 _SETTLE_ITEM = "Settle it, then empty its cells in the column `question`."
+
+
+def _cycle_names(study: Study, written: set[str]) -> dict[str, str]:
+    """The cycle for each spelling. A drafted cycle that is renamed keeps the rows under its file's name."""
+    renamed = [cycle for cycle in study.cycles if folded(cycle.name) not in written]
+    names = {folded(cycle_name(cycle.files[0])): cycle.name for cycle in renamed}
+    names |= {folded(cycle.name): cycle.name for cycle in study.cycles}
+    return names | {cycle.name: cycle.name for cycle in study.cycles}
 
 
 def _refusal(cells: Mapping[str, str], column: str, rule: str, fix: str) -> Refusal:
@@ -249,6 +256,15 @@ def _disagreements(table: ItemTable, study: Study) -> Iterator[Problem]:
                     rule = f'row {other.row} spells it "{getattr(other, key)}"'
                     fix = "Use one spelling, or names that differ in more than letter case."
                     yield Problem(row=row.row, column=key, value=value, rule=rule, fix=fix)
+    # Rows may wait for a cycle's file. A row or two under a name of their own are a slip of the pen.
+    names = [cycle.name for cycle in study.cycles]
+    sizes = Counter(row.cycle for row in table.rows)
+    for row in table.rows:
+        if row.cycle not in (None, *names) and sizes[row.cycle] <= 2:
+            fix = "Correct the name or, if the cycle is yet to come, set `use` to 0 until then."
+            yield Problem(
+                row=row.row, column="cycle", value=row.cycle, rule=f"the cycles are {some(names)}", fix=fix
+            )
     for cycle in study.cycles:
         if not table.of_cycle(cycle.name):
             listed = some(sorted({row.cycle for row in table.rows if row.cycle}))

@@ -8,6 +8,7 @@ SETTINGS_BYTES = 64 * 2**20  # the study file, the item table or an item bank
 COLUMNS = 20_000
 ROWS = 200_000_000
 CELLS = 8_000_000_000  # rows times columns of a file, and persons times items of a cycle
+SHEET_CELLS = 200_000_000
 CELL_LENGTH = 32_767
 CODES = 1_000  # different codes of one item
 MAX_SCORE = 100

@@ -239,8 +239,8 @@ def _group_problems(persons: pl.DataFrame, columns: dict[str, str]) -> Iterator[
             continue
         spellings: dict[str, str] = {}
         for value in counts["value"]:
-            if (usual := spellings.setdefault(folded(value), value)) != value:
+            if (usual := spellings.setdefault(folded(value).rstrip(".,;"), value)) != value:
                 file, row = persons.filter(persons[role] == value).select(FILE, ROW).sort(FILE, ROW).row(0)
-                rule = "other rows differ from it only in letter case or spacing, and may mean the same group"
+                rule = "other rows differ from it only in letter case or a final mark, and may be its group"
                 place = {"file": file, "row": row, "column": columns[role], "value": value}
                 yield Problem(**place, rule=rule, hint=f'They have "{usual}".', fix="Use one spelling.")

@@ -90,19 +90,19 @@ def read_part(cycle: Cycle, name: str, book: CodeBook | None, problems: Problems
         persons = batch.select(
             pl.col(ROW).cast(pl.Int64), **{role: pl.col(str(position)) for role, position in own.items()}
         )
-        owners = np.arange(len(batch))
+        local = np.arange(len(batch))
         index = codes = np.empty(0, np.int32)
         if book and long:
             names = item_names(batch, table, positions["item"], positions["response"], book, unlisted)
             met |= set(names.drop_nulls().unique())
             index, codes = long_codes(batch, names, table, positions["response"], book)
             first = persons.select(pl.col(ROW).min().over(list(own))).to_series().to_numpy()
-            _, kept, owners = np.unique(first, return_index=True, return_inverse=True)
+            _, kept, local = np.unique(first, return_index=True, return_inverse=True)
             persons = persons[kept]
         elif book:
             index, codes = wide_codes(batch, table, columns, book)
         rows = batch[ROW].to_numpy()[index if long else index[:0]]
-        responses.append(np.stack([(owners + n_persons).astype(np.int32)[index], codes]))
+        responses.append(np.stack([(local + n_persons).astype(np.int32)[index], codes]))
         frames.append((persons, rows.astype(np.int32)))
         n_persons += len(persons)
     owners, codes = np.concatenate(responses, axis=1)

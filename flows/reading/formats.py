@@ -1,6 +1,7 @@
 """Opens a file by its extension. Parquet, SPSS, Stata, SAS and Excel are read here."""
 
 import io
+import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -189,8 +190,7 @@ def _workbook(data: bytes, path: Path, source: Source, most_bytes: int) -> Table
 
     with _reading(source, "Excel"):
         if data.startswith(b"PK"):
-            size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist())
-            check_bytes(size, path, source, most_bytes)
+            _check_workbook(zipfile.ZipFile(io.BytesIO(data)), path, source, most_bytes)
         book = fastexcel.read_excel(data)
         names = [name for name in book.sheet_names if folded(name) == folded(source.sheet or name)]
         if not names:
@@ -228,6 +228,21 @@ def _workbook(data: bytes, path: Path, source: Source, most_bytes: int) -> Table
         yield pl.DataFrame([pl.int_range(1, len(cells) + 1, eager=True).alias(ROW), *columns])[-top:]
 
     return Table(source, tuple(tidy(cell or "") for cell in cells.row(-top - 1)), batches, -top)
+
+
+def _check_workbook(archive: zipfile.ZipFile, path: Path, source: Source, most_bytes: int) -> None:
+    """A sheet is loaded as a full rectangle, so one stray cell far out can take all memory."""
+    check_bytes(sum(member.file_size for member in archive.infolist()), path, source, most_bytes)
+    for member in archive.namelist():
+        with archive.open(member) as stream:
+            corner = re.search(rb'<dimension ref="\w+:(([A-Z]{1,3})([0-9]{1,7}))"', stream.read(4096))
+        if corner:
+            width = sum((letter - 64) * 26**place for place, letter in enumerate(corner[2][::-1]))
+            if width * int(corner[3]) > limits.SHEET_CELLS:
+                rule = (
+                    f"a sheet reaches to {corner[1].decode()}, past the limit of {limits.SHEET_CELLS:,} cells"
+                )
+                raise source.refusal(rule, "Delete the rows and columns beyond the data, or save it as CSV.")
 
 
 def _unrounded(texts: pl.Series, numbers: pl.Series) -> pl.Series:

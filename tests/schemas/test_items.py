@@ -32,13 +32,21 @@ def test_a_row_for_a_cycle_wins_over_one_for_all(tmp_path):
     items = table(
         tmp_path,
         "cycle,item,column,max_score,domain,testlet,model,source\n"
-        ",a,,1,reading,T,3PL,old\n2020.0,a,q1,1,reading,,,\n2024,b,,1,maths,,,\n",
+        ",a,,1,reading,T,3PL,old\n2020.0,a,q1,1,reading,,,\n"
+        + "".join(f"2024,{item},,1,maths,,,\n" for item in "bcd"),
     )
     assert {name: item.column for name, item in items.of_cycle("2020").items()} == {"a": "q1"}
-    assert {name: item.column for name, item in items.of_cycle("2024").items()} == {"a": "a", "b": "b"}
+    assert {name: item.column for name, item in items.of_cycle("2024").items()} == {
+        name: name for name in "abcd"
+    }
     assert items.domains == ("maths", "reading")
     assert (items.testlets("reading"), items.models("reading")) == ({"a": "T"}, {"a": "3pl"})
     assert items.rows[0].notes == {"source": "old"}
+
+
+def test_a_cycle_without_rows_of_its_own_takes_those_under_its_files_name(tmp_path):
+    items = table(tmp_path, "cycle,item,max_score\nbridge,q1,1", file="bridge.csv")
+    assert list(items.of_cycle("2020")) == ["q1"]
 
 
 def test_a_changed_key_changes_the_rules_and_not_the_ingest(tmp_path):
@@ -60,6 +68,7 @@ def test_a_changed_key_changes_the_rules_and_not_the_ingest(tmp_path):
         ("item,max_score,cycle\nq1,1,2020\nQ1,1,2024", 'row 2 spells it "q1"'),
         ("item,max_score,domain\nq1,1,reading\nq2,2,", "has no domain"),
         ("item,max_score,cycle\nq1,1,2002", 'no item is listed for the cycle "2020"'),
+        ("item,max_score,cycle\nq1,1,2020\nq2,2,2002", 'found "2002", but the cycles are 2020'),
         ("item,max_score,omitted\nq1,1,0", "also has a score"),
         ("item,max_score,omitted,not_reached\nq1,1,9,9", "omitted has the same code"),
         ("item,max_score,score_map\nq1,1,1=0", "code:score pairs"),

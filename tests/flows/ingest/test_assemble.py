@@ -164,6 +164,7 @@ def test_a_person_may_not_be_in_two_files_unless_a_second_id_tells_them_apart(tm
         ({"data": CSV.replace("002", "")}, 'row 3, column "id": the cell is empty'),
         ({"data": CSV.replace("2.25", "inf")}, 'row 3, column "w": found "inf"'),
         ({"data": CSV.replace("Nord", "süd")}, "only in letter case"),
+        ({"data": CSV.replace("Nord", "Süd.")}, "a final mark"),
         ({"data": "id,region,w,q1\n1,a,1,\n"}, "no person has a response"),
         (
             {"data": "id,region,w,q1\n" + "".join(f"{n},a,1,{n}\n" for n in range(1001))},

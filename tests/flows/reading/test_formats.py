@@ -9,7 +9,7 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.inputs import CLEAN, CSV, KEYS, content, refusal, write_study
+from support.inputs import CLEAN, CSV, ITEMS, KEYS, content, refusal, write_study
 from trendlink.flows.reading import formats
 
 FRAME = pl.read_csv(io.StringIO(CSV), schema_overrides={"id": pl.String})
@@ -92,6 +92,21 @@ def test_statas_missing_codes_must_be_declared(tmp_path):
     assert 'row 3, column "q1": found ".A"' in str(refusal(write_study(tmp_path, None, file="a.dta")))
     items = (tmp_path / "items.csv").read_text().replace("q1,1,,9", "q1,1,,.a")
     assert content(write_study(tmp_path, None, items=items, file="a.dta")) == CLEAN
+
+
+def test_a_sas_data_set(tmp_path):
+    """R's haven wrote the file, with .a for the omitted answer: no Python library writes the format."""
+    data = Path(__file__).with_name("clean.sas7bdat").read_bytes()
+    items = ITEMS.replace("q1,1,,9", "q1,1,,.a")
+    assert content(write_study(tmp_path, data, items=items, file="a.sas7bdat")) == CLEAN
+
+
+def test_a_stray_cell_far_out_in_a_sheet_is_refused_before_it_is_loaded(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", "id")
+        sheet.write("XFD1048576", "x")
+    assert "reaches to XFD1048576" in str(refusal(write_study(tmp_path, None, file="a.xlsx")))
 
 
 def test_the_sheet_is_found_by_its_columns(tmp_path):
