@@ -32,7 +32,14 @@ class Results:
         return self.query(f"FROM stored.{_identifier(name)} WHERE {rows} ORDER BY rowid", self.version)
 
     def query(self, sql: str, *parameters: Any) -> pl.DataFrame:
-        return self.connection.sql(sql, params=list(parameters) or None).pl()
+        answer = self.connection.sql(sql, params=list(parameters) or None)
+        kinds = dict(zip(answer.columns, map(str, answer.types), strict=True))
+        # polars has no type for SQL's intervals.
+        if intervals := [_identifier(name) for name, kind in kinds.items() if "INTERVAL" in kind]:
+            answer = answer.project(
+                f"* REPLACE ({', '.join(f'{name}::VARCHAR AS {name}' for name in intervals)})"
+            )
+        return answer.pl()
 
     def at(self, version: int | str | None) -> "Results":
         """Another version, by its number or a release's name; None is the newest."""

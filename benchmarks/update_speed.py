@@ -1,0 +1,93 @@
+"""Time whole updates of the `international` workload: python benchmarks/update_speed.py [--persons N]
+
+Needs PyPI mirt, and 3 GB of disk. Updates are timed by the wall clock, each as a process of its own.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+from make_workloads import WORKLOADS, write
+from threadpoolctl import threadpool_limits
+from timing import best_of, fit_with_mirt, print_table, read_cycle
+
+NAME, MIRT_ROWS = "international", 50_000
+COMMAND = ["-m", "trendlink.flows.cli"]
+
+
+def trendlink(*words):
+    """Return the wall seconds, CPU seconds and peak gigabytes of a command."""
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *COMMAND, *map(str, words)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, words
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
+
+
+def heavy_imports(*words):
+    command = [sys.executable, "-X", "importtime", *COMMAND, *map(str, words)]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    return ", ".join({"prefect", "numba"} & {line.split("|")[-1].strip() for line in lines}) or "neither"
+
+
+def run(folder, persons):
+    # In a process of its own, whose memory the updates' processes then do not inherit.
+    script = f"from update_speed import *; write_workload(Path({str(folder)!r}), {persons})"
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
+    study = folder / NAME
+    *earlier, last = sorted(study.glob("2*.csv"))
+    trendlink("demo", folder / "demo", "--direct")  # so that the kernels are compiled
+
+    first = trendlink("update", study, "--direct")
+    nothing = trendlink("update", study, "--direct")
+    shutil.rmtree(study / "warehouse")
+
+    # The eighth cycle brings its own items, so the item table grows with it.
+    items = pl.read_csv(study / "items.csv")
+    known = {column for path in earlier for column in pl.read_csv(path, n_rows=0).columns}
+    items.filter(pl.col("item").is_in(known)).write_csv(study / "items.csv")
+    aside = last.rename(folder / last.name)
+    trendlink("update", study, "--direct")
+    aside.rename(last)
+    items.write_csv(study / "items.csv")
+    eighth = trendlink("update", study, "--direct")
+
+    scores = read_cycle(earlier[0], MIRT_ROWS)[1].fill_null(-1).to_numpy()
+    with threadpool_limits(1):
+        mirt = 2 * best_of(lambda: fit_with_mirt(scores))[0] * persons / len(scores)
+    rows = [
+        ("First update", first, f"{first[0] / mirt:.0%} of two fits by mirt", "under 100%, and under 4 GB"),
+        ("Adding the eighth cycle", eighth, f"{eighth[0] / first[0]:.0%} of the first", "at most 25%"),
+        ("Nothing new", nothing, f"{nothing[0] / first[0]:.1%} of the first", "at most 3%"),
+    ]
+    print(f"8 cycles of {persons:,} persons on {len(os.sched_getaffinity(0))} cores. Two fits by PyPI mirt,")
+    print(f"scaled from {len(scores):,} rows, take {mirt:.0f} CPU seconds.\n")
+    print_table(
+        ["Work", "Wall s", "CPU s", "Peak GB", "Wall time", "Target"],
+        [(work, *(f"{figure:.1f}" for figure in figures), *rest) for work, figures, *rest in rows],
+    )
+    print_table(
+        ["Command", "Wall s", "Imports of Prefect or numba"],
+        [
+            (words[0], f"{trendlink(*words)[0]:.2f}", heavy_imports(*words))
+            for words in (["--help"], ["trend", study])
+        ],
+    )
+
+
+def write_workload(folder, persons):
+    write(NAME, replace(WORKLOADS[NAME], persons=persons), folder, seed=1)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--persons", type=int, default=WORKLOADS[NAME].persons, help="in each cycle")
+    with TemporaryDirectory() as scratch:
+        run(Path(scratch), parser.parse_args().persons)

@@ -1,0 +1,125 @@
+"""versions, diff, lineage and verify."""
+
+import json
+import shutil
+
+import duckdb
+import polars as pl
+import pytest
+
+from support.warehouse import add_lines, change_key, edit, hold_back, rewrite, trendlink, update, view
+from trendlink.flows.pipeline import code, plan
+from trendlink.flows.storage.files import sha256_of
+
+
+def as_rows(*words):
+    return json.loads(trendlink(*words, "--format", "json").out)
+
+
+def test_versions_and_diff_name_each_cause_and_the_figures_that_moved(published):
+    change_key(published)
+    update(published)
+    add_lines(published / "study.toml", 'link = "mm"')
+    rewrite(published / "incoming" / "2020.csv", pl.col("weight").cast(float) + 1)
+    update(published)
+    assert [row["summary"] for row in as_rows("versions", published)] == [
+        "First version, of 2017, 2020, 2023.",
+        "Changed the key or codes of item R33 in 2023.",
+        "Changed link of analysis main, the file incoming/2020.csv.",
+    ]
+    rows = as_rows("diff", 1, 2, published)
+    assert [row["kind"] for row in rows if row["kind"] != "figure"] == ["key"]
+    assert {row["cycle"] for row in rows if row["kind"] == "figure"} == {"2023"}
+    (mean,) = (row for row in rows if (row["view"], row["figure"]) == ("trend", "mean"))
+    assert [mean["before"], mean["after"]] == [
+        view(published, "trend", version)["mean"][2] for version in (1, 2)
+    ]
+    assert 'changed link of analysis main: "mgm" -> "mm"' in trendlink("diff", published).out
+    assert (
+        trendlink("diff", published, 1).out
+        == trendlink("diff", 1, 3, "--warehouse", published / "warehouse").out
+    )
+    assert "Figures that moved: none" in trendlink("diff", 2, 2, published).out
+
+
+def test_new_code_computes_everything_again_and_is_named(published, monkeypatch):
+    environment = code._environment() | {"code_version": "later"}
+    monkeypatch.setattr(plan, "code_version", lambda: "later")
+    monkeypatch.setattr(code, "_environment", lambda: environment)
+    assert len(update(published).steps) == len(view(published, "lineage"))
+    assert [row["kind"] for row in as_rows("diff", published)] == ["code"]
+    trendlink("verify", published, "--version", 1)
+
+
+def test_lineage_leads_from_a_figure_to_the_files(example):
+    text = trendlink("lineage", example, "--cycle", "2020").out
+    assert f"mean = {view(example, 'trend')['mean'][1]:.3f}" in text
+    assert all(sha256_of(path) in text for path in (example / "incoming").iterdir())
+    assert all(word in text for word in ('link="mgm"', code.code_version(), f"duckdb {duckdb.__version__}"))
+    steps = as_rows("lineage", example, "--cycle", "2020", "--group", "girl", "--statistic", "p10")
+    assert [(row["step"], row["cycle"]) for row in steps[:3]] == [
+        ("estimate", "2020"),
+        ("draw", "2020"),
+        ("link", None),
+    ]
+    assert {parent for row in steps for parent in row["input_ids"]} <= {row["step_id"] for row in steps}
+    assert "Name one of 2017, 2020, 2023" in trendlink("lineage", example, "--cycle", "1999", status=1).err
+
+
+def test_verify_needs_only_the_warehouse(unpublished, tmp_path):
+    deliver = hold_back(unpublished, "2017")
+    update(unpublished)
+    deliver()
+    change_key(unpublished)
+    edit(unpublished / "study.toml", "mean = 500", "mean = 250")
+    update(unpublished)
+    moved = (unpublished / "warehouse").rename(tmp_path / "moved")
+    shutil.rmtree(unpublished)
+    for version, n_cycles in ((1, 2), (2, 3)):
+        ran = trendlink("verify", "--warehouse", moved, "--version", version)
+        assert sum(step.startswith("calibrate") for step in ran.steps) == n_cycles
+
+
+def flip(place):
+    def damage(path):
+        content = bytearray(path.read_bytes())
+        content[int(place * (len(content) - 1))] ^= 1
+        path.chmod(0o600)
+        path.write_bytes(content)
+
+    return damage
+
+
+@pytest.mark.parametrize("damage", [flip(0), flip(0.5), flip(1), lambda path: path.unlink()])
+@pytest.mark.parametrize(("step", "file"), [("calibrate", "steps/{}"), ("read", "cycles/{}.duckdb")])
+def test_verify_names_the_step_whose_file_was_altered(published, step, file, damage):
+    step_id = view(published, "lineage").filter(step=step, cycle="2020")["step_id"][0]
+    damage(published / "warehouse" / "private" / file.format(step_id))
+    error = trendlink("verify", published, status=1).err
+    assert f'the step "{step} 2020' in error
+    assert step_id in error
+
+
+def test_an_update_does_not_build_on_an_altered_step(published):
+    step_id = view(published, "lineage").filter(step="calibrate", cycle="2017")["step_id"][0]
+    flip(0.5)(path := published / "warehouse" / "private" / "steps" / step_id)
+    change_key(published)
+    assert "was altered" in update(published, status=1).err
+    path.unlink()
+    assert "calibrate 2017 (main)" in update(published).steps
+    trendlink("verify", published, "--version", 1)
+
+
+def test_verify_names_the_steps_whose_figures_differ(published):
+    (path := published / "warehouse" / "trends.duckdb").chmod(0o644)
+    with duckdb.connect(path) as connection:
+        for statement in (
+            "UPDATE stored.trend SET mean = mean + 0.01 WHERE cycle = '2020'",
+            "UPDATE stored.item_parameters SET thresholds = [0, 1] WHERE item = 'R04'",
+            "DELETE FROM stored.estimates WHERE group_value = 'north'",
+        ):
+            connection.execute(statement).fetchall()
+    error = trendlink("verify", published, status=1).err
+    assert 'step "link (main)" gives other figures than the view trend holds: mean of 2020' in error
+    assert "thresholds of 2017, R04" in error
+    assert 'step "tabulate (main)" gives other figures than the view estimates' in error

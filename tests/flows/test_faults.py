@@ -1,0 +1,106 @@
+"""Kills, a full disk and other users of the warehouse, on real processes and files."""
+
+import resource
+import subprocess
+import sys
+
+import duckdb
+import pytest
+from polars.testing import assert_frame_equal
+
+from support.warehouse import (
+    change_key,
+    contents,
+    finished,
+    newest_version,
+    started,
+    steps_in,
+    trendlink,
+    update,
+    view,
+)
+from trendlink.flows.storage import store
+from trendlink.schemas.results import FIGURES
+
+N_STEPS = 7  # of a changed key
+
+
+@pytest.mark.parametrize("steps_before", [1, 4, N_STEPS])
+def test_a_killed_update_is_finished_without_repeating_a_step(published, steps_before):
+    change_key(published)
+    old = {name: view(published, name) for name in FIGURES}
+    with started("update", published, "--direct") as process:
+        done = {step for _ in range(steps_before) for step in steps_in(process.stderr.readline())}
+        process.kill()
+    for name, table in old.items():
+        assert_frame_equal(view(published, name, 1), table)
+    assert not update(published).steps & done
+    assert newest_version(published) == 2
+    assert not (published / "warehouse" / "private" / "drafts").exists()
+    trendlink("verify", published)
+
+
+@pytest.mark.parametrize("room", [20_000, 1_000_000], ids=["for a step", "for the results"])
+def test_a_full_disk_keeps_the_old_version(published, room):
+    change_key(published)
+    before = contents(published / "warehouse")
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))  # noqa: E731
+    ran = finished(started("update", published, "--direct", preexec_fn=limit))
+    assert (ran.status, "full disk" in ran.err, "Traceback" in ran.err) == (1, True, False)
+    assert before.items() <= contents(published / "warehouse").items()
+    assert len(ran.steps) + len(update(published).steps) == N_STEPS
+
+
+def test_a_disk_that_fills_inside_duckdb_is_no_traceback(unpublished):
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # noqa: E731
+    ran = finished(started("update", unpublished, "--direct", preexec_fn=limit))
+    assert (ran.status, "full disk" in ran.err, "Traceback" in ran.err) == (1, True, False)
+
+
+def test_two_updates_at_once_publish_one_version(published):
+    change_key(published)
+    both = [finished(each) for each in [started("update", published, "--direct") for _ in range(2)]]
+    assert sorted(len(ran.steps) for ran in both) == [0, N_STEPS]
+    assert all(ran.status == 0 or "another update" in ran.err for ran in both)
+    assert newest_version(published) == 2
+
+
+def test_a_writer_that_stays_is_waited_for_and_then_refused(published, monkeypatch):
+    monkeypatch.setattr(store, "PATIENCE", 0.1)
+    with store.writing(published / "warehouse", print):
+        assert "another update" in update(published, status=1).err
+        trendlink("trend", published)
+
+
+ANALYST = """
+import sys, duckdb
+connection = duckdb.connect(sys.argv[1], read_only=sys.argv[2] == "True")
+print("open", flush=True)
+for line in sys.stdin:
+    print(connection.execute(line).fetchall(), flush=True)
+"""
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_an_analyst_blocks_nothing_and_keeps_their_version(published, read_only):
+    path = published / "warehouse" / "trends.duckdb"
+    assert path.stat().st_mode & 0o777 == 0o444
+    path.chmod(0o444 if read_only else 0o644)  # as it is to root
+    command = [sys.executable, "-c", ANALYST, path, str(read_only)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as analyst:
+        assert analyst.stdout.readline() == "open\n"
+        change_key(published)
+        update(published)
+        assert newest_version(published) == 2
+        assert analyst.communicate("SELECT DISTINCT version FROM trend\n")[0] == "[(1,)]\n"
+
+
+def test_nothing_is_published_beside_a_clients_log(published):
+    path = published / "warehouse" / "trends.duckdb"
+    path.chmod(0o644)
+    change_key(published)
+    with duckdb.connect(path) as client:
+        client.execute("CREATE TABLE mine AS SELECT 1").fetchall()
+        assert "trends.duckdb.wal" in update(published, status=1).err
+    assert update(published).steps == set()
+    assert newest_version(published) == 2
