@@ -84,6 +84,6 @@ Block = str | Table | Exhibit | Bullets | Quote | Note | Folded | Section
 
 
 def section(title: str, blocks: Iterable[Block]) -> list[Section]:
-    """None where there is nothing to show."""
-    content = [block for block in blocks if block]
+    """A list of one, or of none where there is nothing to show."""
+    content = list(blocks)
     return [Section(title, content)] if content else []

@@ -44,9 +44,9 @@ def change_in_words(scope: Scope, row: Row) -> str:
 
 def trend(scope: Scope) -> Iterator[Block]:
     changes = mean_changes(scope)
-    if changes:
-        told = dict.fromkeys([*scope.main_pairs, *reversed(list(pairwise(scope.cycles)))])
-        yield Bullets([change_in_words(scope, changes[pair]) for pair in told])
+    told = dict.fromkeys([*scope.main_pairs, *reversed(list(pairwise(scope.cycles)))])
+    sentences = [change_in_words(scope, changes[pair]) for pair in told]
+    yield Bullets(sentences[:3])
     rows, means = scope.view("trend"), scope.view("estimates", statistic="mean", **WHOLE)
     own = means.rows_by_key("cycle", named=True, unique=True, include_key=True)
     head = ["Cycle", "Persons", "Mean", "SD", f"Change from {scope.reference}", "95% interval of the change"]
@@ -68,6 +68,7 @@ def trend(scope: Scope) -> Iterator[Block]:
         yield Exhibit([Chart(figure, caption)], table)
     else:
         yield table
+    yield Bullets(sentences[3:])
 
 
 def _trend_row(scope: Scope, row: Row, mean: Row) -> list[Cell | str]:
@@ -215,7 +216,7 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
     for cycle in (row["cycle"] for row in _spreads(scope)):
         change, error = pl.col("change"), pl.col("linking_error")
         rows = every.filter(cycle=cycle).select(
-            "name", estimate=change, lower=change - error, upper=change + error
+            "name", "reason", estimate=change, lower=change - error, upper=change + error
         )
         label, key = f"{cycle} less {scope.reference}, in points", ["Change ± linking error", "This report"]
         figure = series.intervals(rows, label, key, line=rows["estimate"][0])

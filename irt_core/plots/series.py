@@ -75,7 +75,7 @@ def lines(table: pl.DataFrame, label: str, zero: bool = False) -> Figure:
 
 @styled
 def intervals(table: pl.DataFrame, label: str, names: Sequence[str], line: float | None = None) -> Figure:
-    """A row for each name, with estimate, lower and upper, and optionally an `earlier` value.
+    """A row for each name, with estimate, lower, upper and reason, and optionally an `earlier` value.
 
     `names` are the legend's words for the estimates, then for the earlier values or the vertical `line`.
     """
@@ -89,7 +89,8 @@ def intervals(table: pl.DataFrame, label: str, names: Sequence[str], line: float
         handles.append(axes.axvline(line, color=GREY, linestyle="--", linewidth=1))
     for row in table["estimate"].is_null().arg_true():
         place = axes.get_yaxis_transform()
-        axes.text(0.01, row, "no figure", transform=place, va="center", color=GREY, size=8, style="italic")
+        word = "suppressed" if (table["reason"][row] or "").startswith("suppressed") else "no figure"
+        axes.text(0.01, row, word, transform=place, va="center", color=GREY, size=8, style="italic")
     name_rows(axes, table["name"].to_list(), label)
     legend(figure, zip(handles, names, strict=False))
     return figure

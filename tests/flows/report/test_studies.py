@@ -1,0 +1,90 @@
+"""Reports of studies that are not like the example."""
+
+import re
+
+import polars as pl
+
+from support.report import publish, report, shown
+from support.warehouse import view
+
+SCALE = {"scale": {"mean": 500, "sd": 100, "levels": [400, 500, 600]}}
+TREND = "Mean and standard deviation (SD) in each cycle"
+
+
+def reported(folder, *arguments, **keywords):
+    return report(publish(folder, *arguments, **keywords), folder / "report.html")
+
+
+def test_one_cycle_without_groups_or_a_scale(tmp_path):
+    page = reported(tmp_path, ["2020"])
+    assert "The mean in 2020 was 0.000 points, which is set by the scale." in page.text
+    assert "no trend yet" in page.text
+    assert not re.search("linking error|Groups by|The link|Proficiency levels", page.text)
+    assert len(page.tables["Percentiles of the population"]) == 1 + 5
+
+
+def test_users_text_stays_text(tmp_path):
+    name, cycles = "</title><img src=x> {{ 7 * 7 }}", ["_$a$", '<b>"&amp;']
+    groups = ["_hidden", "$x^2$ <script>", "東京 \\$ \\frac{"]
+    page = reported(
+        tmp_path, cycles, groups=groups, rename=lambda item: f"_${item}$<i>", settings={"name": name}
+    )
+    assert not {"img", "script", "i"} & {tag for tag, _ in page.elements}
+    assert page.text.count(name) >= 2
+    assert page.tables["Mean by place"][0][1:3] == cycles
+    assert {row[0] for row in page.tables["Mean by place"][1:]} == set(groups)
+    assert any({*groups, *cycles} <= set(texts) for texts in page.charts)
+    items = set(view(tmp_path, "item_parameters")["item"])
+    assert (
+        sum(items <= set(texts) for texts in page.charts) == 5
+    )  # design, influence, difficulties, slopes, drift
+
+
+def test_suppressed_cycle_shows_its_reason_and_no_figure(tmp_path):
+    settings = SCALE | {"population": {"min_persons": 150}}
+    page = reported(
+        tmp_path, ["a", "b", "c"], settings=settings, edit=lambda c, t: t.head(143) if c == "c" else t
+    )
+    assert [cell.strip() for cell in page.tables[TREND][3]] == ["c", *["suppressed^a"] * 5]
+    assert "The mean of c is not shown (suppressed: fewer than 150 persons)." in page.text
+    assert "a Suppressed: fewer than 150 persons." in page.text
+    assert not any(cell == "143" for rows in page.tables.values() for row in rows for cell in row)
+
+
+def test_link_on_one_item_is_not_tested_and_a_later_reference_is_followed(tmp_path):
+    def nearly_new(cycle, table):
+        return table.rename({item: f"{item}z" for item in table.columns[1:10]}) if cycle == "c" else table
+
+    page = reported(tmp_path, ["a", "b", "c"], edit=nearly_new, settings={"scale": {"reference": "b"}})
+    trend = view(tmp_path, "trend")
+    assert f"this cannot be tested ({trend['reason'][2]})" in page.text
+    first, reference, last = page.tables[TREND][1:]
+    assert first[4].rstrip("*") == shown(trend["change"][0], 3, "+")
+    assert (reference[4].strip(), last[5].strip()) == ("reference", "no figure^a")
+
+
+def test_sixty_groups_in_eight_cycles(tmp_path):
+    cycles, groups = [str(2000 + 3 * k) for k in range(8)], [f"D{k}" for k in range(59)] * 4 + ["Tiny"]
+    page = reported(
+        tmp_path,
+        cycles,
+        n=2400,
+        groups=groups,
+        edit=lambda cycle, table: table.filter(pl.col("place") != "D7") if cycle == "2003" else table,
+        settings=SCALE | {"population": {"plausible_values": 2}, "analyses": {"main": {"model": "1pl"}}},
+    )
+    rows = {row[0]: row[1:] for row in page.tables["Mean by place"][1:]}
+    assert len(rows) == 60
+    assert all("suppressed" in cell for cell in rows["Tiny"])
+    assert "no figure" in rows["D7"][1]
+    assert 'Group "D7" is absent in cycle 2003.' in page.text
+    assert any(set(groups) <= set(texts) for texts in page.charts)
+
+    assert "1,770 gaps" in page.text
+    gaps = view(tmp_path, "estimates").filter(cycle="2021").drop_nulls("p_value")
+    standings = page.tables["How each group compares with the others in 2021"][1:]
+    above, same, below = (sum(int(row[k]) for row in standings if row[k].isdigit()) for k in (2, 3, 4))
+    assert above == below == (gaps["p_value"] < 0.05).sum() > 0
+    assert above + same + below == 2 * len(gaps)
+    assert int(standings[0][2]) > int(standings[0][4]) == 0
+    assert len(page.source) < 1_500_000
