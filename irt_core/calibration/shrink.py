@@ -55,7 +55,7 @@ def _shrunk(target: float, weight: float, current: float, tuning: Tuning) -> flo
     if tuning.kind == LASSO:
         return np.sign(target) * max(u - pull * size, 0.0)
     if tuning.local:
-        # SCAD lies below its tangent (Zou and Li, 2008).
+        # SCAD lies below its tangent.
         slope = min(size, max(a * size - abs(current), 0.0) / (a - 1))
         return np.sign(target) * max(u - pull * slope, 0.0)
     if tuning.kind == SBIC:

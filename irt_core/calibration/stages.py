@@ -44,7 +44,7 @@ class Curvature(NamedTuple):
 
     def released(self, columns: sparse.csr_array) -> "Curvature":
         """The same with further free directions in the slots, by bordering the inverse."""
-        product = self.model.times(self.hessians, columns)
+        product = self.model.times(self.hessians, columns.toarray())
         border = self.model.design.T @ product
         pulled = self.inverse @ border
         corner = np.linalg.pinv(columns.T @ product - border.T @ pulled, hermitian=True)

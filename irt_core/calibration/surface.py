@@ -14,7 +14,7 @@ from scipy import sparse
 
 from irt_core.arrays import FloatArray
 from irt_core.calibration.options import FitOptions
-from irt_core.calibration.shrink import SBIC, Tuning, cost, descend
+from irt_core.calibration.shrink import LASSO, SBIC, Tuning, cost, descend
 from irt_core.engine.constraints import Cell
 from irt_core.engine.model import Model, Point, build_model
 from irt_core.engine.optimize import fit
@@ -95,9 +95,17 @@ class Surface:
             for eps in 10.0 ** np.arange(0, np.log10(tuning.size), -0.5):
                 gradual = self._descend(self._centre, gradual, tuning._replace(size=eps), 1e-4)[0]
             starts.append(gradual)
-        found = sorted(
-            (self._descend(self._centre, s, tuning, 1e-5) for s in starts), key=lambda pair: pair[1]
-        )
+        found = [self._descend(self._centre, start, tuning, 1e-5) for start in starts]
+        # An offset near the threshold may be worth switching only once the others have adjusted to that.
+        for factor in () if tuning.local or tuning.kind == LASSO else (0.55, 1.8, 0.8, 1.25):
+            leader, other = (
+                min(found, key=lambda pair: pair[1])[0],
+                tuning._replace(strength=factor * tuning.strength),
+            )
+            found.append(
+                self._descend(self._centre, self._descend(self._centre, leader, other, 1e-3)[0], tuning, 1e-5)
+            )
+        found.sort(key=lambda pair: pair[1])
         rivals: dict[bytes, FloatArray] = {}
         for offsets, value in found:
             if value < found[0][1] + CLOSE:

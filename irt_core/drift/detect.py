@@ -34,6 +34,8 @@ def detect_dif(
     if options.setdefault("dif_method", method) != method and method != "rmsd":
         raise IrtError("method and dif_method are the same option. Give one of them.")
     chosen = DifOptions.of(conventions=conventions or calibration.options.conventions, **options)
+    if vcov is not None and not isinstance(vcov, Covariance):
+        raise IrtError("vcov must be a Covariance, such as the result of dependent_vcov.")
     if vcov is not None and chosen.link_method is None:
         raise IrtError("vcov serves the parameter RMSD and the Wald test. Pass ids or designs to calibrate.")
     fitted, parameters, strategy = calibration.fitted, calibration.parameters, calibration.strategy

@@ -11,6 +11,7 @@ from irt_core.arrays import BoolArray, FloatArray, IntArray
 from irt_core.conventions import Conventions
 from irt_core.drift.evidence import Evidence, Findings, rmsd, tail
 from irt_core.drift.options import DifOptions
+from irt_core.errors import IrtError
 from irt_core.linking.link import Link, fit_link
 from irt_core.linking.options import LinkOptions
 from irt_core.parameters import ItemParameters
@@ -123,6 +124,9 @@ class LinkedItems:
             where[tuple(places[wanted].T)] = n + np.arange(len(wanted))
             parts.append((slice(n, n + len(wanted)), block.matrix[np.ix_(wanted, wanted)]))
             n += len(wanted)
+        sampled = self._cells & (self._evidence.n_persons[:, self._columns] > 0)  # which a bank is not
+        for g, i in np.argwhere(sampled & (where[..., 1] < 0)):
+            raise IrtError(f"vcov has no entry for item {parameters.items[i]} in {parameters.groups[g]}.")
         matrix = np.zeros((n + 1, n + 1))
         for part, values in parts:
             matrix[part, part] = values

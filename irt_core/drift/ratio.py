@@ -1,19 +1,24 @@
 """Likelihood-ratio tests, each a few Newton steps from one concurrent fit."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from irt_core.arrays import BoolArray, FloatArray
 from irt_core.calibration.covariance import Sandwich
 from irt_core.calibration.cycle import Cycle
-from irt_core.calibration.stages import Curvature, Fitted, Place
-from irt_core.drift.evidence import Evidence, Findings, tail
+from irt_core.calibration.stages import Curvature, Fitted, Place, Stage
+from irt_core.drift.evidence import Evidence, Findings, critical, tail
 from irt_core.engine.optimize import Solution, maximise
+from irt_core.engine.slots import rescaled
 
 # A fit stops this far below its maximum and adds the rest, which it knows to within a third.
 SHORTFALL = 5e-4
 # Unless all are asked for, only the items whose score test has this share of the largest are fitted.
-LEADING = 0.45
+LEADING = 0.6
+# Their fits may also fall short by this share of the χ², which leaves it about three right digits.
+ROUGH = 1e-3
 
 Direction = dict[int, int]  # slots and their coefficients
 
@@ -24,45 +29,61 @@ class RatioTests:
     def __init__(
         self, evidence: Evidence, cycles: list[Cycle], links: list[tuple[int, int]], kind: str | None
     ) -> None:
-        self._evidence, self._links, self._kind = evidence, links, kind
-        self._anchor = evidence.common.any(axis=0)
-        stage = evidence.concurrent(cycles, self._anchor)
-        self._curvature, self._null, self._found = stage.curvature, stage.solution, Findings.empty(evidence)
-        homes = tuple(Place(0, g) for g in range(len(cycles)))
-        self._sandwich = Sandwich(Fitted(tuple(cycles), (stage,), homes, homes))
+        self._evidence, self._links = evidence, links
+        self._anchor, self._steps = evidence.common.any(axis=0), evidence.parameters.n_steps
+        self._null = evidence.concurrent(cycles, self._anchor).solution
+        candidates = np.flatnonzero(evidence.candidates).tolist()
+        self._tests = {i: self._directions(i, kind, evidence.first_tested) for i in candidates}
+        unconstrained = _at_own_maxima(self._null, cycles)
+        self._curvature = unconstrained.curvature._replace(model=self._null.model)
+        self._effects = self._design_effects(unconstrained, cycles)
 
     def __call__(self, anchor: BoolArray, complete: bool) -> Findings:
-        evidence = self._evidence
         if (anchor != self._anchor).any():
-            freed = [
-                d for i in np.flatnonzero(self._anchor & ~anchor) for d in self._directions(i, "both", 0)
-            ]
-            self._curvature = self._curvature.released(self._columns(freed))
-            self._null = self._refit(self._curvature, 1e-7)
-            self._anchor, self._found = anchor, Findings.empty(evidence)
-        testable = anchor & evidence.candidates
+            self._shrink(anchor)
+        evidence, found, items = self._evidence, Findings.empty(self._evidence), self._testable()
+        shortfalls = dict.fromkeys(items, SHORTFALL) if complete or not items else self._leading(items)
+        for i, shortfall in shortfalls.items():
+            cell, directions = (np.flatnonzero(evidence.common[:, i])[-1], i), self._tests[i]
+            fit = self._refit(self._curvature.released(self._columns(directions)), shortfall)
+            gain = fit.point.value + fit.shortfall - self._null.point.value - self._null.shortfall
+            found.value[cell], found.df[cell] = max(2 * gain, 0) / self._effects[i], len(directions)
+        return found._replace(p=tail(found.value, found.df, evidence.degrees_of_freedom))
+
+    def _design_effects(self, stage: Stage, cycles: list[Cycle]) -> dict[int, float]:
+        """How much weights, clusters and recurring persons inflate each χ²: Rao and Scott's correction."""
+        if not (items := self._testable()):
+            return {}
+        columns, pulled, information = self._profiled(items)
+        homes = tuple(Place(0, g) for g in range(len(cycles)))
+        efficient = columns.toarray() - stage.model.design @ pulled
+        covariance = Sandwich(Fitted(tuple(cycles), (stage,), homes, homes)).covariance({0: efficient.T})
+        return {
+            i: np.trace(np.linalg.solve(block, covariance[own, own])) / len(block)
+            for i, (own, block) in zip(items, information, strict=True)
+        }
+
+    def _shrink(self, anchor: BoolArray) -> None:
+        freed = [d for i in np.flatnonzero(self._anchor & ~anchor) for d in self._directions(i, "both", 0)]
+        model, hessians, inverse = self._curvature.released(self._columns(freed))
+        # Rounding errors that are not symmetric grow with each further bordering.
+        self._curvature = Curvature(model, hessians, (inverse + inverse.T) / 2)
+        self._anchor, self._null = anchor, self._refit(self._curvature, 1e-5)
+
+    def _testable(self) -> list[int]:
+        testable, common = self._anchor.copy(), self._evidence.common
         for g, h in self._links:
-            shared = anchor & evidence.common[g] & evidence.common[h]
+            shared = self._anchor & common[g] & common[h]
             testable &= ~shared | (shared.sum() > 1)  # a link's only item cannot be told from the trend
-        tests = {i: self._directions(i, self._kind, evidence.first_tested) for i in np.flatnonzero(testable)}
-        tests = {i: directions for i, directions in tests.items() if directions}
-        scores, effects = self._score_tests(list(tests.values())) if tests else np.zeros((2, 0))
-        for (i, directions), score, effect in zip(tests.items(), scores, effects, strict=True):
-            cell = np.flatnonzero(evidence.common[:, i])[-1], i
-            if np.isnan(self._found.value[cell]) and (complete or score >= LEADING * scores.max()):
-                fit = self._refit(self._curvature.released(self._columns(directions)), SHORTFALL)
-                gain = fit.point.value + fit.shortfall - self._null.point.value - self._null.shortfall
-                self._found.value[cell], self._found.df[cell] = max(2 * gain, 0) / effect, len(directions)
-        return self._found._replace(p=tail(self._found.value, self._found.df, evidence.degrees_of_freedom))
+        return [i for i, directions in self._tests.items() if directions and testable[i]]
 
     def _directions(self, i: int, kind: str | None, first_tested: int) -> list[Direction]:
         """What an item's test frees in each later group. Guessing, which rests on its prior, stays common."""
-        model, item, directions = self._curvature.model, self._evidence.parameters.items[i], []
-        for g in np.flatnonzero(self._evidence.common[:, i])[1:]:
-            if g < first_tested:
-                continue
-            slope, *intercepts = model.item_slots((g, item))[: 1 + self._evidence.parameters.n_steps[g, i]]
-            if kind != "uniform" and item not in model.constraints.unit_slopes:
+        model, parameters, directions = self._null.model, self._evidence.parameters, []
+        later = np.flatnonzero(self._evidence.common[:, i])[1:]
+        for g in later[later >= first_tested]:
+            slope, *intercepts = model.item_slots((g, parameters.items[i]))[: 1 + self._steps[g, i]]
+            if kind != "uniform" and parameters.items[i] not in model.constraints.unit_slopes:
                 directions.append({slope: 1})
             if kind == "uniform":
                 directions.append({slot: m + 1 for m, slot in enumerate(intercepts)})
@@ -83,27 +104,42 @@ class RatioTests:
         x[: len(self._null.point.x)] += self._null.point.x
         return maximise(model, x, inverse=inverse, shortfall=shortfall)
 
-    def _score_tests(self, tests: list[list[Direction]]) -> FloatArray:
-        """(2, n_tests): the score statistic over about its critical value, and the mean design effect.
-
-        Weights, clusters and recurring persons multiply a χ² by that effect (Rao and Scott's correction).
-        """
+    def _profiled(
+        self, items: list[int]
+    ) -> tuple[sparse.csr_array, FloatArray, list[tuple[slice, FloatArray]]]:
+        """The tests' directions, how the other parameters follow them, and each test's information."""
         model, hessians, inverse = self._curvature
-        columns = self._columns([direction for test in tests for direction in test])
-        efficient = columns.toarray() - model.design @ (
-            inverse @ (model.design.T @ model.times(hessians, columns))
+        columns = self._columns([direction for i in items for direction in self._tests[i]])
+        product = model.times(hessians, columns)
+        border, direct = model.design.T @ product, columns.T @ product
+        pulled, ends = inverse @ border, np.cumsum([0, *(len(self._tests[i]) for i in items)])
+        spans = map(slice, ends[:-1], ends[1:])
+        return columns, pulled, [(own, direct[own, own] - border[:, own].T @ pulled[:, own]) for own in spans]
+
+    def _leading(self, items: list[int]) -> dict[int, float]:
+        """The items with the largest score tests, which need no fit, and their fits' shortfalls."""
+        columns, _, information = self._profiled(items)
+        gradient = self._null.point.slot_gradient @ columns
+        scores = np.array(
+            [gradient[own] @ np.linalg.solve(block, gradient[own]) for own, block in information]
         )
-        information = columns.T @ model.times(hessians, efficient)
-        covariance, gradient = (
-            self._sandwich.covariance({0: efficient.T}),
-            self._null.point.slot_gradient @ efficient,
-        )
-        results, start = np.empty((2, len(tests))), 0
-        for k, df in enumerate(map(len, tests)):
-            own, start = slice(start, start + df), start + df
-            solved = np.linalg.solve(
-                information[own, own], np.column_stack([covariance[own, own], gradient[own]])
-            )
-            effect = np.trace(solved) / df
-            results[:, k] = gradient[own] @ solved[:, -1] / effect / (df + 3 * np.sqrt(df)), effect
-        return results
+        limits = critical(0.05, np.array([len(self._tests[i]) for i in items], float), np.inf)
+        excess = scores / limits / [self._effects[i] for i in items]
+        return {
+            items[k]: SHORTFALL + ROUGH * scores[k] for k in np.flatnonzero(excess >= LEADING * excess.max())
+        }
+
+
+def _at_own_maxima(invariant: Solution, cycles: list[Cycle]) -> Stage:
+    """The invariant model at the separate calibrations' values, moved to its scale.
+
+    There the information is positive whichever items are freed. At the invariant fit it need not be.
+    """
+    model, slots = invariant.model, []
+    for g, cycle in enumerate(cycles):
+        mean, log_sd = invariant.point.slots[model.part(g)][-2:]
+        stretch = 1.0 if cycle.unit_slopes else np.exp(log_sd - cycle.slots[-1])
+        slots.append(rescaled(cycle.group.layout, cycle.slots, mean, stretch))
+    model = replace(model, fixed=np.concatenate(slots))
+    point = model.evaluate(np.zeros(len(invariant.point.x)))
+    return Stage(tuple(range(len(cycles))), replace(invariant, model=model, point=point))

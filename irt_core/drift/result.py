@@ -86,14 +86,19 @@ def detect(evidence: Evidence, options: DifOptions, known: Collection[str] = ())
     for cutoff in (options.cutoff or ()) if one_step else ():
         verdict = purification.judge(last.findings[purification.deciding], anchor | last.flagged, cutoff)
         by_cutoff[cutoff] = named(purification.leaving(verdict.excess.max(axis=0), anchor | last.flagged))
-    flagged = named(common & ~anchor)
+    flagged, converged = named(common & ~anchor), one_step or not notes
+    if len(flagged) > anchor.sum():
+        notes.append(
+            "Most common items drift, but purification assumes that most do not: the anchor is then a chance "
+            "selection, and its linking error too small."
+        )
     parameter, data, lrt, wald = (_table(evidence, rounds, name) for name in _TABLES)
     return Dif(
         options=options,
         flagged=flagged,
         anchor=named(anchor),
         history=tuple(named(own.flagged) for own in rounds),
-        converged=one_step or not notes,
+        converged=converged,
         notes=tuple(notes),
         dropped={groups[-1]: flagged},
         item_drift=_item_drift(evidence, rounds),
