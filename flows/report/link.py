@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from irt_core.linking.options import MOMENT_METHODS
 from irt_core.plots import items as charts
 from irt_core.plots import series
 from trendlink.flows.report.blocks import Block, Cell, Chart, Exhibit, Folded, Section, Table, section
@@ -23,6 +24,11 @@ def link(scope: Scope) -> Iterator[Block]:
     if len(scope.cycles) == 1 and drift.is_empty():
         return
     yield "Cycles are put on one scale through the items that they share. This part is for technical readers."
+    if _hides_steps(scope):
+        yield (
+            "This analysis chooses the items of each step anew. An item that one middle step leaves out, and "
+            "that the steps before and after it use, appears below as in the link."
+        )
     yield from section("Design", _design(items))
     yield from section("Items that left the link", _left_out(scope, items, drift))
     yield from section(f"The {scope.unit} that moves the result most", _influence(scope))
@@ -32,12 +38,26 @@ def link(scope: Scope) -> Iterator[Block]:
         yield from _step(scope, cycle, pairs.filter(group=cycle), drift.filter(group=cycle))
 
 
+def _hides_steps(scope: Scope) -> bool:
+    """The views say which cycles an item links, and only for purification which step dropped it."""
+    options = scope.options
+    selects = options.get("loss") == "mad" or options["calibration"] == "regularized"
+    is_chain = options["approach"] == "chain" or options["link"] in MOMENT_METHODS
+    return selects and is_chain and len(scope.cycles) > 3
+
+
 def _design(items: pl.DataFrame) -> Iterator[Block]:
     unshared = pl.col("excluded_because").is_in(_UNSHARED)
     role = pl.when("in_link").then(pl.lit(charts.USED)).when(unshared).then(pl.lit(charts.UNSHARED))
     figure = charts.design(items.with_columns(role=role.otherwise(pl.lit(charts.LEFT_OUT))))
     given = items.sort("order").group_by("item").agg("group", first=pl.min("order"), last=pl.max("order"))
-    patterns = given.sort("first", "last", "item").group_by("group", maintain_order=True).agg("item").rows()
+    given = given.sort("first", "last", pl.col("group").list.len(), "item")
+    patterns = given.group_by("group", maintain_order=True).agg("item").rows()
+    if skipping := items.filter(excluded_because=_UNSHARED[1])["item"].n_unique():
+        yield (
+            "A chain links each cycle only with the one before it, so it cannot use an item across a cycle "
+            f"that lacks it. That holds for {counted(skipping, 'item')} here."
+        )
     table = Table(
         "The items, by the cycles that gave them",
         ["Cycles", "Number", "Items"],

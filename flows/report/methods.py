@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from irt_core.linking.options import MOMENT_METHODS
 from trendlink.flows.report.scope import Scope, counted, listed
 
 REFERENCES = {
@@ -142,18 +143,18 @@ def _linking(scope: Scope) -> Iterator[str]:
         if shift:
             yield "The link shifted each cycle's scale and did not stretch it."
     elif calibration == "common_slopes":
-        approach = _APPROACHES["chain"] if options["link"] in ("mm", "mgm", "ms") else approach
+        approach = _APPROACHES["chain"] if options["link"] in MOMENT_METHODS else approach
         yield (
             "All cycles were calibrated together, with common slopes and thresholds and with difficulties of "
             f"their own. A shift then linked them {approach}, by {_link(options)}."
         )
     elif calibration == "fixed":
         source = (
-            "an item bank, which counted as known, or in earlier cycles"
+            "an item bank's values, taken as known, or at their values from earlier cycles"
             if options["bank"]
-            else "earlier cycles"
+            else "their values from earlier cycles"
         )
-        yield f"Each cycle was calibrated in turn, with common items fixed (Kim, 2006) as in {source}."
+        yield f"Each cycle was calibrated in turn, with common items fixed (Kim, 2006) at {source}."
     else:
         yield f"The cycles were calibrated concurrently (Hanson & Béguin, 2002), {approach}."
         if calibration == "regularized":

@@ -94,8 +94,8 @@ def _gaps_in_words(scope: Scope, gaps: pl.DataFrame) -> Iterator[str]:
     rows = gaps.drop_nulls("p_value").rows(named=True)
     if len(rows) > 3:
         n_clear = sum(map(is_clear, rows))
-        verb = "is" if n_clear == 1 else "are"
-        yield f"In {rows[0]['cycle']}, {n_clear} of {len(rows)} gaps {verb} distinguishable from zero."
+        count = f"{n_clear or 'none'} of the {len(rows)} gaps {'are' if n_clear > 1 else 'is'}"
+        yield f"In {rows[0]['cycle']}, {count} distinguishable from zero."
         return
     for row in rows:
         high, low = (row["one"], row["other"])[:: 1 if row["estimate"] > 0 else -1]

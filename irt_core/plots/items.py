@@ -38,7 +38,7 @@ STATISTICS = {
     "lrt_chisq": "Likelihood-ratio χ²",
     "wald_chisq": "Wald χ²",
 }
-USED, LEFT_OUT, UNSHARED = "In the link", "Left out", "Not shared"
+USED, LEFT_OUT, UNSHARED = "In the link", "Left out", "Nothing to link to"
 MOST_NAMES = 24  # in one scatter; more could not be matched with their points
 _SIDE, _NAME_SIZE = 3.9, 7.5  # a scatter's side in inches, and its names' size in points
 
@@ -60,8 +60,8 @@ def successive(items: pl.DataFrame, neighbours: bool) -> pl.DataFrame:
 def design(table: pl.DataFrame) -> Figure:
     """`table` has group, order, item and role: USED, LEFT_OUT or UNSHARED."""
     groups = table.sort("order")["group"].unique(maintain_order=True).to_list()
-    spans = table.group_by("item").agg(first=pl.col("order").min(), last=pl.col("order").max())
-    items = spans.sort("first", "last", "item").with_row_index("x")
+    spans = table.group_by("item").agg(first=pl.min("order"), last=pl.max("order"), n=pl.len())
+    items = spans.sort("first", "last", "n", "item").with_row_index("x")
     named = len(items) <= 48
     figure, axes = panel(1.1 + 0.4 * named + 0.32 * len(groups))
     colours = {USED: BLUE, LEFT_OUT: ORANGE, UNSHARED: PALE}

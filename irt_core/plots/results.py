@@ -40,4 +40,14 @@ def plot_link(link: "Link", pars: str) -> Figure:
         },
         nan_to_null=True,
     )
-    return items.parameters(items.successive(table, link.options.approach == "chain"), pars)
+    in_chain = link.options.approach == "chain"
+    pairs = items.successive(table, neighbours=in_chain)
+    if in_chain:
+        # An item that one step drops may still link both of its groups to their other neighbours.
+        kept = {
+            (link.groups[part.groups[-1]], parameters.items[i])
+            for part in link.routes.parts
+            for i in part.items[(part.criterion.present.T & part.criterion.kept())[-1]]
+        }
+        pairs = pairs.with_columns(used=pl.Series([cell in kept for cell in pairs["group", "item"].rows()]))
+    return items.parameters(pairs, pars)

@@ -10,7 +10,9 @@ from irt_core import sim_trend_data
 from support.warehouse import trendlink, update
 
 
-def publish(folder, cycles, n=400, groups=(), rename=str, edit=None, settings=None, **simulation):
+def publish(
+    folder, cycles, n=400, groups=(), rename=str, edit=None, settings=None, domain=None, **simulation
+):
     """Persons are dealt to `groups` in turn. `edit(cycle, table)` may change a cycle's file."""
     data = sim_trend_data(max(len(cycles), 2), n, **{"I": 10, "overlap": 1.0, "seed": 8} | simulation)
     folder.mkdir(exist_ok=True)
@@ -23,7 +25,8 @@ def publish(folder, cycles, n=400, groups=(), rename=str, edit=None, settings=No
         table.write_csv(folder / f"{number}.csv")
         listed.append({"name": cycle, "file": f"{number}.csv"})
         items += [(item, cycle, 1) for item in table.columns if item not in ("id", "place")]
-    pl.DataFrame(items, ["item", "cycle", "max_score"], orient="row").write_csv(folder / "items.csv")
+    table = pl.DataFrame(items, ["item", "cycle", "max_score"], orient="row")
+    table.with_columns(**{} if domain is None else {"domain": domain}).write_csv(folder / "items.csv")
     columns = {"person": "id"} | ({"groups": {"place": "place"}} if groups else {})
     study = {"name": "Synthetic", "data": columns, "cycles": listed} | (settings or {})
     (folder / "study.toml").write_text(tomli_w.dumps(study), encoding="utf-8")

@@ -61,7 +61,11 @@ ANALYSES = {
         ["concurrently", "name as free"],
         ["separately", "linked"],
     ),
-    "fixed": ({"calibration": "fixed"}, ["(Kim, 2006) as in earlier cycles"], ["bank", "chain"]),
+    "fixed": (
+        {"calibration": "fixed"},
+        ["(Kim, 2006) at their values from earlier cycles"],
+        ["bank", "chain"],
+    ),
     "bank": ({"calibration": "fixed", "bank": "bank.csv"}, ["item bank"], ["chain"]),
     "slopes": (
         {"calibration": "common_slopes", "link": "mm"},

@@ -23,6 +23,21 @@ def test_one_cycle_without_groups_or_a_scale(tmp_path):
     assert len(page.tables["Percentiles of the population"]) == 1 + 5
 
 
+def test_domain_that_a_cycle_lacks(tmp_path):
+    domain = pl.when(pl.col("item") > "A05").then(pl.lit("science")).otherwise(pl.lit("math"))
+
+    def without_science(cycle, table):
+        return table.drop(table.columns[5:10]) if cycle == "b" else table
+
+    page = reported(tmp_path, ["a", "b"], n=800, domain=domain, edit=without_science)
+    head, math, science = page.tables["The mean in each domain"]
+    assert head == ["Domain", "a", "b", "a to b"]
+    assert math[2].startswith(shown(view(tmp_path, "trend").filter(cycle="b")["mean"].item(), 3))
+    assert [cell.strip() for cell in science[2:]] == ["no figure^a"] * 2
+    assert "The link: Math" in page.text
+    assert "The link: Science" not in page.text
+
+
 def test_users_text_stays_text(tmp_path):
     name, cycles = "</title><img src=x> {{ 7 * 7 }}", ["_$a$", '<b>"&amp;']
     groups = ["_hidden", "$x^2$ <script>", "東京 \\$ \\frac{"]
@@ -42,10 +57,8 @@ def test_users_text_stays_text(tmp_path):
 
 def test_suppressed_cycle_shows_its_reason_and_no_figure(tmp_path):
     settings = SCALE | {"population": {"min_persons": 150}}
-    page = reported(
-        tmp_path, ["a", "b", "c"], settings=settings, edit=lambda c, t: t.head(143) if c == "c" else t
-    )
-    assert [cell.strip() for cell in page.tables[TREND][3]] == ["c", *["suppressed^a"] * 5]
+    page = reported(tmp_path, ["a", "c"], settings=settings, edit=lambda c, t: t.head(143) if c == "c" else t)
+    assert [cell.strip() for cell in page.tables[TREND][2]] == ["c", *["suppressed^a"] * 5]
     assert "The mean of c is not shown (suppressed: fewer than 150 persons)." in page.text
     assert "a Suppressed: fewer than 150 persons." in page.text
     assert not any(cell == "143" for rows in page.tables.values() for row in rows for cell in row)

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import polars as pl
 import pytest
 
 import irt_core
@@ -41,6 +42,18 @@ def test_link_shows_each_steps_items_by_name(calibration, pars, effect):
         assert moves == pytest.approx(effects.filter("in_link")[effect].to_numpy())
         assert len(left_out) == 1
         assert {text.get_text().split()[0] for text in axes.texts} == set(effects["item"])
+
+
+def test_item_that_only_a_middle_step_drops_is_marked_there():
+    rows = [
+        (str(g), f"I{i}", 1.0, i / 4 + 0.01 * ((i * g) % 3) + 2.0 * (i == 0 and g >= 3))
+        for g in (1, 2, 3, 4)
+        for i in range(9)
+    ]
+    link = irt_core.link_groups(pl.DataFrame(rows, ["group", "item", "a", "b"], orient="row"), loss="mad")
+    assert link.in_link[:, 0].all()
+    (crosses,) = (line for line in link.plot().axes[1].lines if line.get_marker() == "X")
+    assert np.diff(crosses.get_xydata()).max() == pytest.approx(2, abs=0.05)
 
 
 def test_unknown_parameter_is_refused(calibration):
