@@ -28,15 +28,26 @@ class SimultaneousCurves(CurveCriterion):
     @cached_property
     def _estimated(self) -> BoolArray:
         """(n_items, n_parameters): which of a common item's parameters are free."""
-        a, c = self.values[:, :, 0], self.values[:, :, 2]
+        a = self.values[:, :, 0]
         # Under a fixed scale, a slope that all groups share is given and not estimated again.
         shared = (np.nanmax(a, axis=1) - np.nanmin(a, axis=1) < 1e-12) & self.options.fixed_scale
         slope = ~(shared if self.held is None else self.held)
         # The first threshold stays, since b moves all of them together.
         steps = np.arange(self.values.shape[2] - 3)
         thresholds = (steps > 0) & (steps < self.n_steps[:, None])
-        free = np.column_stack([slope, np.ones_like(slope), np.nanmax(c, axis=1) > 0, thresholds])
+        # A free c can run off to −∞ with b. No scale acts on c, so the mean of the cells serves.
+        free = np.column_stack([slope, np.ones_like(slope), np.zeros_like(slope), thresholds])
         return free[:, : self.n_parameters]
+
+    @cached_property
+    def _averaged(self) -> BoolArray:
+        """(n_items, 3): which of a, b and c is not estimated, but is the mean of the item's cells."""
+        slope = ~self._estimated[:, 0]
+        return np.column_stack([slope, np.zeros_like(slope), np.ones_like(slope)])
+
+    @cached_property
+    def _means(self) -> FloatArray:
+        return np.asarray(np.nanmean(self.values[:, :, :3], axis=1))
 
     def _linked(self, placement: FloatArray) -> FloatArray:
         """Every cell's parameters on the common scale."""
@@ -54,9 +65,7 @@ class SimultaneousCurves(CurveCriterion):
     def _split(self, state: FloatArray) -> tuple[FloatArray, FloatArray]:
         placement, common = state[: 2 * self.n_groups], np.zeros((len(self.values), self.values.shape[2]))
         common[:, : self.n_parameters] = state[len(placement) :].reshape(len(common), -1)
-        held = ~self._estimated[:, 0]
-        if held.any():
-            common[held, 0] = np.nanmean(self.values[held, :, 0], axis=1)
+        common[:, :3] = np.where(self._averaged, self._means, common[:, :3])
         return placement, common
 
     def _compare(
@@ -108,9 +117,10 @@ class SimultaneousCurves(CurveCriterion):
         carried = de @ inner
         outer, definite = downhill_inverse(np.tensordot(weights, dd - carried @ de.swapaxes(1, 2), 1))
         move = -outer @ (weights @ (d - (carried @ e[:, :, None])[:, :, 0]))
-        effects = -(inner @ (e + move @ de)[:, :, None])[:, :, 0]
-        # One flat item must not shorten the step of all the others.
-        effects /= np.maximum(1, 2 * np.abs(effects).max(axis=1, keepdims=True))
+        own, following = (-(inner @ pull[:, :, None])[:, :, 0] for pull in (e, move @ de))
+        # One flat item must not shorten the step of all the others. Only its own part may be cut, since
+        # the whole goes downhill only while every item follows the placement.
+        effects = own / np.maximum(1, 2 * np.abs(own).max(axis=1, keepdims=True)) + following
         step = np.concatenate([np.zeros(2 * self.n_groups), effects.ravel()])
         step[self.free] = move
         return float(weights @ losses.sum(axis=1)), step, definite and items_definite
@@ -157,8 +167,8 @@ class SimultaneousCurves(CurveCriterion):
         direct[:, :, groups, groups] = cross[:, :, :N_MOVES].swapaxes(1, 2)
         by_parameter = direct.reshape(len(weights), 2 * n, n, -1)[:, self.free]
         by_parameter -= np.einsum("ide,igep->idgp", carried, cross[:, :, N_MOVES:])
-        # A held slope is the mean of the item's cells, and follows them.
-        share = self.present / self.present.sum(axis=1, keepdims=True) * ~self._estimated[:, :1]
-        by_parameter[:, :, :, 0] += (de - carried @ ee)[:, :, :1] * share[:, None]
+        share = self.present / self.present.sum(axis=1, keepdims=True)
+        through_means = (de - carried @ ee)[:, :, :3] * self._averaged[:, None, : self.n_parameters]
+        by_parameter[..., :3] += through_means[:, :, None] * share[:, None, :, None]
         w = weights[:, None, None]
         return Terms(w[:, 0] * d, w * (dd - carried @ de.swapaxes(1, 2)), w[..., None] * by_parameter)

@@ -242,9 +242,11 @@ def test_e7_every_link_has_a_standard_error_that_matches_its_spread(keys):
     grid = {"theta": np.linspace(-4, 4, 11)} if "method" in keys else {}
     vcov, link = covariance_for(parameters, own=0.001), link_groups(parameters, **keys, **grid)
     draws, values = [], parameters.stacked
+    estimated = ~np.isnan(values)
+    estimated[:, :, 2] = parameters.c > 0
     for noise in rng.multivariate_normal(np.zeros(len(vcov.labels)), vcov.matrix, 300):
         drawn = values.copy()
-        drawn[~np.isnan(values)] += noise
+        drawn[estimated] += noise
         draws.append(np.hstack(link.refit(with_values(parameters, drawn))))
     # 300 draws give an SD to 4%.
     assert_allclose(np.diag(linking_error(link, vcov=vcov).sampling) ** 0.5, np.std(draws, axis=0), rtol=0.12)
