@@ -63,15 +63,18 @@ def run(folder, persons):
     with threadpool_limits(1):
         mirt = 2 * best_of(lambda: fit_with_mirt(scores))[0] * persons / len(scores)
     rows = [
-        ("First update", first, f"{first[0] / mirt:.0%} of two fits by mirt", "under 100%, and under 4 GB"),
-        ("Adding the eighth cycle", eighth, f"{eighth[0] / first[0]:.0%} of the first", "at most 25%"),
-        ("Nothing new", nothing, f"{nothing[0] / first[0]:.1%} of the first", "at most 3%"),
+        ("First update", first, (mirt, mirt), "two fits by mirt", "under 100%, and under 4 GB"),
+        ("Adding the eighth cycle", eighth, first, "the first update", "at most 25%"),
+        ("Nothing new", nothing, first, "the first update", "at most 3%"),
     ]
     print(f"8 cycles of {persons:,} persons on {len(os.sched_getaffinity(0))} cores. Two fits by PyPI mirt,")
     print(f"scaled from {len(scores):,} rows, take {mirt:.0f} CPU seconds.\n")
     print_table(
-        ["Work", "Wall s", "CPU s", "Peak GB", "Wall time", "Target"],
-        [(work, *(f"{figure:.1f}" for figure in figures), *rest) for work, figures, *rest in rows],
+        ["Work", "Wall s", "CPU s", "Peak GB", "Wall share", "CPU share", "Of", "Target"],
+        [
+            (work, *(f"{each:.1f}" for each in own), *(f"{own[k] / base[k]:.1%}" for k in (0, 1)), *rest)
+            for work, own, base, *rest in rows
+        ],
     )
     print_table(
         ["Command", "Wall s", "Imports of Prefect or numba"],

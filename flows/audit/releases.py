@@ -58,7 +58,7 @@ def require_releases_kept(new: Results) -> None:
         counts = (f"{len(own):,} in {view}" for (view,), own in changed.group_by("view", maintain_order=True))
         lines.append(f"In all: {', '.join(counts)}.")
     if lines:
-        rule = f"the update would move {len(changed):,} of the figures that are released as {some(releases['name'])}"
+        rule = f"the update would move figures that are released as {some(releases['name'])}"
         raise MovedFigures(Problem(rule=rule, fix=_REVISE), lines)
 
 

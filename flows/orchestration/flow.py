@@ -20,7 +20,6 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.runtime import flow_run
 from prefect.states import Completed, State
-from prefect.utilities.annotations import opaque
 
 from trendlink.flows.cli.printing import remark
 from trendlink.flows.orchestration.server import LOOPBACK, prefect_server
@@ -129,7 +128,8 @@ def update_flow(
 
             def perform(step: Step, store: Store, own_threads: int) -> None:
                 try:
-                    submit(step.label, opaque(partial(perform_here, step, store, own_threads, run_id)))
+                    # Prefect walks through a task's arguments, but not into a function's.
+                    submit(step.label, partial(perform_here, step, store, own_threads, run_id))
                 except Stopped as stopped:
                     raise stopped.error or stopped from None
 

@@ -15,8 +15,8 @@ from trendlink.schemas.problems import Problems, Refusal
 HEARTBEAT = 10  # seconds of silence before the running steps are named
 # Steps side by side share this much memory, by the rough costs below. One step may always run.
 MEMORY = 3 * 2**30
-MEMORY_PER_FILE_BYTE = 10
-MEMORY_PER_CELL = 12
+MEMORY_PER_FILE_BYTE = 5
+MEMORY_PER_CELL = 6
 
 
 def perform_here(step: Step, store: Store, threads: int, prefect_run: str | None = None) -> None:

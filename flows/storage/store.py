@@ -22,6 +22,7 @@ from trendlink.schemas.problems import Problem, Refusal
 
 PATIENCE = 60  # seconds that a writer waits for another
 SEAL_LENGTH = 64
+DRAFTS = ".drafts"  # what a killed writer leaves here, the next one deletes
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Store:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A folder on the warehouse's own disk, so that a draft can be renamed into place."""
-        folder = self.private / "drafts" / secrets.token_hex(8)
+        folder = self.private / DRAFTS / secrets.token_hex(8)
         folder.mkdir(parents=True)
         try:
             yield folder
@@ -157,7 +158,8 @@ class Store:
 def writing(warehouse: Path, say: Callable[[str], None]) -> Iterator[Store]:
     """The warehouse's one writer. The system releases the lock however the process ends."""
     Store.of(warehouse)
-    private, is_new = warehouse / "private", not warehouse.exists()
+    private = warehouse / "private"
+    made = [folder for folder in (private, warehouse) if not folder.exists()]
     lock = FileLock(private / "lock", mode=0o600)
     private.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
@@ -174,14 +176,16 @@ def writing(warehouse: Path, say: Callable[[str], None]) -> Iterator[Store]:
         # A copy made without permissions, such as a restored backup, must not stay open to others.
         private.chmod(0o700)
         store.make_folders()
-        shutil.rmtree(private / "drafts", ignore_errors=True)
+        shutil.rmtree(private / DRAFTS, ignore_errors=True)
         if not (private / "secret").exists():
             store.write_text("secret", store.secret.hex())
         yield store
     finally:
-        shutil.rmtree(private / "drafts", ignore_errors=True)
-        if is_new and not (warehouse / RESULTS).exists() and not any(private.glob("*/*")):
+        shutil.rmtree(private / DRAFTS, ignore_errors=True)
+        # A first update that has stored nothing leaves nothing.
+        if private in made and not (warehouse / RESULTS).exists() and not any(private.glob("*/*")):
             shutil.rmtree(private, ignore_errors=True)
-            with suppress(OSError):
-                warehouse.rmdir()
+            if warehouse in made:
+                with suppress(OSError):
+                    warehouse.rmdir()
         lock.release()

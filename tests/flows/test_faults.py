@@ -36,7 +36,7 @@ def test_a_killed_update_is_finished_without_repeating_a_step(published, steps_b
         assert_frame_equal(view(published, name, 1), table)
     assert not update(published).steps & done
     assert newest_version(published) == 2
-    assert not (published / "warehouse" / "private" / "drafts").exists()
+    assert not (published / "warehouse" / "private" / store.DRAFTS).exists()
     trendlink("verify", published)
 
 

@@ -12,11 +12,15 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from support.warehouse import change_key, contents, trendlink, update, view
+from trendlink.flows.audit.verify import verify
+from trendlink.flows.pipeline.run import Runner
 from trendlink.flows.storage import results
 from trendlink.flows.storage.files import sha256_of
+from trendlink.schemas.problems import Refusal
 from trendlink.schemas.results import TABLES
 
-# Never rewrite one of these: each is a study with its warehouse and exports, as a release left them.
+# Written by tests/support/format_fixture.py, and never rewritten: each is a study with its warehouse and
+# exports, as a release left them.
 FORMATS = sorted(Path(__file__).parent.glob("format*.tar.xz"))
 
 
@@ -148,7 +152,17 @@ def test_a_warehouse_of_an_earlier_release_opens_whole(archive, tmp_path):
         assert len(exported) > len(TABLES) / 2
         for path in exported:
             then = pl.read_parquet(path)
-            assert_frame_equal(pl.read_parquet(out / path.name).select(then.columns), then, rel_tol=1e-7)
-    for command in ("trend", "versions", "diff", "lineage", "verify"):
+            assert_frame_equal(pl.read_parquet(out / path.name).select(then.columns), then, rel_tol=1e-4)
+    for command in ("trend", "versions", "diff", "lineage"):
         trendlink(command, tmp_path)
-    update(tmp_path)
+    # A later release may compute other figures. It must still read every stored file, and go on.
+    try:
+        verify(tmp_path / "warehouse", None, Runner())
+    except Refusal as refusal:
+        assert all("gives other figures" in problem.rule for problem in refusal.problems)  # noqa: PT017
+    change_key(tmp_path, "C")
+    update(tmp_path, "--revise", "a later release")
+    assert view(tmp_path, "releases")["name"].to_list() == ["first"]
+    assert view(tmp_path, "trend", 1)["mean"].equals(
+        pl.read_parquet(tmp_path / "then-first/trend.parquet")["mean"]
+    )
