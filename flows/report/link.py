@@ -118,6 +118,7 @@ def _influence(scope: Scope) -> Iterator[Block]:
 
 
 def _step(scope: Scope, cycle: str, pairs: pl.DataFrame, drift: pl.DataFrame) -> list[Section]:
+    drift = drift.sort("value", descending=True, nulls_last=True, maintain_order=True)
     flagged = drift.filter("flagged")["item"].to_list()
     purified = scope.options["dif"] == "purify"
     pairs = pairs.with_columns(pl.col("used") & ~(pl.col("item").is_in(flagged) & purified))
@@ -175,16 +176,15 @@ def _drift(cycle: str, drift: pl.DataFrame, flagged: list[str], purified: bool) 
         outcome = "Flagged items left the link." if purified else "This analysis removes no item for a flag."
         yield (
             f"Of {counted(len(drift), 'item')} tested for drift in {cycle}, {len(flagged)} "
-            f"{'is' if len(flagged) == 1 else 'are'} flagged: {listed(flagged, 15)}. {outcome}"
+            f"{'is' if len(flagged) == 1 else 'are'} flagged: {listed(flagged, 8)}. {outcome}"
         )
     else:
         yield f"Of {counted(len(drift), 'item')} tested for drift in {cycle}, none is flagged."
-    ranked = drift.sort("value", descending=True, nulls_last=True, maintain_order=True)
-    rows = ranked.filter((pl.int_range(pl.len()) < MOST_ROWS) | pl.col("flagged"))
+    rows = drift.filter((pl.int_range(pl.len()) < MOST_ROWS) | pl.col("flagged"))
     chart = Chart(charts.drift(rows), f"The largest drift statistics in {cycle}, and the cutoff.")
     yield Exhibit([chart], _drift_table(rows, f"The items that drift most in {cycle}"))
     if len(rows) < len(drift):
-        yield Folded(_drift_table(ranked, f"The drift of all {len(drift)} items in {cycle}"))
+        yield Folded(_drift_table(drift, f"The drift of all {len(drift)} items in {cycle}"))
 
 
 def _drift_table(rows: pl.DataFrame, caption: str) -> Table:
