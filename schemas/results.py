@@ -171,6 +171,7 @@ FIGURES = {
             "dif_effect": _number("How much harder it is, on that scale, than when it was last given."),
             "dif_effect_se": _size("The standard error of dif_effect."),
             "in_link": _flag("Whether the link uses it in this cycle."),
+            "links_back": _flag("Whether it ties this cycle to earlier ones, or to the bank."),
             "excluded_because": _text("Why the link does not use it.", nullable=True),
         },
     ),

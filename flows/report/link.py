@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from irt_core.linking.options import MOMENT_METHODS
 from irt_core.plots import items as charts
 from irt_core.plots import series
 from trendlink.flows.report.blocks import Block, Cell, Chart, Exhibit, Folded, Section, Table, section
@@ -14,6 +13,7 @@ MOST_ROWS = 12  # of the charts that rank items or testlets
 DRIFT = "flagged for drift"
 # An item that had nothing to link to did not leave the link.
 _UNSHARED = ("in no other cycle", "in no neighbouring cycle")
+_SKIPPED = "set aside by the method in the step to this cycle"
 _CONSEQUENCE = "left out in the cycles that it would link to"  # the cause is listed under those cycles
 
 
@@ -24,26 +24,13 @@ def link(scope: Scope) -> Iterator[Block]:
     if len(scope.cycles) == 1 and drift.is_empty():
         return
     yield "Cycles are put on one scale through the items that they share. This part is for technical readers."
-    if _hides_steps(scope):
-        yield (
-            "This analysis chooses the items of each step anew. An item that one middle step leaves out, and "
-            "that the steps before and after it use, appears below as in the link."
-        )
-    yield from section("Design", _design(items))
-    yield from section("Items that left the link", _left_out(scope, items, drift))
-    yield from section(f"The {scope.unit} that moves the result most", _influence(scope))
     in_chain = scope.options["approach"] == "chain" and scope.options["calibration"] != "fixed"
     pairs = charts.successive(items, neighbours=in_chain)
+    yield from section("Design", _design(items))
+    yield from section("Items that left the link", _left_out(scope, items, pairs, drift))
+    yield from section(f"The {scope.unit} that moves the result most", _influence(scope))
     for cycle in scope.cycles:
         yield from _step(scope, cycle, pairs.filter(group=cycle), drift.filter(group=cycle))
-
-
-def _hides_steps(scope: Scope) -> bool:
-    """The views say which cycles an item links, and only for purification which step dropped it."""
-    options = scope.options
-    selects = options.get("loss") == "mad" or options["calibration"] == "regularized"
-    is_chain = options["approach"] == "chain" or options["link"] in MOMENT_METHODS
-    return selects and is_chain and len(scope.cycles) > 3
 
 
 def _design(items: pl.DataFrame) -> Iterator[Block]:
@@ -66,13 +53,18 @@ def _design(items: pl.DataFrame) -> Iterator[Block]:
     yield Exhibit([Chart(figure, "Items by cycles. Each column is an item.")], table)
 
 
-def _left_out(scope: Scope, items: pl.DataFrame, drift: pl.DataFrame) -> Iterator[Block]:
+def _left_out(scope: Scope, items: pl.DataFrame, pairs: pl.DataFrame, drift: pl.DataFrame) -> Iterator[Block]:
     # An item that one step of a chain drops may still link that cycle to the next.
     dropped = drift.filter(pl.col("flagged") & (scope.options["dif"] == "purify"))
     items = items.join(dropped["group", "item", "flagged"], on=["group", "item"], how="left")
+    skipped = pairs.select(
+        "group", "item", skipped=pl.col("in_link") & pl.col("in_link_before") & ~pl.col("used")
+    )
+    items = items.join(skipped, on=["group", "item"], how="left")
+    in_step = pl.when("flagged").then(pl.lit(DRIFT)).when("skipped").then(pl.lit(_SKIPPED))
     own = pl.when(~pl.col("excluded_because").is_in([*_UNSHARED, _CONSEQUENCE])).then("excluded_because")
     rows = (
-        items.with_columns(why=pl.coalesce(own, pl.when("flagged").then(pl.lit(DRIFT))))
+        items.with_columns(why=pl.coalesce(own, in_step))
         .drop_nulls("why")
         .sort("item", "order")
         .group_by("item", "why", maintain_order=True)
@@ -121,7 +113,6 @@ def _step(scope: Scope, cycle: str, pairs: pl.DataFrame, drift: pl.DataFrame) ->
     drift = drift.sort("value", descending=True, nulls_last=True, maintain_order=True)
     flagged = drift.filter("flagged")["item"].to_list()
     purified = scope.options["dif"] == "purify"
-    pairs = pairs.with_columns(pl.col("used") & ~(pl.col("item").is_in(flagged) & purified))
     earlier = pairs["group_before"].unique()
     title = f"From {earlier[0]} to {cycle}" if len(earlier) == 1 else f"The link of {cycle}"
     return section(title, [*_parameters(scope, cycle, pairs), *_drift(cycle, drift, flagged, purified)])

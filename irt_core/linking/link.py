@@ -46,6 +46,16 @@ class Link(Result):
         return self.groups[self.routes.reference]
 
     @property
+    def links_back(self) -> BoolArray:
+        """(n_groups, n_items): the cells that tie their group to earlier ones, in the fit that places it."""
+        tied = np.zeros_like(self.in_link)
+        for part in self.routes.parts:
+            used = part.criterion.present.T & part.criterion.kept()
+            placed = slice(1 if self.options.approach == "joint" else -1, None)
+            tied[np.ix_(part.groups[placed], part.items)] = (used & (used.cumsum(axis=0) > 1))[placed]
+        return tied
+
+    @property
     def testlets(self) -> Mapping[str, str]:
         return self.source.testlets
 

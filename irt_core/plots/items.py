@@ -44,16 +44,15 @@ _SIDE, _NAME_SIZE = 3.9, 7.5  # a scatter's side in inches, and its names' size 
 
 
 def successive(items: pl.DataFrame, neighbours: bool) -> pl.DataFrame:
-    """Each item beside its last earlier row, whose columns end in `_before`; `used` if both rows link.
+    """Each item beside its last earlier row, whose columns end in `_before`.
 
-    `items` has group, order, item and in_link. With `neighbours`, only successive groups are compared.
+    `items` has group, order, item and links_back, which becomes `used`. With `neighbours`, only
+    successive groups are compared.
     """
     items = items.sort("order", "item").with_columns(pl.col("order").rank("dense"))
     pairs = items.with_columns(pl.exclude("item").shift().over("item").name.suffix("_before"))
     step = pl.col("order") - pl.col("order_before")
-    return pairs.filter(step == 1 if neighbours else step > 0).with_columns(
-        used=pl.col("in_link") & pl.col("in_link_before")
-    )
+    return pairs.filter(step == 1 if neighbours else step > 0).rename({"links_back": "used"})
 
 
 @styled

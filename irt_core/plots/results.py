@@ -36,18 +36,9 @@ def plot_link(link: "Link", pars: str) -> Figure:
             "item": np.array(parameters.items)[i],
             "linked_a": parameters.a[g, i] / link.sigma[g],
             "linked_b": link.mu[g] + link.sigma[g] * parameters.b[g, i],
-            "in_link": link.in_link[g, i],
+            "links_back": link.links_back[g, i],
         },
         nan_to_null=True,
     )
-    in_chain = link.options.approach == "chain"
-    pairs = items.successive(table, neighbours=in_chain)
-    if in_chain:
-        # An item that one step drops may still link both of its groups to their other neighbours.
-        kept = {
-            (link.groups[part.groups[-1]], parameters.items[i])
-            for part in link.routes.parts
-            for i in part.items[(part.criterion.present.T & part.criterion.kept())[-1]]
-        }
-        pairs = pairs.with_columns(used=pl.Series([cell in kept for cell in pairs["group", "item"].rows()]))
+    pairs = items.successive(table, neighbours=link.options.approach == "chain")
     return items.parameters(pairs, pars)

@@ -128,7 +128,7 @@ def constrained_trend(
     return Scaled(
         parameters,
         errors_like(parameters, entries, np.concatenate(variances)),
-        _in_link(fitted, parameters),
+        *_in_link(fitted, parameters),
         *trend.maps(trend.estimate),
         errors,
         tuple(names),
@@ -212,7 +212,8 @@ def _pairs(
     return n_units, degrees, not_estimable
 
 
-def _in_link(fitted: Fitted, parameters: ItemParameters) -> BoolArray:
+def _in_link(fitted: Fitted, parameters: ItemParameters) -> tuple[BoolArray, BoolArray]:
+    """The cells that any stage ties, and those that tie a cycle to earlier ones in its own stage."""
     in_link, place = np.zeros_like(parameters.present), {item: i for i, item in enumerate(parameters.items)}
     for stage in fitted.stages:
         for c, items in zip(stage.cycles, _anchors(stage), strict=True):
@@ -222,7 +223,14 @@ def _in_link(fitted: Fitted, parameters: ItemParameters) -> BoolArray:
             group = source.model.groups[0]
             lent = np.unique(np.searchsorted(group.layout.first, feed.sources, side="right") - 1)
             in_link[source.cycles[0], [place[group.items[i]] for i in lent]] = True
-    return in_link
+    links_back = np.zeros_like(in_link)
+    for c, home in enumerate(fitted.homes):
+        stage = fitted.stages[home.stage]
+        anchors, held = _anchors(stage), {item for _, item in stage.model.constraints.fixed}
+        links_back[c, [place[item] for item in anchors[home.group] & held.union(*anchors[: home.group])]] = (
+            True
+        )
+    return in_link, links_back
 
 
 def _tuning_note(stage: Stage) -> str | None:

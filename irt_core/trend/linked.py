@@ -155,6 +155,7 @@ def linked(
         every.parameters,
         every.standard_errors,
         np.zeros_like(every.parameters.present) if link is None else link.in_link,
+        np.zeros_like(every.parameters.present) if link is None else link.links_back,
         every.rebased(maps, every.population, reference),
         every.population,
         errors,

@@ -19,6 +19,7 @@ class Scaled:
     parameters: ItemParameters
     standard_errors: FloatArray  # like `parameters.stacked`
     in_link: BoolArray  # (n_groups, n_items)
+    links_back: BoolArray  # (n_groups, n_items): tied to an earlier group or the bank
     maps: FloatArray  # (2, n_groups): shift and stretch from each calibration's scale to the trend's
     population: FloatArray  # (2, n_groups): mean and SD on the calibration's scale
     errors: TrendErrors

@@ -76,7 +76,9 @@ def item_parameters(
         nan_to_null=True,
     )
     return _with_dif_effects(table, scaled).with_columns(
-        in_link=in_link, excluded_because=pl.Series(reasons, dtype=pl.String)
+        in_link=in_link,
+        links_back=scaled.links_back[g, i],
+        excluded_because=pl.Series(reasons, dtype=pl.String),
     )
 
 

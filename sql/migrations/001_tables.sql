@@ -119,6 +119,7 @@ CREATE TABLE stored.item_parameters (
     dif_effect DOUBLE,
     dif_effect_se DOUBLE,
     in_link BOOLEAN NOT NULL,
+    links_back BOOLEAN NOT NULL,
     excluded_because VARCHAR
 );
 

@@ -243,3 +243,11 @@ def test_a_bank_places_every_cycle():
 def test_a_combination_without_meaning_is_refused_before_any_fit(keys, message):
     with pytest.raises(IrtError, match=message):
         Analysis.of(**keys)
+
+
+@pytest.mark.parametrize("options", [{"link": "mm", "loss": "mad"}, {"calibration": "regularized"}], ids=str)
+def test_an_item_that_only_a_middle_step_drops_shows_there(options):
+    data = irt_core.sim_trend_data(4, 3000, 12, overlap=1, shifts={"A04": [0, 0, 1.5, 1.5]}, seed=1)
+    rows = irt_core.estimate_trend(data, **options).item_parameters.filter(item="A04")
+    assert rows["in_link"].all()
+    assert rows["links_back"].to_list() == [False, True, False, True]
