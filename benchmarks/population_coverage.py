@@ -3,7 +3,7 @@
 import sys
 
 import polars as pl
-from replications import accuracy, arguments, coverage, judged, publish
+from replications import accuracy, coverage, judged, parser_of, publish
 
 import irt_core
 
@@ -53,7 +53,7 @@ def replicate(name, number, seed):
 
 
 if __name__ == "__main__":
-    given, records = arguments(__doc__, replications=1000), []
+    given, records = parser_of(__doc__, replications=1000).parse_args(), []
     for name in DESIGNS:
         print(name, file=sys.stderr)
         records += [

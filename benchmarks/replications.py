@@ -6,12 +6,12 @@ from pathlib import Path
 import polars as pl
 
 
-def arguments(description, replications):
+def parser_of(description, replications):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--replications", type=int, default=replications, help="for each design")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--out", type=Path, help="also write the tables to this file")
-    return parser.parse_args()
+    return parser
 
 
 def judged(row, estimate, truth):

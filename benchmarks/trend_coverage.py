@@ -3,7 +3,7 @@
 import sys
 
 import polars as pl
-from replications import accuracy, arguments, coverage, judged, publish
+from replications import accuracy, coverage, judged, parser_of, publish
 
 import irt_core
 from irt_core.calibration.data import to_samples
@@ -53,7 +53,7 @@ METHODS = {
 }
 PREAMBLE = """# Coverage of 95% intervals for a change in the mean
 
-`python benchmarks/trend_coverage.py --replications {replications} --seed {seed}`
+`python benchmarks/trend_coverage.py --replications {replications} --others {others} --seed {seed}`
 
 The change is from the first cycle to the last, in SDs of the first; the truth is 0.3. Items are 2PL. With 10
 link items a test has 20 items, and each pair of neighbouring cycles has its own 10; with 30 or 60 every
@@ -64,10 +64,12 @@ SD 0.4.
 - Testlet drift: SD 0.15 for each testlet (of 2 items with 10 link items, else of 5), and 0.1 for each item.
 - One-sided drift: a fifth of the first link's items become 0.6 harder.
 
-Coverage is in percent, ± its Monte Carlo standard error."""
+The default runs on {replications} data sets of each design. Of the first {others}, the other links run on
+every second and the other calibrations on every fifth. Coverage is in percent, ± its Monte Carlo standard
+error."""
 
 
-def replicate(design, number, seed):
+def replicate(design, number, seed, others):
     """One data set, calibrated once, under each method that is due."""
     drift, links, persons, sample, cycles = design
     test = {"I": 20, "overlap": 0.5, "design": "successive"} if links == 10 else {"I": links, "overlap": 1}
@@ -86,7 +88,7 @@ def replicate(design, number, seed):
     samples = to_samples(data, designs=data.designs)
     fits = {name: fit_cycle(name, sample, Analysis.of().fit, {}) for name, sample in samples.items()}
     for method, (options, every) in METHODS.items():
-        if number % every == 0:
+        if number % every == 0 and (method == "default" or number < others):
             record = dict(zip(FACTORS, design, strict=True), method=method)
             try:
                 trend = compose(
@@ -125,13 +127,18 @@ def tables(records):
     ]
 
 
-if __name__ == "__main__":
-    given, records = arguments(__doc__, replications=400), []
-    for design in DESIGNS:
-        print(*design, file=sys.stderr)
-        records += [
-            row for number in range(given.replications) for row in replicate(design, number, given.seed)
-        ]
+def report(records, given):
     publish(
         [PREAMBLE.format(**vars(given)), *tables(pl.DataFrame(records, infer_schema_length=None))], given.out
     )
+
+
+if __name__ == "__main__":
+    parser = parser_of(__doc__, replications=400)
+    parser.add_argument("--others", type=int, default=400, help="replications that other methods draw on")
+    given, records = parser.parse_args(), []
+    for design in DESIGNS:
+        print(*design, file=sys.stderr)
+        for number in range(given.replications):
+            records += replicate(design, number, given.seed, given.others)
+    report(records, given)
