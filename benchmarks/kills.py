@@ -64,8 +64,8 @@ def interrupted(study, seconds, after):
     return log.read_text(), time.monotonic() - start, process.exitcode != 0
 
 
-def run(n_kills, folder):
-    start, rng, outcomes = folder / "start", random.Random(1), Counter()
+def run(n_kills, seed, folder):
+    start, rng, outcomes = folder / "start", random.Random(seed), Counter()
     trendlink("demo", start, "--copy-only")
     aside = (start / "incoming" / "2023.csv").rename(folder / "2023.csv")
     trendlink("update", start, "--direct")
@@ -101,5 +101,7 @@ def run(n_kills, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        sys.exit(not run(parser.parse_args().kills, Path(scratch)))
+        sys.exit(not run(arguments.kills, arguments.seed, Path(scratch)))

@@ -165,9 +165,7 @@ def test_serve(unpublished, tmp_path, home, environment):
                 lambda: "calibrate 2023 (main)" in {task["name"] for task in ask("task_runs", flow_runs=run)}
             )
             spans = sorted(
-                (own["start_time"], own["end_time"])
-                for own in runs()
-                if own["start_time"] and own["end_time"]
+                (own["start_time"], own["end_time"]) for own in runs() if own["run_count"] and own["end_time"]
             )
             assert all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
             assert runs("Cancelled")
