@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 import polars as pl
-from replications import arguments, publish
+from replications import parser_of, publish
 
 import irt_core
 
@@ -151,7 +151,7 @@ def printed(text):
 
 
 def side_by_side(runs, figure, paper, slack, digits):
-    """The table, and which entries differ by more than `slack` and three standard errors of the difference."""
+    """The table, and which entries differ by more than `slack` plus three standard errors."""
     rows, differing = [], {}
     for cell, (estimates, _, _) in runs.items():
         ours, error = figure(estimates)
@@ -211,8 +211,8 @@ def report(runs, replications):
         f"Entries beyond 0.01 plus three standard errors are bold: {np.sum(list(biased.values()))}.",
         bias,
         "## Table 3: RMSE, as a percentage of that of the ratio loss with ε = 0.01",
-        f"Entries beyond three standard errors of the difference are bold: {np.sum(list(differing.values()))} "
-        f"of {n_entries}.",
+        f"Entries beyond three standard errors of the difference are bold: "
+        f"{np.sum(list(differing.values()))} of {n_entries}.",
         rmse,
         "### Why entries differ",
         "Every entry is divided by the RMSE under ε = 0.01, a loss with many local minima where samples are "
@@ -227,7 +227,7 @@ def report(runs, replications):
 
 
 def main():
-    given = arguments(__doc__.splitlines()[0], 1000)
+    given = parser_of(__doc__.splitlines()[0], 1000).parse_args()
     runs = {cell: simulate(cell, given.replications, given.seed) for cell in CELLS}
     publish(report(runs, given.replications), given.out)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from replications import arguments, coverage, judged, publish
+from replications import coverage, judged, parser_of, publish
 
 import irt_core
 from irt_core.parameters import Block, ItemParameters
@@ -137,7 +137,7 @@ def report(grid, others, replications):
 
 
 def main():
-    given = arguments(__doc__.splitlines()[0], 1000)
+    given = parser_of(__doc__.splitlines()[0], 1000).parse_args()
     n, seed = given.replications, given.seed
     grid = {
         design: {name: simulate(design, keys, n, seed) for name, keys in LOSSES.items()} for design in GRID
