@@ -178,6 +178,19 @@ def explained(runs, differing):
     return pl.DataFrame(rows, ["κ", "I", "N", "bold entries", "entries that still differ"], orient="row")
 
 
+def beyond_tolerance(runs):
+    """The entries of Table 2 beyond 0.01 plus one standard error, and what the far minima add to them."""
+    rows = []
+    for cell, (estimates, _, _) in runs.items():
+        (bias, error), paper = absolute_bias(estimates), printed(PRINTED_BIAS)[cell]
+        for k in np.flatnonzero(np.abs(bias - paper) > 0.01 + error):
+            far = estimates[:, k] < MU - cell[0] / 2
+            figures = (bias[k], paper[k], far.mean(), abs(estimates[~far, k].mean() - MU))
+            rows.append((*cell, " ".join(map(str, LINKS[k])), *(f"{figure:.3f}" for figure in figures)))
+    names = ["κ", "I", "N", "link", "ours", "printed", "share on the drifting items", "bias of the rest"]
+    return pl.DataFrame(rows, names, orient="row")
+
+
 def table_1():
     rows = []
     for n_items, paper in zip((10, 20, 40), PRINTED_EPS, strict=True):
@@ -210,6 +223,9 @@ def report(runs, replications):
         f"one Monte Carlo standard error of the printed value, and the largest gap is {np.max(gaps):.3f}. "
         f"Entries beyond 0.01 plus three standard errors are bold: {np.sum(list(biased.values()))}.",
         bias,
+        "The entries beyond 0.01 plus one standard error follow. With few items and a narrow loss, the global "
+        "minimum now and then lies on the drifting items, where a local optimiser seldom goes.",
+        beyond_tolerance(runs),
         "## Table 3: RMSE, as a percentage of that of the ratio loss with ε = 0.01",
         f"Entries beyond three standard errors of the difference are bold: "
         f"{np.sum(list(differing.values()))} of {n_entries}.",
