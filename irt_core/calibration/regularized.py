@@ -26,7 +26,7 @@ def regularized_stage(
 ) -> Stage:
     """The stage's `selection` is the penalised estimate; its `solution` refits the offsets that were kept."""
     base, start = strategies.together(cycles, members, free)
-    fit_options, first = cycles[0].options, {}
+    fit_options, first = cycles[0].options, dict[Cell, int]()
     for item, groups in base.tied.items():
         first |= {(g, item): groups[0] for g in groups[1:]}
     rules = Conventions.named(fit_options.conventions)

@@ -22,11 +22,20 @@ from irt_core.errors import IrtError
 
 # Maxima of the quadratic that are this close to its best one are compared on the true likelihood.
 CLOSE = 2.0
+# A climb that needs more steps has left its information behind, as happens under guessing.
+PATIENCE = 20
+
+
+class Quadratic(NamedTuple):
+    inverse: FloatArray  # of the other parameters' information
+    follow: FloatArray  # how those move with the offsets
+    curvature: FloatArray  # of the offsets, when they do
 
 
 class Position(NamedTuple):
     z: FloatArray  # the model's parameters, with the offsets as they are penalised
     point: Point
+    quadratic: Quadratic
     settle: FloatArray  # the Newton step of the other parameters, with the offsets held
     settled: float  # the log-likelihood and priors after that step
     gradient: FloatArray  # of the offsets, after that step
@@ -65,16 +74,7 @@ class Surface:
         self._scaled, self._slopes = self.offsets[slopes.row], slopes.col
         z = x.copy()
         z[self._scaled] /= x[self._slopes]
-        information = model.information(model.hessians(x))
-        information = self._in_z(self._in_z(information, z).T, z)
-        self._inverse = np.linalg.inv(information[np.ix_(self._others, self._others)])
-        border = information[np.ix_(self._others, self.offsets)]
-        self._follow = -self._inverse @ border
-        values, vectors = np.linalg.eigh(
-            information[np.ix_(self.offsets, self.offsets)] + border.T @ self._follow
-        )
-        self._curvature = vectors * np.maximum(values, 1e-9 * np.abs(values).max()) @ vectors.T
-        self._centre = self._at(z)
+        self._centre = self._at(z, self._quadratic(z))
 
         groups = np.arange(1, len(model.groups))[:, None]
         own, earliest = np.array([(cell[0], first[cell]) for cell in self.cells]).T
@@ -82,7 +82,7 @@ class Surface:
             [(own == groups) * 1.0 - (earliest == groups), (own >= groups) * 1.0 - (earliest >= groups)]
         )
         flat = np.unique(moved, axis=0) * (1.0 if in_difficulty else free.point.slots[slope_slots])
-        self._starts = _alignments(z[self.offsets], np.diag(self._curvature), flat)
+        self._starts = _alignments(z[self.offsets], np.diag(self._centre.quadratic.curvature), flat)
         self._seen: dict[bytes, Position] = {}
 
     def best(self, tuning: Tuning, previous: Position | None) -> Position:
@@ -124,7 +124,9 @@ class Surface:
     ) -> Position:
         """Go on until a step is below `tolerance`, or promises less than `shortfall`."""
         damping = 1.0
-        for _ in range(self._limit):
+        for number in range(1, self._limit + 1):
+            if number % PATIENCE == 0:
+                position, damping = self._at(position.z, self._quadratic(position.z)), 1.0
             now = position.z[self.offsets]
             offsets, value = self._descend(position, now, tuning, tolerance / 30, damping)
             promise = position.settled - position.point.value + cost(now, tuning) - value
@@ -150,26 +152,33 @@ class Surface:
     def _descend(
         self, position: Position, start: FloatArray, tuning: Tuning, tolerance: float, damping: float = 1.0
     ) -> tuple[FloatArray, float]:
-        curvature = self._curvature if damping == 1 else damping * self._curvature
+        curvature = position.quadratic.curvature if damping == 1 else damping * position.quadratic.curvature
         return descend(curvature, position.z[self.offsets], position.gradient, start, tuning, tolerance)
 
     def _moved(self, position: Position, offsets: FloatArray, damping: float = 1.0) -> Position:
         z = position.z.copy()
-        z[self._others] += position.settle / damping + self._follow @ (offsets - z[self.offsets])
+        z[self._others] += position.settle / damping + position.quadratic.follow @ (offsets - z[self.offsets])
         z[self.offsets] = offsets
-        return self._at(z)
+        return self._at(z, position.quadratic)
 
-    def _at(self, z: FloatArray) -> Position:
+    def _at(self, z: FloatArray, quadratic: Quadratic) -> Position:
         point = self.model.evaluate(self._to_x(z))
         gradient = self._in_z(point.gradient, z)
         others = gradient[self._others]
-        settle = self._inverse @ others
+        settle = quadratic.inverse @ others
+        settled = point.value + float(settle @ others) / 2
         return Position(
-            z,
-            point,
-            settle,
-            point.value + settle @ others / 2,
-            gradient[self.offsets] + others @ self._follow,
+            z, point, quadratic, settle, settled, gradient[self.offsets] + others @ quadratic.follow
+        )
+
+    def _quadratic(self, z: FloatArray) -> Quadratic:
+        information = self.model.information(self.model.hessians(self._to_x(z)))
+        information = self._in_z(self._in_z(information, z).T, z)
+        inverse = _positive(information[np.ix_(self._others, self._others)], -1)
+        border = information[np.ix_(self._others, self.offsets)]
+        follow = -inverse @ border
+        return Quadratic(
+            inverse, follow, _positive(information[np.ix_(self.offsets, self.offsets)] + border.T @ follow, 1)
         )
 
     def _to_x(self, z: FloatArray) -> FloatArray:
@@ -183,6 +192,12 @@ class Surface:
         out[self._scaled] = (own * z[self._slopes]).T
         np.add.at(out, self._slopes, (own * z[self._scaled]).T)
         return out
+
+
+def _positive(matrix: FloatArray, power: int) -> FloatArray:
+    """The matrix to a power, its eigenvalues made positive: away from a maximum they need not be."""
+    values, vectors = np.linalg.eigh(matrix)
+    return np.asarray(vectors * np.maximum(np.abs(values), 1e-9 * np.abs(values).max()) ** power @ vectors.T)
 
 
 def kept(offsets: FloatArray, tuning: Tuning) -> np.ndarray:

@@ -39,6 +39,10 @@ class Evidence:
         return cells & (cells.sum(axis=0) > 1)
 
     @property
+    def full_anchor(self) -> BoolArray:
+        return np.asarray(self.common.any(axis=0))
+
+    @property
     def candidates(self) -> BoolArray:
         return np.asarray(self.common[self.first_tested :].any(axis=0))
 

@@ -40,7 +40,7 @@ class LinkedItems:
     def __init__(self, evidence: Evidence, options: DifOptions, links: list[tuple[int, int]]) -> None:
         self._evidence, self._options, self._rules = evidence, options, Conventions.named(options.conventions)
         self._noisy = options.dif_method == "wald" or options.alpha < 1 or bool(options.bias_corrected)
-        self._columns = np.flatnonzero(evidence.common.any(axis=0))
+        self._columns = np.flatnonzero(evidence.full_anchor)
         every, self._cells = evidence.parameters, evidence.common[:, self._columns]
         items = [every.items[i] for i in self._columns]
         self._parameters = ItemParameters.from_stacked(every.groups, items, every.stacked[:, self._columns])

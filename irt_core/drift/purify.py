@@ -48,7 +48,7 @@ class Purification:
 
     def run(self, known: Collection[str] = ()) -> tuple[list[Round], BoolArray]:
         """Return the rounds and the anchor. The `known` items leave first, if the links can spare them."""
-        options, anchor, rounds = self.options, self.evidence.common.any(axis=0), list[Round]()
+        options, anchor, rounds = self.options, self.evidence.full_anchor, list[Round]()
         anchor &= ~self.leaving(np.isin(self.evidence.parameters.items, list(known)) * 1.0 * anchor, anchor)
         stepwise = options.procedure == "stepwise"
         # irtlink does not count the data RMSD's first round.

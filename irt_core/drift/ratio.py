@@ -30,7 +30,7 @@ class RatioTests:
         self, evidence: Evidence, cycles: list[Cycle], links: list[tuple[int, int]], kind: str | None
     ) -> None:
         self._evidence, self._links = evidence, links
-        self._anchor, self._steps = evidence.common.any(axis=0), evidence.parameters.n_steps
+        self._anchor, self._steps = evidence.full_anchor, evidence.parameters.n_steps
         self._null = evidence.concurrent(cycles, self._anchor).solution
         candidates = np.flatnonzero(evidence.candidates).tolist()
         self._tests = {i: self._directions(i, kind, evidence.first_tested) for i in candidates}
@@ -64,7 +64,8 @@ class RatioTests:
         }
 
     def _shrink(self, anchor: BoolArray) -> None:
-        freed = [d for i in np.flatnonzero(self._anchor & ~anchor) for d in self._directions(i, "both", 0)]
+        leaving = np.flatnonzero(self._anchor & ~anchor).tolist()
+        freed = [direction for i in leaving for direction in self._directions(i, "both", 0)]
         model, hessians, inverse = self._curvature.released(self._columns(freed))
         # Rounding errors that are not symmetric grow with each further bordering.
         self._curvature = Curvature(model, hessians, (inverse + inverse.T) / 2)

@@ -72,7 +72,7 @@ class Dif(Result):
 def detect(evidence: Evidence, options: DifOptions, known: Collection[str] = ()) -> Dif:
     purification = Purification(evidence, options)
     rounds, anchor = purification.run(known)
-    groups, items, common = evidence.parameters.groups, evidence.parameters.items, evidence.common.any(axis=0)
+    groups, items, common = evidence.parameters.groups, evidence.parameters.items, evidence.full_anchor
 
     def named(chosen: BoolArray) -> tuple[str, ...]:
         return tuple(sorted(items[i] for i in np.flatnonzero(chosen)))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from irt_core import IrtError, calibrate, estimate_trend
+from irt_core import IrtError, calibrate, estimate_trend, sim_trend_data
 from irt_core.calibration.shrink import LASSO, SBIC, SCAD, Tuning, descend
 from support.drift import changed, groups_of, shifted
 from support.irt import items_of, make_items, marginal
@@ -180,3 +180,11 @@ def test_options_without_meaning_are_refused(options, message):
 
 def test_one_group_is_calibrated_alone():
     assert regularized([DATA["1"]]).log_likelihood == pytest.approx(calibrate([DATA["1"]]).log_likelihood)
+
+
+def test_converges_where_guessing_and_drifting_slopes_bend_the_likelihood():
+    drift = {"dif": "random", "dif_pct": 0.5, "dif_sd": 1, "dif_par": "both", "dif_sd_a": 0.4}
+    data = sim_trend_data(2, 600, 10, overlap=1, model="3PL", seed=4, **drift)
+    fit = regularized(data, "3pl", penalty="scad", lam=0.03)
+    plain = calibrate(data, "3pl", "concurrent", free_items=freed(fit))
+    assert fit.mean == pytest.approx(plain.mean, abs=1e-4)
