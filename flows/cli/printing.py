@@ -3,6 +3,8 @@
 import json
 import sys
 from datetime import datetime
+from decimal import Decimal
+from math import isfinite
 from typing import Any
 
 import polars as pl
@@ -16,7 +18,7 @@ def print_table(table: pl.DataFrame, form: str = "table", digits: int = 3) -> No
     if form == "csv":
         sys.stdout.write(csv_text(table))
     elif form == "json":
-        print(json.dumps(json.loads(table.write_json()), indent=1, ensure_ascii=False))
+        print(json.dumps(_for_json(table.to_dicts()), indent=1, ensure_ascii=False))
     else:
         print(aligned(table, digits))
 
@@ -37,6 +39,18 @@ def remark(text: str) -> None:
     """Progress and notes, which must not end up in a piped table."""
     sys.stderr.write(printable(text) + "\n")
     sys.stderr.flush()
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _for_json(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [_for_json(entry) for entry in value]
+    if isinstance(value, Decimal):  # which SQL's sums of whole numbers are
+        return int(value) if value == int(value) else float(value)
+    if isinstance(value, float):
+        return value if isfinite(value) else None
+    return value if value is None or isinstance(value, int) else str(value)
 
 
 def _shown(value: Any, digits: int) -> str:

@@ -101,6 +101,10 @@ def test_sql_prints_whatever_duckdb_gives(example, form):
         assert trendlink("sql", query, example, "--format", form).out
 
 
+def test_a_sum_is_a_number_in_json(example):
+    assert answer(example, "SELECT sum(n_persons) AS n FROM trend")["n"].to_list() == [4500]
+
+
 def test_sql_shows_an_earlier_version_and_the_moves_since_a_release(published):
     trendlink("release", "first", published)
     change_key(published)
