@@ -223,8 +223,8 @@ def report(runs, replications):
         f"one Monte Carlo standard error of the printed value, and the largest gap is {np.max(gaps):.3f}. "
         f"Entries beyond 0.01 plus three standard errors are bold: {np.sum(list(biased.values()))}.",
         bias,
-        "The entries beyond 0.01 plus one standard error follow. With few items and a narrow loss, the global "
-        "minimum now and then lies on the drifting items, where a local optimiser seldom goes.",
+        "The entries beyond 0.01 plus one standard error follow. With few items and a narrow loss, the "
+        "global minimum now and then lies on the drifting items, where a local optimiser seldom goes.",
         beyond_tolerance(runs),
         "## Table 3: RMSE, as a percentage of that of the ratio loss with ε = 0.01",
         f"Entries beyond three standard errors of the difference are bold: "
