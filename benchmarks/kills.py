@@ -86,7 +86,9 @@ def run(n_kills, seed, folder):
         left = figures(study)
         repeated = steps_in(progress) & steps_in(trendlink("update", study, "--direct")[1])
         state = "old" if left == old else "new" if left == new else "BROKEN"
-        outcomes["publishing" if after else "whole update", state, len(repeated), figures(study) == new] += 1
+        outcome = "publishing" if after else "whole update", state, len(repeated), figures(study) == new
+        outcomes[outcome] += 1
+        print(f"Kill {outcomes.total()}: {outcome}", file=sys.stderr, flush=True)
     header = [
         "Killed during",
         "Version left",
