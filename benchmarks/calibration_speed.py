@@ -16,7 +16,7 @@ import resource
 import subprocess
 import tempfile
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -31,13 +31,14 @@ suppressMessages(library(TAM))
 arguments <- commandArgs(TRUE)
 cycles <- lapply(arguments[-1], function(file) { x <- read.csv(file); x[grepl("^I[0-9]+$", names(x))] })
 control <- list(nodes = seq(-6, 6, length.out = 61), progress = FALSE)
+fit <- function(x, ...) tam.mml.2pl(x, control = control, verbose = FALSE, ...)$deviance
 if (arguments[1] == "concurrent") {
   items <- unique(unlist(lapply(cycles, names)))
   all <- do.call(rbind, lapply(cycles, function(x) { x[setdiff(items, names(x))] <- NA; x[items] }))
   group <- rep(seq_along(cycles), sapply(cycles, nrow))
-  seconds <- system.time(deviance <- tam.mml.2pl(all, group = group, control = control, verbose = FALSE)$deviance)
+  seconds <- system.time(deviance <- fit(all, group = group))
 } else {
-  seconds <- system.time(deviance <- sum(sapply(cycles, function(x) tam.mml.2pl(x, control = control, verbose = FALSE)$deviance)))
+  seconds <- system.time(deviance <- sum(sapply(cycles, fit)))
 }
 cat("\n", seconds[1] + seconds[2], -deviance / 2, "\n")
 """
@@ -45,13 +46,22 @@ cat("\n", seconds[1] + seconds[2], -deviance / 2, "\n")
 
 def fits(args):
     rows = []
-    for name, model in (("study", "2PL"), ("national", "2PL"), ("mixed", "2PL"), ("national", "3PL")):
+    # mirt puts no prior on guessing, so the 3PL is also fitted with a nearly flat one.
+    for name, model, options in (
+        ("study", "2PL", {}),
+        ("national", "2PL", {}),
+        ("mixed", "2PL", {}),
+        ("national", "3PL", {}),
+        ("national", "3PL", {"prior_c": (1.1, 1.1)}),
+    ):
         scores = read_cycle(workload(name, args.workloads)[0])[1].fill_null(-1).to_numpy(order="c")
         irt_core.calibrate([scores], model), fit_with_mirt(scores[:300, :20].clip(0), model)
-        ours, fit = best_of(lambda s=scores, m=model: irt_core.calibrate([s], m))
-        theirs, peer = best_of(lambda s=scores, m=model: fit_with_mirt(s, m), 1 if model == "3PL" else 3)
+        ours, fit = best_of(partial(irt_core.calibrate, [scores], model, **options))
+        if not options:
+            theirs, peer = best_of(partial(fit_with_mirt, scores, model), 1 if model == "3PL" else 3)
         likelihoods = f"{fit.log_likelihood:,.2f}", f"{peer.log_likelihood:,.2f}"
-        rows.append((name, model, f"{ours:.4f}", f"{theirs:.3f}", f"{theirs / ours:.0f}", *likelihoods))
+        label = model + ", flat prior" * bool(options)
+        rows.append((name, label, f"{ours:.4f}", f"{theirs:.3f}", f"{theirs / ours:.0f}", *likelihoods))
     print_table(
         ("Workload", "Model", "trendlink s", "PyPI mirt s", "Ratio", "Our log-likelihood", "mirt's"), rows
     )

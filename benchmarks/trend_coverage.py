@@ -6,10 +6,6 @@ import polars as pl
 from replications import accuracy, coverage, judged, parser_of, publish
 
 import irt_core
-from irt_core.calibration.data import to_samples
-from irt_core.options import Analysis
-from irt_core.trend.compose import compose
-from irt_core.trend.cycle import fit_cycle
 
 DRIFTS = {
     "none": {},
@@ -70,7 +66,7 @@ error."""
 
 
 def replicate(design, number, seed, others):
-    """One data set, calibrated once, under each method that is due."""
+    """One data set under each method that is due."""
     drift, links, persons, sample, cycles = design
     test = {"I": 20, "overlap": 0.5, "design": "successive"} if links == 10 else {"I": links, "overlap": 1}
     # The simulator shifts the first common items, and its share counts those of all links.
@@ -84,16 +80,11 @@ def replicate(design, number, seed, others):
         seed=[seed, DESIGNS.index(design), number],
         **test | DRIFTS[drift] | SAMPLES[sample] | share,
     )
-    # These are the steps of `estimate_trend`, taken apart so that the methods share the calibrations.
-    samples = to_samples(data, designs=data.designs)
-    fits = {name: fit_cycle(name, sample, Analysis.of().fit, {}) for name, sample in samples.items()}
     for method, (options, every) in METHODS.items():
         if number % every == 0 and (method == "default" or number < others):
             record = dict(zip(FACTORS, design, strict=True), method=method)
             try:
-                trend = compose(
-                    fits, samples, Analysis.of(**options), reference="1", testlets=data.testlets, models={}
-                )
+                trend = irt_core.estimate_trend(data, designs=data.designs, testlets=data.testlets, **options)
             except irt_core.IrtError:
                 yield record
                 continue

@@ -8,6 +8,8 @@ from functools import cached_property
 from string import ascii_uppercase
 from typing import Any
 
+from irt_core.calibration.options import check_priors
+from irt_core.errors import IrtError
 from trendlink.schemas import limits
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
 from trendlink.schemas.settings import Settings, Treatments
@@ -283,6 +285,10 @@ def _unknown(table: ItemTable, study: Study, unused: set[str]) -> Iterator[Probl
                     rule = f'{key} of [analyses.{name}] names "{item}", which is no item'
                     fix = f"{suggestion(item, items)}Use the names in the column `item` of {table.file}."
                     yield Problem(rule=rule, fix=fix)
+        try:
+            check_priors(analysis.fit, {analysis.model, *(row.model or "" for row in table.rows)})
+        except IrtError as error:
+            yield Problem(rule=f"[analyses.{name}] cannot be used", fix=str(error))
     for domain in study.domain_scales:
         if domain not in table.domains:
             rule = f"[scale.domains.{domain}] names no domain of {table.file}"

@@ -108,7 +108,9 @@ FIGURES = {
         _RESULT | _CYCLE,
         {
             "is_reference": _flag("Whether this cycle defines the scale."),
-            "n_persons": _count("Persons with a response in the domain; NULL if suppressed.", nullable=True),
+            "n_persons": _count(
+                "Persons with a response and a weight above 0; NULL if suppressed.", nullable=True
+            ),
         },
         _MOMENTS | _CHANGE_ERRORS | _INTERVAL | _TEST | _SAMPLING | _REASON,
     ),
@@ -226,7 +228,7 @@ FIGURES = {
         ["cycle"],
         _RESULT | _CYCLE,
         {
-            "n_persons": _count("Persons with a response in the domain."),
+            "n_persons": _count("Persons with a response and a weight above 0."),
             "n_without_response": _count("Persons without one, who are left out."),
             "n_items": _count("Calibrated items."),
             "log_likelihood": _number("With the weights rescaled to n_persons."),

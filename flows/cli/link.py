@@ -101,12 +101,9 @@ def link(arguments: argparse.Namespace) -> None:
 
 def _read(path: Path, covariance: bool) -> "pl.DataFrame":
     """The file's named columns, as numbers where they hold parameters. A covariance's first holds labels."""
-    import polars as pl
-
-    from irt_core.linking.table import NUMBERS
-    from trendlink.flows.reading import cells, open_table
+    from trendlink.flows.reading import open_table
+    from trendlink.flows.reading.settings import PARAMETER, with_numbers
     from trendlink.flows.reading.table import ROW, Source
-    from trendlink.schemas.problems import Problem, Problems
     from trendlink.schemas.spelling import BLANKS, folded
 
     table = open_table(path, Source(str(path), () if covariance else ("group", "item", "a", "b", "d")))
@@ -114,21 +111,8 @@ def _read(path: Path, covariance: bool) -> "pl.DataFrame":
     replace(table, columns=names).check_header()
     named = {str(position): name for position, name in enumerate(names) if name not in ("", ROW)}
     frame = table.read([int(position) for position in named]).rename(named)
-    problems, columns = Problems(), []
-    for column in frame.drop(ROW):
-        if not (column.name != "label" if covariance else NUMBERS.fullmatch(column.name)):
-            columns.append(cells.labels(column, () if column.name in ("group", "item") else BLANKS))
-            continue
-        values, ambiguous = cells.numbers(column, BLANKS, None)
-        wrong = ambiguous | values.is_null() & cells.tidied(column, BLANKS).is_not_null()
-        rule, fix = "it must be a number", "Write it with the decimal mark of its column."
-        problems.extend(
-            Problem(file=str(path), row=row, column=column.name, value=value, rule=rule, fix=fix)
-            for row, value in frame.filter(wrong).select(ROW, column.name).iter_rows()
-        )
-        columns.append(values)
-    problems.refuse_any()
-    return pl.DataFrame(columns).filter(pl.any_horizontal(pl.all().is_not_null()))
+    numeric = names[1:] if covariance else list(filter(PARAMETER.fullmatch, names))
+    return with_numbers(frame, str(path), numeric, BLANKS)
 
 
 def _shown(errors: "LinkingError", name: str, form: str) -> "pl.DataFrame":

@@ -1,6 +1,7 @@
 """Reads the two small tables of a study: its item table and an item bank."""
 
 import re
+from collections.abc import Collection
 
 import polars as pl
 
@@ -11,6 +12,8 @@ from trendlink.schemas import items, limits
 from trendlink.schemas.problems import Problem, Problems, some, suggestion
 from trendlink.schemas.spelling import folded, tidy
 from trendlink.schemas.study import Study
+
+PARAMETER = re.compile(r"[abcd]|(tau|b|d)[0-9]+")
 
 
 def read_item_table(study: Study) -> items.ItemTable:
@@ -28,16 +31,24 @@ def read_bank(study: Study, analysis: str) -> pl.DataFrame | None:
     if (name := study.banks.get(analysis)) is None:
         return None
     frame = _read(study, name, ("item", "a", "b", "c", "d", "b1", "d1", "tau1"), ("item",))
+    return with_numbers(frame, name, list(filter(PARAMETER.fullmatch, frame.columns)), study.blanks)
+
+
+def with_numbers(
+    frame: pl.DataFrame, file: str, numeric: Collection[str], blanks: tuple[str, ...]
+) -> pl.DataFrame:
+    """A table of parameters without its empty rows: the `numeric` columns as numbers, the rest as labels."""
     problems, columns = Problems(), []
     for column in frame.drop(ROW):
-        if not re.fullmatch(r"[abcd]|(tau|b|d)[0-9]+", column.name):
-            columns.append(cells.labels(column, study.blanks))
+        if column.name not in numeric:
+            # A group or an item may well be named NA.
+            columns.append(cells.labels(column, () if column.name in ("group", "item") else blanks))
             continue
-        values, ambiguous = cells.numbers(column, study.blanks, None)
-        wrong = ambiguous | values.is_null() & cells.tidied(column, study.blanks).is_not_null()
+        values, ambiguous = cells.numbers(column, blanks, None)
+        wrong = ambiguous | values.is_null() & cells.tidied(column, blanks).is_not_null()
         rule, fix = "a parameter must be a number", "Write it with the decimal mark of its column."
         problems.extend(
-            Problem(file=name, row=row, column=column.name, value=value, rule=rule, fix=fix)
+            Problem(file=file, row=row, column=column.name, value=value, rule=rule, fix=fix)
             for row, value in frame.filter(wrong).select(ROW, column.name).iter_rows()
         )
         columns.append(values)

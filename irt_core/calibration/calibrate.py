@@ -1,9 +1,9 @@
 """`calibrate`, and its result."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,14 +18,14 @@ from irt_core.calibration.covariance import (
     labels_of,
     moment_gradients,
 )
-from irt_core.calibration.cycle import Cycle, prepare
-from irt_core.calibration.data import Data, to_samples
-from irt_core.calibration.options import FitOptions
+from irt_core.calibration.cycle import prepare
+from irt_core.calibration.data import Data, check_names, to_samples
+from irt_core.calibration.joint import constrained, problems_of, surveyed
+from irt_core.calibration.options import FitOptions, check_priors
 from irt_core.calibration.screen import Reasons, exclusions
 from irt_core.calibration.stages import Fitted, Selection, sensitivities
 from irt_core.calibration.strategy import Strategy
 from irt_core.display import Result
-from irt_core.errors import IrtError
 from irt_core.parameters import Block, Covariance, ItemParameters
 from irt_core.sample import Sample
 
@@ -202,90 +202,6 @@ def calibrate(
     check_priors(fit_options, {kind for cycle in cycles for kind in cycle.families})
     if strategy.calibration == "separate":
         return Calibration(strategy, strategies.separate(cycles), {})
-    cycles, weak = _surveyed(cycles, strategy)
+    cycles, weak = surveyed(cycles, strategy)
     fitted, apart = constrained(cycles, strategy, "joint", weak, {}, bank)
     return Calibration(strategy, fitted, apart)
-
-
-def constrained(
-    cycles: Sequence[Cycle],
-    strategy: Strategy,
-    approach: str,
-    screened: Reasons,
-    dropped: Mapping[str, Collection[str]],
-    bank: Any,
-) -> tuple[Fitted, Reasons]:
-    """Fit a strategy other than the separate one. Return it, and the items that it left untied.
-
-    `screened` are the exclusions after separate calibration; `dropped[g]`, the items that drift in the
-    window that ends in group g.
-    """
-    # An empty category is no obstacle where another group fills it.
-    apart = {cell: why for cell, why in screened.items() if not why.startswith("empty category")}
-    if strategy.calibration == "fixed":
-        drifting = {(group, item) for group, items in dropped.items() for item in items}
-        parameters = None if bank is None else read_bank(bank)
-        if parameters is not None:
-            weak = exclusions(Survey(parameters, {}), strategy.min_slope)
-            for (_, item), why in weak.items():
-                apart |= {(c.name, item): f"in the bank, {why}" for c in cycles if item in c.group.items}
-        return strategies.fixed(cycles, apart.keys() | drifting, parameters), apart
-
-    def fit_window(members: Sequence[int]) -> strategies.Stage:
-        drifting = set(dropped.get(cycles[members[-1]].name, ()))
-        tilted = drifting if strategy.frees_slopes else set()
-        free = strategies.Invariance(apart.keys(), drifting | set(strategy.free_items), tilted)
-        if strategy.penalty is not None:
-            from irt_core.calibration.regularized import regularized_stage
-
-            return regularized_stage(cycles, members, free, strategy.penalty)
-        return strategies.concurrent_stage(
-            cycles, members, free, common_slopes=strategy.calibration == "common_slopes"
-        )
-
-    return strategies.composed(cycles, approach, fit_window), apart
-
-
-def read_bank(bank: Any) -> ItemParameters:
-    from irt_core.linking.table import read_parameters
-
-    frame = bank if isinstance(bank, pl.DataFrame) else pl.DataFrame(bank)
-    return read_parameters(frame.with_columns(group=pl.lit("the bank")))
-
-
-def problems_of(cycles: Sequence[Cycle]) -> Reasons:
-    return {(cycle.name, item): why for cycle in cycles for item, why in cycle.problems.items()}
-
-
-def check_names(samples: Mapping[str, Sample], listed: Mapping[str, Collection[str]]) -> None:
-    items = {item for sample in samples.values() for item in sample.responses.items}
-    for option, names in listed.items():
-        for name in sorted(set(names) - items):
-            raise IrtError(f"{option} names {name}, which is no item of the data.")
-
-
-def check_priors(options: FitOptions, families: Collection[str]) -> None:
-    if "3pl" not in families and (options.prior_a or options.prior_c != FitOptions.prior_c):
-        raise IrtError("prior_a and prior_c belong to the 3PL, and no item has that model.")
-
-
-class Survey(NamedTuple):
-    parameters: ItemParameters
-    problems: Reasons
-
-
-def _surveyed(cycles: Sequence[Cycle], strategy: Strategy) -> tuple[list[Cycle], Reasons]:
-    """Fit each group alone, to start from and to screen its items: roughly, unless a slope is in doubt."""
-    surveyed, reasons = list(cycles), Reasons()
-    for c in range(len(cycles)):
-        for tolerance in (0.03, None):
-            stage = strategies.alone(surveyed, c, tolerance)
-            surveyed[c] = replace(surveyed[c], slots=stage.slots)
-            fitted = Fitted((cycles[c],), (stage,), (strategies.Place(0, 0),), ())
-            parameters = fitted.parameters([stage.slots])
-            if not ((np.abs(parameters.a - strategy.min_slope) < 0.08) | (parameters.a > 4)).any():
-                break
-        reasons |= exclusions(
-            Survey(parameters, problems_of([cycles[c]])), strategy.min_slope, strategy.exclude
-        )
-    return surveyed, reasons

@@ -1,6 +1,6 @@
 """From the frames and arrays that Python users have to samples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -156,3 +156,10 @@ def _highest_scores(
                     "missing-value code, set it to null; if not, give the highest score in max_scores."
                 )
     return highest | dict(given)
+
+
+def check_names(samples: Mapping[str, Sample], listed: Mapping[str, Collection[str]]) -> None:
+    items = {item for sample in samples.values() for item in sample.responses.items}
+    for option, names in listed.items():
+        for name in sorted(set(names) - items):
+            raise IrtError(f"{option} names {name}, which is no item of the data.")

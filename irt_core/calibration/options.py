@@ -1,5 +1,6 @@
 """The options of a fit."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
@@ -94,3 +95,8 @@ def numbers(key: str, value: Any, above: float) -> tuple[float, ...]:
     if not values or not all(is_number(entry) and above < entry < float("inf") for entry in values):
         raise IrtError(f"{key} must be a number above {above:g}, or a list of such, not {value!r}.")
     return tuple(float(entry) for entry in values)
+
+
+def check_priors(options: FitOptions, families: Collection[str]) -> None:
+    if "3pl" not in families and (options.prior_a or options.prior_c != FitOptions.prior_c):
+        raise IrtError("prior_a and prior_c belong to the 3PL, and no item has that model.")

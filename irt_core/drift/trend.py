@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from irt_core.calibration.calibrate import Survey, read_bank
 from irt_core.calibration.cycle import Cycle
+from irt_core.calibration.joint import Survey, read_bank
 from irt_core.calibration.screen import Reasons, exclusions
 from irt_core.drift.evidence import Evidence, usable_cells, variance_df
 from irt_core.drift.options import DifOptions

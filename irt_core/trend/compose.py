@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from irt_core.calibration.calibrate import constrained
+from irt_core.calibration.joint import constrained
 from irt_core.calibration.screen import Reasons, exclusions
 from irt_core.drift.trend import find_drift
 from irt_core.errors import IrtError

@@ -181,12 +181,12 @@ def calibration_table(fitted: Fitted, notes: list[str | None]) -> pl.DataFrame:
     rows, latent = [], fitted.moments(fitted.homes, fitted.slots)
     for c, (cycle, home) in enumerate(zip(fitted.cycles, fitted.homes, strict=True)):
         stage, design = fitted.stages[home.stage], cycle.sample.design
-        n_persons = len(fitted.group(fitted.populations[c]).weights)
+        weights = fitted.group(fitted.populations[c]).weights
         rows.append(
             {
                 "group": cycle.name,
-                "n_persons": n_persons,
-                "n_without_response": len(design.weights) - n_persons,
+                "n_persons": int(np.count_nonzero(weights)),
+                "n_without_response": len(design.weights) - len(weights),
                 "n_items": int((fitted.group(home).layout.steps > 0).sum()),
                 "log_likelihood": float(
                     (stage.selection or stage.solution.point).log_likelihoods[home.group]

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from irt_core.calibration.calibrate import check_names, check_priors
-from irt_core.calibration.data import Data, to_samples
-from irt_core.calibration.options import family
+from irt_core.calibration.data import Data, check_names, to_samples
+from irt_core.calibration.options import check_priors, family
 from irt_core.errors import IrtError
 from irt_core.options import Analysis
 from irt_core.parameters import Covariance

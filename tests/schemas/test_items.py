@@ -121,3 +121,11 @@ def test_an_item_bank_is_read_like_any_table(tmp_path):
     (tmp_path / "bank.csv").write_text("item,a,b\nq1,steep,1\n")
     with pytest.raises(Refusal, match='row 2, column "a": found "steep"'):
         read_bank(study, "banked")
+
+
+def test_a_prior_that_no_item_has_a_use_for_is_refused(tmp_path):
+    study = write_study(tmp_path)
+    file = study / "study.toml" if study.is_dir() else study
+    file.write_text(file.read_text() + "\n[analyses.x]\nprior_c = [2, 8]\n")
+    with pytest.raises(Refusal, match="belong to the 3PL"):
+        read_item_table(load_study(study))
