@@ -1,6 +1,7 @@
 """The persons' gradients, and the information that not seeing θ takes away."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -15,11 +16,43 @@ from irt_core.engine.posterior import posteriors
 NEGLIGIBLE = 1e-11  # posterior mass
 
 
+class _Block(NamedTuple):
+    """Persons who saw the same items.
+
+    Without guessing, a gradient given θ is that of a score of 0, plus x·θ for the slope, less 1 for the
+    intercept of the score. Its moments are then a few matrix products, and not a sum node by node.
+    """
+
+    table: FloatArray  # see `_node_gradients`
+    used: IntArray  # the slots of the items, then of the mean and SD
+    owners: IntArray  # for each of the items' slots, its row in `scores`
+    places: IntArray  # and its place among that item's slots
+    slopes: IntArray  # where the slopes are in `used`
+    scores: ScoreArray  # (items, persons)
+    posterior: FloatArray  # (persons, nodes)
+    weights: FloatArray
+    has_guessing: bool
+
+
 def missing_information(group: Group, slots: FloatArray) -> FloatArray:
     """(n_slots, n_slots): Σ w·Cov(gradient given θ), the covariance being over each person's posterior."""
-    total = np.zeros((len(slots), len(slots)))
-    for used, _, spread in _blocks(group, slots, with_spread=True):
-        total[np.ix_(used, used)] += spread.T @ spread
+    total, nodes = np.zeros((len(slots), len(slots))), group.nodes
+    for block in _blocks(group, slots):
+        if block.has_guessing:
+            spread = _node_by_node(block, True)[1]
+            own = spread.T @ spread
+        else:
+            weighted = block.posterior * block.weights[:, None]
+            moments = block.posterior * (nodes - (block.posterior @ nodes)[:, None])
+            shared, answers = block.table[block.used, 0], block.scores.astype(float)
+            own = shared @ (np.diag(weighted.sum(axis=0)) - weighted.T @ block.posterior) @ shared.T
+            cross = (answers * block.weights) @ moments @ shared.T
+            own[block.slopes] += cross
+            own[:, block.slopes] += cross.T
+            own[np.ix_(block.slopes, block.slopes)] += (
+                answers * (block.weights * (moments @ nodes))
+            ) @ answers.T
+        total[np.ix_(block.used, block.used)] += own
     return total
 
 
@@ -30,21 +63,44 @@ def person_gradients(group: Group, slots: FloatArray) -> sparse.csr_array:
     starts = np.concatenate([[0], np.cumsum(np.repeat(widths, np.diff(patterns.person_start)))])
     index_type = np.int32 if starts[-1] < 2**31 else np.int64
     values, columns, at = np.empty(starts[-1]), np.empty(starts[-1], index_type), 0
-    for used, gradients, _ in _blocks(group, slots, with_spread=False):
-        values[at : at + gradients.size] = gradients.ravel()
-        columns[at : at + gradients.size].reshape(gradients.shape)[:] = used
+    for block in _blocks(group, slots):
+        if block.has_guessing:
+            gradients = _node_by_node(block, False)[0]
+        else:
+            by_slot = block.table[block.used, 0] @ block.posterior.T
+            by_slot[block.slopes] += block.scores * (block.posterior @ group.nodes)
+            by_slot[:-2] -= (block.scores[block.owners] == block.places[:, None]) & (block.places > 0)[
+                :, None
+            ]
+            gradients = by_slot.T
+        values[at : at + gradients.size].reshape(gradients.shape)[:] = gradients
+        columns[at : at + gradients.size].reshape(gradients.shape)[:] = block.used
         at += gradients.size
     return sparse.csr_array(
         (values, columns, starts.astype(index_type)), shape=(len(patterns.rows), len(slots))
     )
 
 
-def _blocks(
-    group: Group, slots: FloatArray, *, with_spread: bool
-) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
-    table = _node_gradients(group, slots)
+def _blocks(group: Group, slots: FloatArray) -> Iterator[_Block]:
+    table, first = _node_gradients(group, slots), group.layout.first
     for persons, items, scores, posterior in posteriors(group, slots):
-        yield _block(table, group.layout.first, items, scores, posterior, group.weights[persons], with_spread)
+        fitted = group.layout.steps[items] > 0
+        items, sizes = items[fitted], np.diff(first)[items[fitted]]
+        owners, slopes = np.repeat(np.arange(len(items)), sizes), np.cumsum(sizes) - sizes
+        places = np.arange(len(owners)) - slopes[owners]
+        used = np.append(first[items[owners]] + places, [first[-1], first[-1] + 1])
+        has_guessing = bool(group.layout.guessing[items].any())
+        yield _Block(
+            table,
+            used,
+            owners,
+            places,
+            slopes,
+            scores[fitted],
+            posterior,
+            group.weights[persons],
+            has_guessing,
+        )
 
 
 def _node_gradients(group: Group, slots: FloatArray) -> FloatArray:
@@ -71,24 +127,11 @@ def _node_gradients(group: Group, slots: FloatArray) -> FloatArray:
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _block(
-    table: FloatArray,
-    first: IntArray,
-    items: IntArray,
-    scores: ScoreArray,
-    posterior: FloatArray,
-    weights: FloatArray,
-    with_spread: bool,
-) -> tuple[IntArray, FloatArray, FloatArray]:
-    """Return the block's slots, its persons' gradients, and S with SᵀS its missing information."""
-    n_persons, n_nodes = posterior.shape
-    width = (first[items + 1] - first[items]).sum() + 2
-    used, owner = np.empty(width, np.int64), np.zeros(width, np.int64)
-    used[-2], used[-1], at = first[-1], first[-1] + 1, 0
-    for j in range(len(items)):
-        for slot in range(first[items[j]], first[items[j] + 1]):
-            used[at], owner[at] = slot, j
-            at += 1
+def _node_by_node(block: _Block, with_spread: bool) -> tuple[FloatArray, FloatArray]:
+    """For any item model: the persons' gradients, and S with SᵀS the block's missing information."""
+    table, used, owner, scores = block.table, block.used, block.owners, block.scores
+    posterior, weights = block.posterior, block.weights
+    (n_persons, n_nodes), width = posterior.shape, len(used)
     # Node-major, so that the loops below run along the slots.
     by_node = np.ascontiguousarray(table[used].transpose(1, 2, 0))
     gradients = np.zeros((n_persons, width))
@@ -120,4 +163,4 @@ def _block(
                 for s in range(width):
                     out[s] = root * (value[s] - mean[s])
                 row += 1
-    return used, gradients, spread
+    return gradients, spread
