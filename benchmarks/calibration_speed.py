@@ -16,6 +16,7 @@ import resource
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
@@ -99,6 +100,13 @@ def replicates(args):
     )
     assert one[1].changes.equals(two[1].changes)
     rows = [("Trend with 4 × 150 recalibrations, one thread against two (wall)", one[0], two[0])]
+
+    def each_alone(threads):
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(lambda n: irt_core.estimate_trend([data[n]], designs=[designs[n]]), data))
+
+    alone = [best_of(partial(each_alone, n), clock=time.perf_counter)[0] for n in (1, 2)]
+    rows.append(("The recalibrations without the link, one thread against two (wall)", *alone))
     if args.rscript:
         rows.append(("TAM's four fits against that trend on one thread", tam(args, "separate")[0], one[0]))
     print_ratios(rows)

@@ -68,8 +68,11 @@ class Part:
         values = _values(stacked, self.groups, self.items, self.criterion.present)
         if not (values[self.criterion.present, 0] > 0).all():
             raise IrtError(f"An item of {self.name} has lost its estimate or its positive slope.")
-        width = self.criterion.values.shape[2]
-        return _solve(self.criterion.with_values(values[:, :, :width].copy()), self.name, self.fit).placement
+        values = values[:, :, : self.criterion.values.shape[2]].copy()
+        # A replicate of one cycle leaves most steps as they are.
+        if values.tobytes() == self.criterion.values.tobytes():
+            return self.fit.placement
+        return _solve(self.criterion.with_values(values), self.name, self.fit).placement
 
 
 def fit_parts(

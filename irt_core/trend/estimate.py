@@ -1,6 +1,8 @@
 """`estimate_trend`: from responses to a trend in one call."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from irt_core.calibration.data import Data, check_names, to_samples
@@ -41,7 +43,13 @@ def estimate_trend(
     check_priors(analysis.fit, {analysis.model, *map(family, models.values())})
     if vcov is not None and analysis.calibration != "separate":
         raise IrtError('vcov needs calibration = "separate". For persons who recur, pass ids instead.')
-    fits = {name: fit_cycle(name, sample, analysis.fit, models, threads) for name, sample in samples.items()}
+    if type(threads) is not int or threads < 1:
+        raise IrtError(f"threads must be a whole number of at least 1, not {threads!r}.")
+    # Threads that the groups do not need go to their replicates.
+    at_once = min(threads, len(samples))
+    fit = partial(fit_cycle, options=analysis.fit, models=models, threads=threads // at_once)
+    with ThreadPoolExecutor(at_once) as pool:
+        fits = dict(zip(samples, pool.map(fit, samples, samples.values()), strict=True))
     return compose(
         fits,
         samples,
