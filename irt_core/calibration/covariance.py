@@ -92,6 +92,13 @@ class Sandwich:
         self._rows: dict[Place, FloatArray] = {}
         self._meat: dict[Place, FloatArray] = {}
 
+    def of(self, other: Fitted) -> "Sandwich":
+        """For the same fit with some stages replaced. What is known of the rest carries over."""
+        sandwich, stages = Sandwich(other), self._fitted.stages
+        for mine, theirs in ((self._rows, sandwich._rows), (self._meat, sandwich._meat)):
+            theirs.update({at: own for at, own in mine.items() if other.stages[at.stage] is stages[at.stage]})
+        return sandwich
+
     def deviations(self, response: ByStage, cycle: int) -> FloatArray:
         """(rows of the cycle's `spread`, n_outputs)."""
         parts = [self._gradient_rows(place) @ own.T for place, own in self._places(response, cycle)]

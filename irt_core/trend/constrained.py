@@ -5,6 +5,7 @@ Its linking error is the same jackknife: a unit leaves the link when its items g
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -12,14 +13,17 @@ from scipy import sparse
 
 from irt_core.arrays import BoolArray, FloatArray, IntArray
 from irt_core.calibration import covariance
-from irt_core.calibration.stages import ByStage, Fitted, Place, Stage, refit, sensitivities
+from irt_core.calibration.stages import ByStage, Curvature, Fitted, Place, Stage, refit, sensitivities
 from irt_core.design import cut_off
 from irt_core.engine.optimize import Solution
+from irt_core.errors import IrtError
 from irt_core.options import Analysis
 from irt_core.parameters import ItemParameters
 from irt_core.trend.cycle import calibration_table, errors_like, item_table
 from irt_core.trend.result import TrendErrors
 from irt_core.trend.scale import Scaled, figures, jacobian, rebased
+
+LINEAR = 0.25  # how far a Newton step may miss a freed parameter, in its standard errors
 
 
 class _Trend:
@@ -94,7 +98,7 @@ def constrained_trend(
     )
     gradients = trend.slot_gradients(scaled)
     full = sensitivities(fitted, gradients)
-    sandwich.covariance(full)  # fills the sandwich's store before the threads read it
+    moved = [sandwich.deviations(full, c) for c in range(n)]
 
     def without(unit: str) -> tuple[FloatArray, FloatArray]:
         released = {
@@ -102,9 +106,14 @@ def constrained_trend(
             for s, own in enumerate(releases)
             if unit in own and (s, unit) not in lone
         }
-        shift = trend.moments(refit(fitted, released=released)) - trend.centre
-        other = sensitivities(fitted, gradients, released)
-        return shift, sandwich.covariance({s: other[s] - full[s] for s in full})
+        solutions = refit(fitted, released=released)
+        anew = {s: _far_refit(fitted.stages[s], own, solutions[s]) for s, own in released.items()}
+        other = replace(fitted, stages=tuple(anew.get(s) or stage for s, stage in enumerate(fitted.stages)))
+        response = sensitivities(other, gradients, {s: own for s, own in released.items() if not anew[s]})
+        spread = sandwich.of(other)
+        parts = [spread.deviations(response, c) - own for c, own in enumerate(moved)]
+        rows = covariance.summed(parts) if dependent else np.vstack(parts)
+        return trend.moments(solutions) - trend.centre, rows.T @ rows
 
     names = sorted({unit for s, own in enumerate(releases) for unit in own if (s, unit) not in lone})
     with ThreadPoolExecutor(threads) as pool:
@@ -141,6 +150,25 @@ def constrained_trend(
 
 def _tied(stage: Stage) -> dict[str, list[int]]:
     return {} if stage.reporting else stage.model.tied
+
+
+def _far_refit(stage: Stage, released: Curvature, solution: Solution) -> Stage | None:
+    """The refit as a stage, if it lies too far off for the full fit's derivatives to describe its noise.
+
+    They overstate it, up to threefold, where a unit drifts far. That shows in a Newton step that misses the
+    refit, and only then are new derivatives worth their cost.
+    """
+    added = slice(len(stage.solution.point.x), None)
+    step = released.inverse[added] @ (released.model.design.T @ stage.solution.point.slot_gradient)
+    variance = np.diag(released.inverse)[added]
+    if ((step - solution.point.x[added]) ** 2 <= LINEAR**2 * variance).all():
+        return None
+    far = replace(stage, solution=solution, selection=None)
+    try:
+        far.curvature  # noqa: B018
+    except IrtError:  # set free, an item with an empty category has no finite estimate
+        return None
+    return far
 
 
 def _anchors(stage: Stage) -> list[set[str]]:

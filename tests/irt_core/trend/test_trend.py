@@ -251,3 +251,17 @@ def test_an_item_that_only_a_middle_step_drops_shows_there(options):
     rows = irt_core.estimate_trend(data, **options).item_parameters.filter(item="A04")
     assert rows["in_link"].all()
     assert rows["links_back"].to_list() == [False, True, False, True]
+
+
+@pytest.mark.parametrize("calibration", ["concurrent", "fixed"])
+def test_under_strong_drift_the_correction_is_the_sampling_variance_of_the_shifts(calibration):
+    items = ITEMS | {name: ITEMS[name] | {"a": 2.2} for name in ("I11", "I12")}
+    drifted = items | {name: items[name] | {"b": items[name]["b"] + 0.8} for name in ("I11", "I12")}
+    shifts, noise = [], []
+    for seed in range(120):
+        rng = np.random.default_rng(seed)
+        data = [answer(items, rng.normal(size=1000), rng), answer(drifted, rng.normal(size=1000), rng)]
+        trend = irt_core.estimate_trend(data, testlets=TESTLETS, calibration=calibration)
+        shifts.append(trend.unit_influence.filter(group="2")["mean_shift"].to_numpy())
+        noise.append((trend.errors.raw - trend.errors.corrected)[1, 1])
+    assert np.mean(noise) == pytest.approx(5 / 6 * np.var(shifts, axis=0, ddof=1).sum(), rel=0.25)
