@@ -2,8 +2,8 @@
 
     python benchmarks/calibration_speed.py [fits] [strategies] [replicates] [scaling] [--rscript PATH]
 
-`fits` needs `pip install mirt`; `strategies` and `replicates` need R with TAM and MASS. Times are CPU seconds on one
-thread, from responses in memory to the optimum, the best of three after a warm-up (slow peers run once).
+`fits` needs `pip install mirt`; TAM's rows need R with TAM and MASS. Times are CPU seconds on one thread,
+from responses in memory to the optimum, the best of three after a warm-up (slow peers run once).
 """
 
 import os

@@ -26,16 +26,16 @@ class Conventions:
     freed_items_keep_slope: bool = False
 
     # Links
-    log_loss_at_zero: bool = False  # L4
-    pairwise_on_first_scale: bool = False  # L5
-    skip_category_zero: bool = False  # L8
-    scale_from_slopes: bool = False  # L9
+    log_loss_at_zero: bool = False  # pow = 0 means the log loss, not the ratio loss
+    pairwise_on_first_scale: bool = False  # pairwise curves are compared on the first group's scale
+    skip_category_zero: bool = False  # Haebara's criterion leaves out category 0
+    scale_from_slopes: bool = False  # whether a Rasch link has a fixed scale depends on its method
 
     # Linking errors
-    inverted_jackknife_factor: bool = False  # E1
-    count_all_units: bool = False  # E2
-    jackknife_for_robust: bool = False  # E4
-    uncentred_correction: bool = False  # E5
+    inverted_jackknife_factor: bool = False  # n / (n - 1)
+    count_all_units: bool = False  # also those that cannot move the link at hand
+    jackknife_for_robust: bool = False  # instead of the bootstrap
+    uncentred_correction: bool = False  # the sandwich's correction also subtracts what moves all items alike
     refitted_ajk_correction: bool = False  # the approximate jackknife corrects by exact refits
 
     @classmethod
