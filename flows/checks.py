@@ -1,4 +1,4 @@
-"""Classical item statistics, and what in them deserves a look before any fit."""
+"""The table of item statistics, and what in it deserves a look before any fit."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray, ScoreArray
-from irt_core.sample import MISSING
+from irt_core.arrays import FloatArray
+from irt_core.classical import item_scores, tally
 from trendlink.flows.ingest.stored import RawCycle
 from trendlink.flows.scoring import NOT_REACHED, OMITTED, ScoredCycle
 from trendlink.schemas.problems import some
@@ -39,42 +39,14 @@ def item_statistics(scored: ScoredCycle) -> pl.DataFrame:
     n_persons has a score under the rules for calibration, and the two rates are shares of n_presented.
     """
     responses, weights = scored.sample.responses, scored.sample.design.weights
-    rows = []
-    for item, top, outcomes, (persons, scores, rest) in zip(
-        responses.items, responses.max_scores, _by_item(scored.outcomes), _answers(scored), strict=True
-    ):
-        presented = np.flatnonzero(outcomes != MISSING)
-        omitted, not_reached = (outcomes[presented] == kind for kind in (OMITTED, NOT_REACHED))
-        counts = (len(presented), len(persons), omitted.sum(), not_reached.sum())
-        rates = (_mean(each, weights[presented]) for each in (omitted, not_reached))
-        mean, known = _mean(scores, weights[persons]), ~np.isnan(rest)
-        correlation = _correlation(scores[known], rest[known], weights[persons[known]])
-        rows.append((item, top, *counts, *rates, mean, mean / top, correlation))
-    return pl.DataFrame(rows, STATISTICS, orient="row").fill_nan(None)
-
-
-def _answers(scored: ScoredCycle) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
-    """For each item: who answered it, their scores, and how they did on the rest (NaN without a rest).
-
-    The rest is the mean of the other answers, each as a share of its maximum less the item's mean share. It
-    needs no complete row, and an easy booklet does not pass for ability.
-    """
-    responses, weights = scored.sample.responses, scored.sample.design.weights
-    columns = _by_item(responses.scores)
-
-    def residuals() -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
-        for column, top in zip(columns, responses.max_scores, strict=True):
-            persons = np.flatnonzero(column >= 0)
-            scores = column[persons].astype(float)
-            yield persons, scores, np.nan_to_num(scores - _mean(scores, weights[persons])) / top
-
-    totals, counts = np.zeros(len(weights)), np.zeros(len(weights))
-    for persons, _, own in residuals():
-        totals[persons] += own
-        counts[persons] += 1
-    others = np.where(counts > 1, counts - 1, np.nan)
-    for persons, scores, own in residuals():
-        yield persons, scores, (totals[persons] - own) / others[persons]
+    scores, (persons, weight) = item_scores(responses, weights), tally(scored.outcomes, weights)
+    kinds = [OMITTED, NOT_REACHED]
+    with np.errstate(invalid="ignore"):
+        rates = weight[:, kinds].T / weight.sum(axis=1)
+    columns = [list(responses.items), responses.max_scores, persons.sum(axis=1), scores.n_persons]
+    columns += [*persons[:, kinds].T, *rates, scores.means, scores.means / responses.max_scores]
+    table = pl.DataFrame(dict(zip(STATISTICS, [*columns, scores.correlations], strict=True)))
+    return table.cast(STATISTICS).fill_nan(None)
 
 
 def answered_items(statistics: pl.DataFrame) -> set[str]:
@@ -90,14 +62,12 @@ def shared_items(statistics: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
     )
 
 
-def wrong_keys(cycle: str, raw: RawCycle, scored: ScoredCycle, statistics: pl.DataFrame) -> Iterator[Finding]:
+def wrong_keys(cycle: str, raw: RawCycle, scored: ScoredCycle) -> Iterator[Finding]:
     """Items whose credit goes to weaker persons, or to weaker persons than a code without credit."""
-    rows = statistics.select("item", "max_score", "n_persons", "item_rest_correlation").rows()
-    for (item, top, n, correlation), (persons, _, known) in zip(rows, _answers(scored), strict=True):
-        if n < FEWEST_PERSONS or correlation is None or correlation >= WEAK_CORRELATION:
-            continue
-        rest = np.full(len(scored.ids), np.nan)
-        rest[persons] = known
+    scores = item_scores(scored.sample.responses, scored.sample.design.weights)
+    for i in np.flatnonzero((scores.n_persons >= FEWEST_PERSONS) & (scores.correlations < WEAK_CORRELATION)):
+        item, top, rest = scores.responses.items[i], scores.responses.max_scores[i], scores.rest(i)
+        n, correlation = scores.n_persons[i], scores.correlations[i]
         codes = raw.codes.join(
             scored.codes.filter(pl.col("item") == item, pl.col("outcome") >= 0), ["item", "code"]
         )
@@ -160,21 +130,6 @@ def unrepeated_persons(ids: Mapping[str, pl.Series]) -> Iterator[Finding]:
         if others and all(own.isdisjoint(plain[other]) for other in others):
             text = f"same_persons is set, but none of its ids is in {some(others)}. Check `person`."
             yield Finding("same persons", cycle, None, text)
-
-
-def _by_item(scores: ScoreArray) -> ScoreArray:
-    """The transpose, copied in blocks that fit the processor's cache."""
-    return np.hstack([scores[start : start + 4096].T.copy() for start in range(0, len(scores), 4096)])
-
-
-def _mean(values: FloatArray | BoolArray, weights: FloatArray) -> float:
-    return float((weights * values).sum() / weights.sum()) if weights.any() else np.nan
-
-
-def _correlation(x: FloatArray, y: FloatArray, weights: FloatArray) -> float:
-    x, y = x - _mean(x, weights), y - _mean(y, weights)
-    variances = _mean(x * x, weights) * _mean(y * y, weights)
-    return _mean(x * y, weights) / variances**0.5 if variances > 1e-20 else np.nan
 
 
 def _lead(one: FloatArray, other: FloatArray) -> float:

@@ -49,7 +49,7 @@ def inspect_study(study: Study, progress: Callable[[str], None]) -> Inspection:
                 if scored.sample.responses.items:
                     own = statistics[domain][cycle.name] = checks.item_statistics(scored)
                     summaries.append({"domain": domain, "cycle": cycle.name} | _summary(scored, own))
-                    findings = [*checks.wrong_keys(cycle.name, raw, scored, own)]
+                    findings = [*checks.wrong_keys(cycle.name, raw, scored)]
                     findings += checks.zero_heap(cycle.name, scored)
                     remarks += [_remark(finding, domain, table) for finding in findings]
                     ids[cycle.name] = scored.ids

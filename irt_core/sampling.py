@@ -90,6 +90,11 @@ class SamplingDesign(Frozen):
         return sparse.csr_array((values, (rows, np.arange(len(rows)))), shape=(n_rows, len(rows)))
 
     @property
+    def is_pooled(self) -> bool:
+        """Whether a row of `spread` may hold several independent units."""
+        return self.changes is None and (self.keys is not None or int(self.units.max()) >= MOST_UNITS)
+
+    @property
     def small_sample_factor(self) -> float:
         """C / (C - 1) for C clusters. Persons are many, and take none."""
         return 1.0 if self.clusters is None else 1 + 1 / self.degrees_of_freedom

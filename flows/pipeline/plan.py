@@ -6,6 +6,7 @@ a cycle's scores or item parameters as they were stops there, and a step has no 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from trendlink.flows.ingest import ingest_settings
@@ -14,6 +15,7 @@ from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.storage.store import Record, Store
 from trendlink.schemas.items import ONE_DOMAIN
 from trendlink.schemas.problems import Problem, Refusal, some
+from trendlink.schemas.spelling import folded
 from trendlink.schemas.study import Cycle
 
 # In the order in which they run, so that all input is checked before anything is fitted.
@@ -24,6 +26,12 @@ CHECKING = KINDS[:3]
 def label_of(kind: str | None, analysis: str | None, domain: str | None, cycle: str | None) -> str:
     words = [kind, None if domain == ONE_DOMAIN else domain, cycle, analysis and f"({analysis})"]
     return " ".join(word for word in words if word)
+
+
+@lru_cache(maxsize=2**16)
+def name_mark(store: Store, name: str) -> str:
+    """Stands for a cell that may be a column's name, and may as well be a student's."""
+    return store.keyed(folded(name))[:10]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -167,14 +175,12 @@ class _Planner:
         }
         # A new cycle's items are looked for in the old files too. Their headers spare reading them again.
         if not (known_id or cycle.long or all(row.cycle for row in rows)):
-            columns = sorted(row.column for row in rows)
-            scans = [
-                self.add(
-                    "scan", place, layout, files=cycle.files, unpublished=columns, columns=columns, **given
-                )
-            ]
-            found = set(scans[0].facts.get("columns", columns))
-            rows = [row for row in rows if row.cycle or row.column in found]
+            scans = [self.add("scan", place, layout, files=cycle.files, **given)]
+            if names := set(scans[0].facts.get("names", ())):
+                # Where no item is found, reading says what is wrong.
+                rows = [
+                    row for row in rows if row.cycle or name_mark(self.store, row.column) in names
+                ] or rows
         table = table.model_copy(update={"rows": tuple(rows)})
         return self.add(
             "read",

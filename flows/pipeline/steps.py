@@ -1,6 +1,7 @@
 """What each kind of step does: load, call, and hand back the parts to store."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -20,11 +21,10 @@ from irt_core.trend.cycle import CycleFit, fit_cycle
 from irt_core.trend.sensitivity import compare_methods
 from trendlink.flows.checks import item_statistics
 from trendlink.flows.ingest import ingest_cycle
-from trendlink.flows.ingest.files import named_roles
 from trendlink.flows.ingest.stored import read_stored
 from trendlink.flows.pipeline.code import stamp
 from trendlink.flows.pipeline.inputs import require_unchanged
-from trendlink.flows.pipeline.plan import Step
+from trendlink.flows.pipeline.plan import Step, name_mark
 from trendlink.flows.reading import open_table
 from trendlink.flows.reading.table import Source
 from trendlink.flows.scoring import score_cycle
@@ -38,7 +38,7 @@ Result = tuple[dict[str, Any], dict[str, Any]]  # parts and facts
 
 
 def perform(step: Step, store: Store, threads: int, prefect_run: str | None) -> None:
-    """Compute a step and store it. `threads` share the replicates, and change no figure."""
+    """Compute a step and store it. `threads` share its work, and change no figure."""
     _limit_blas()
     try:
         with disk_faults():
@@ -92,16 +92,15 @@ class _Samples(Mapping[str, Sample]):
 
 
 def _scan(job: _Job) -> Result:
-    cycle, columns = job.step.given["cycle"], job.step.given["columns"]
-    wanted, found = {*columns, *named_roles(cycle).values()}, []
-    try:
-        for name in cycle.files:
-            table = open_table(cycle.folder / name, Source(name, wanted, cycle.sheet, cycle.encoding))
-            found += [column for column in columns if table.find(column) is not None]
-    except Refusal:
-        found = []  # Reading will refuse, and report all of the cycle's faults together.
+    """Every name that the files' headers may have, whichever items are asked for."""
+    cycle, marks = job.step.given["cycle"], []
+    # Reading will refuse too, and report all of the cycle's faults together.
+    with suppress(Refusal):
+        sources = {name: Source(name, (), cycle.sheet, cycle.encoding) for name in cycle.files}
+        tables = (open_table(cycle.folder / name, source) for name, source in sources.items())
+        marks = sorted({name_mark(job.store, name) for table in tables for name in table.possible_names})
     require_unchanged(job.step.given["hashed"])
-    return {}, {"columns": sorted(set(found)) or columns}
+    return {}, {"names": marks}
 
 
 def _read(job: _Job) -> Result:
@@ -182,9 +181,10 @@ def _compare(job: _Job) -> Result:
 def _draw(job: _Job) -> Result:
     cycle, options = str(job.step.cycle), PopulationOptions.of(**job.step.settings)
     parameters, groups, covariates = map(job.load, ("parameters", "groups", "covariates"))
-    return {
-        "values": draw_plausible_values(job.sample(cycle), parameters, cycle, groups, covariates, options)
-    }, {}
+    values = draw_plausible_values(
+        job.sample(cycle), parameters, cycle, groups, covariates, options, job.threads
+    )
+    return {"values": values}, {}
 
 
 def _estimate(job: _Job) -> Result:
@@ -192,7 +192,15 @@ def _estimate(job: _Job) -> Result:
     values, design, groups, schools = map(job.load, ("values", "design", "groups", "schools"))
     options = PopulationOptions.of(**settings["population"])
     estimates = estimate_cycle(
-        values, design, groups, schools, settings["mean"], settings["sd"], settings["levels"], options
+        values,
+        design,
+        groups,
+        schools,
+        settings["mean"],
+        settings["sd"],
+        settings["levels"],
+        options,
+        job.threads,
     )
     return {"estimates": estimates}, {}
 

@@ -51,7 +51,8 @@ def read_delimited(data: bytes, source: Source) -> Table:
     if (nul := data.find(b"\0")) >= 0:
         fix = "Save it again as CSV, or give it the extension of its format."
         raise source.refusal("there is a NUL byte, which text never has", fix, data.count(b"\n", 0, nul) + 1)
-    separator, header_row, head = _header(data, source)
+    tops = _top_rows(data, source)
+    separator, header_row, head = _header(tops, source)
     names = [tidy(name) for name in head[0]]
     source.check_size(len(names))
     width = _width(names, head[1:])
@@ -63,7 +64,8 @@ def read_delimited(data: bytes, source: Source) -> Table:
             width = len(names)
     shape = _Shape(separator, header_row, len(names), width)
     batches = partial(_batches, data, source, shape, len(columns))
-    return Table(source, tuple(columns), batches, header_row, encoding=encoding)
+    cells = frozenset(cell for rows in tops.values() for row in rows[: limits.HEADER_ROW] for cell in row)
+    return Table(source, tuple(columns), batches, header_row, encoding=encoding, top_cells=cells)
 
 
 def _records(lines: io.TextIOBase, separator: str, strict: bool) -> Iterator[list[str]]:
@@ -71,16 +73,22 @@ def _records(lines: io.TextIOBase, separator: str, strict: bool) -> Iterator[lis
     return csv.reader(stripped, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _header(data: bytes, source: Source) -> tuple[str, int, list[list[str]]]:
-    """The separator, the header's row, and the first rows from the header on."""
+def _top_rows(data: bytes, source: Source) -> dict[str, list[list[str]]]:
+    """The first rows, as each separator would cut them."""
     head = data[:HEAD_BYTES].decode(errors="ignore")
     if not head.strip(SEPARATORS + '\n"') and len(data) <= HEAD_BYTES:
         raise source.refusal("the file is empty", "Export or copy it again.")
-    candidates = []
-    for separator in SEPARATORS:
-        rows: list[list[str]] = []
+    tops: dict[str, list[list[str]]] = {separator: [] for separator in SEPARATORS}
+    for separator, rows in tops.items():
         with suppress(csv.Error):
             rows.extend(islice(_records(io.StringIO(head), separator, False), 2 * limits.HEADER_ROW))
+    return tops
+
+
+def _header(tops: dict[str, list[list[str]]], source: Source) -> tuple[str, int, list[list[str]]]:
+    """The separator, the header's row, and the first rows from the header on."""
+    candidates = []
+    for separator, rows in tops.items():
         for number, row in enumerate(rows[: limits.HEADER_ROW]):
             if any(cell.strip() for cell in row):
                 expected, words = source.header_score(row[: limits.COLUMNS])

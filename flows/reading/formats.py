@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -227,7 +228,9 @@ def _workbook(data: bytes, path: Path, source: Source, most_bytes: int) -> Table
         columns = [_unrounded(cells[:, at], numbers[:, at]).alias(str(at)) for at in dict.fromkeys(positions)]
         yield pl.DataFrame([pl.int_range(1, len(cells) + 1, eager=True).alias(ROW), *columns])[-top:]
 
-    return Table(source, tuple(tidy(cell or "") for cell in cells.row(-top - 1)), batches, -top)
+    header = tuple(tidy(cell or "") for cell in cells.row(-top - 1))
+    tops = (row for sheet in sheets.values() for row in sheet.head(limits.HEADER_ROW).iter_rows())
+    return Table(source, header, batches, -top, top_cells=frozenset(filter(None, chain.from_iterable(tops))))
 
 
 def _check_workbook(archive: zipfile.ZipFile, path: Path, source: Source, most_bytes: int) -> None:

@@ -70,9 +70,16 @@ class Table:
     header_row: int | None = None
     variables: Mapping[int, Variable] = field(default_factory=dict)
     encoding: str | None = None  # of a text file
+    # The cells of all rows that could be taken for the header, where it has to be looked for.
+    top_cells: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self.source.check_size(len(self.columns))
+
+    @property
+    def possible_names(self) -> frozenset[str]:
+        """No other name is found, whatever the source expects."""
+        return self.top_cells.union(self.columns)
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:

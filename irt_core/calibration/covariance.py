@@ -1,20 +1,19 @@
 """The sampling covariance of anything that is a smooth function of a strategy's stages."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
-from numba import njit
-from scipy import sparse
 
 from irt_core.arrays import FloatArray, IntArray
+from irt_core.calibration.gradients import cluster_squares, gradient_sums
 from irt_core.calibration.stages import ByStage, Fitted, Place, refit
-from irt_core.engine.information import person_gradients
 from irt_core.engine.optimize import Solution
 from irt_core.engine.slots import parameter_jacobian
 from irt_core.errors import IrtError
 from irt_core.parameters import ItemParameters, Label
+from irt_core.threads import in_threads
 
 T = TypeVar("T")
 
@@ -99,6 +98,16 @@ class Sandwich:
             theirs.update({at: own for at, own in mine.items() if other.stages[at.stage] is stages[at.stage]})
         return sandwich
 
+    def prepare(self, cycles: Collection[int], threads: int) -> None:
+        """Pass over the persons side by side: for the information, and for these cycles' gradients."""
+        stages = self._fitted.stages
+        places = [
+            Place(s, g) for s, own in enumerate(stages) for g, c in enumerate(own.cycles) if c in cycles
+        ]
+        passes: list[Callable[[], object]] = [partial(getattr, stage, "curvature") for stage in stages]
+        passes += [partial(self._gradient_rows, place) for place in places]
+        in_threads(lambda work: work(), passes, threads)
+
     def deviations(self, response: ByStage, cycle: int) -> FloatArray:
         """(rows of the cycle's `spread`, n_outputs)."""
         parts = [self._gradient_rows(place) @ own.T for place, own in self._places(response, cycle)]
@@ -151,85 +160,19 @@ class Sandwich:
     def _gradient_rows(self, place: Place) -> FloatArray:
         if place not in self._rows:
             c = self._fitted.stages[place.stage].cycles[place.group]
-            design, persons = self._fitted.cycles[c].sample.design, PersonGradients(self._fitted, place)
-            rows = self._rows[place] = persons.spread(design.spread())
-            if self._enters_once(c) and not self._is_simple(c):
-                pooled = not design.n_replicates and (
-                    design.keys is not None or design.units.max() >= len(rows)
-                )
-                self._meat[place] = (
-                    persons.meat(design.clusters) * design.small_sample_factor if pooled else rows.T @ rows
-                )
+            design = self._fitted.cycles[c].sample.design
+            needs_meat = self._enters_once(c) and not self._is_simple(c)
+            # Pooled rows would add noise to the covariance, so its meat then comes from the units themselves.
+            exact = needs_meat and design.is_pooled
+            rows, squares = gradient_sums(
+                self._fitted, place, design.spread(), with_squares=exact and design.clusters is None
+            )
+            if exact and design.clusters is not None:
+                squares = cluster_squares(self._fitted, place, design.weights, design.clusters)
+            if needs_meat:
+                self._meat[place] = rows.T @ rows if squares is None else squares * design.small_sample_factor
+            self._rows[place] = rows
         return self._rows[place]
-
-
-class PersonGradients:
-    """Each person's gradient, centred within the group, since a group's total weight is given."""
-
-    def __init__(self, fitted: Fitted, place: Place) -> None:
-        stage, group = fitted.stages[place.stage], fitted.group(place)
-        given = fitted.cycles[stage.cycles[place.group]].sample.design.weights[group.patterns.rows]
-        self._rows, self._weights = group.patterns.rows, group.weights
-        self._factor = np.divide(group.weights, given, out=np.zeros(len(given)), where=given > 0)
-        self._gradients = person_gradients(group, stage.solution.point.slots[fitted.part(place)])
-        self._mean = group.weights @ self._gradients / group.weights.sum()
-
-    def spread(self, weights: sparse.csr_array) -> FloatArray:
-        """Sum the gradients by the rows of an (n_rows, all persons) matrix of the design's weights."""
-        own = sparse.csr_array(weights[:, self._rows].multiply(self._factor))
-        return np.asarray(_product(own, self._gradients) - np.outer(own.sum(axis=1), self._mean))
-
-    def meat(self, clusters: IntArray | None) -> FloatArray:
-        """The sum, over clusters or else persons, of the outer products of their weighted gradients."""
-        totals, scale, sizes = self._gradients, self._weights, self._weights
-        if clusters is not None:
-            members = sparse.csr_array((self._weights, (clusters[self._rows], np.arange(len(self._rows)))))
-            totals, sizes = sparse.csr_array(members @ totals), members.sum(axis=1)
-            scale = np.ones(len(sizes))
-        cross = np.outer((sizes * scale) @ totals, self._mean)
-        gram = _gram(totals.indptr, totals.indices, totals.data, scale, totals.shape[1])
-        return np.asarray(gram - cross - cross.T + (sizes @ sizes) * np.outer(self._mean, self._mean))
-
-
-def _product(left: sparse.csr_array, right: sparse.csr_array) -> FloatArray:
-    by_person = left.tocsc()
-    out = np.zeros((left.shape[0], right.shape[1]))
-    _add_product(
-        by_person.indptr, by_person.indices, by_person.data, right.indptr, right.indices, right.data, out
-    )
-    return out
-
-
-@njit(cache=True, nogil=True)
-def _add_product(
-    left_start: np.ndarray,
-    rows: np.ndarray,
-    left: FloatArray,
-    right_start: np.ndarray,
-    columns: np.ndarray,
-    right: FloatArray,
-    out: FloatArray,
-) -> None:
-    # scipy would build the dense product as a sparse matrix, and hold the GIL.
-    for p in range(len(left_start) - 1):
-        for u in range(left_start[p], left_start[p + 1]):
-            for v in range(right_start[p], right_start[p + 1]):
-                out[rows[u], columns[v]] += left[u] * right[v]
-
-
-@njit(cache=True, nogil=True)
-def _gram(
-    start: np.ndarray, columns: np.ndarray, values: FloatArray, scale: FloatArray, n: int
-) -> FloatArray:
-    half = np.zeros((n, n))
-    for p in range(len(scale)):
-        own, where = values[start[p] : start[p + 1]] * scale[p], columns[start[p] : start[p + 1]]
-        for u in range(len(own)):
-            row, value = half[where[u]], own[u]
-            row[where[u]] += value * value / 2
-            for v in range(u):
-                row[np.uint64(where[v])] += value * own[v]
-    return half + half.T
 
 
 def under_replicates(fitted: Fitted, c: int, read: Callable[[list[Solution]], T], threads: int) -> list[T]:
@@ -244,5 +187,4 @@ def under_replicates(fitted: Fitted, c: int, read: Callable[[list[Solution]], T]
         except IrtError as error:
             raise IrtError(f"Under replicate {number + 1} of {cycle.name}: {error}") from None
 
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(one, range(cycle.sample.design.n_replicates)))
+    return in_threads(one, range(cycle.sample.design.n_replicates), threads)

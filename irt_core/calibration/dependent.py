@@ -7,8 +7,9 @@ from scipy import sparse
 
 from irt_core.arrays import FloatArray, IntArray
 from irt_core.calibration.calibrate import Calibration
-from irt_core.calibration.covariance import PersonGradients, entries_of, entry_gradients, labels_of
+from irt_core.calibration.covariance import entries_of, entry_gradients, labels_of
 from irt_core.calibration.data import Data, with_ids
+from irt_core.calibration.gradients import gradient_sums
 from irt_core.calibration.stages import refit, sensitivities
 from irt_core.errors import IrtError
 from irt_core.parameters import Block, Covariance
@@ -50,7 +51,7 @@ def dependent_vcov(
             c = x.fitted.stages[place.stage].cycles[place.group]
             weights, shape = x.fitted.cycles[c].sample.design.weights, (n_persons, len(keys[c]))
             persons = sparse.csr_array((weights, (keys[c], np.arange(len(weights)))), shape=shape)
-            gradients = PersonGradients(x.fitted, place).spread(persons)
+            gradients = gradient_sums(x.fitted, place, persons).totals
             influence += gradients @ response[place.stage][:, x.fitted.part(place)].T
         matrix, n_discarded = influence.T @ influence, 0
     else:

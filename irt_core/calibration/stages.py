@@ -20,6 +20,7 @@ from irt_core.engine.optimize import Solution, maximise
 from irt_core.engine.slots import to_parameters
 from irt_core.errors import IrtError
 from irt_core.parameters import ItemParameters
+from irt_core.threads import unlocked_property
 
 REFIT_TOLERANCE = 1e-5
 # For each stage concerned, (n_outputs, the stage's slots).
@@ -82,7 +83,7 @@ class Stage:
         """The estimate."""
         return self.selection.slots if self.selection else self.solution.point.slots
 
-    @cached_property
+    @unlocked_property
     def curvature(self) -> Curvature:
         model = self.model
         hessians = model.hessians(self.solution.point.x)

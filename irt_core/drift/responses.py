@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from irt_core.arrays import BoolArray, FloatArray
 from irt_core.calibration.cycle import Cycle
@@ -17,16 +17,12 @@ class _Observed:
     """One group's posteriors, on a grid that all groups share."""
 
     def __init__(self, cycle: Cycle, group: Group, slots: FloatArray) -> None:
-        self._group, self._slots, rows = group, slots, group.patterns.rows
+        self._group, self._slots = group, slots
         self._scores = cycle.sample.responses.scores
         self._curves = kernels.item_curves(group.layout, slots, group.nodes).probability
         self._posterior = np.vstack([posterior for *_, posterior in posteriors(group, slots)])
         self.prior = np.exp(kernels.log_prior(group.nodes, slots[-2], slots[-1]))
-        given = cycle.sample.design.weights[rows]
-        factor = np.divide(group.weights, given, out=np.zeros(len(given)), where=given > 0)
-        self._spread = sparse.csc_array(
-            sparse.csc_array(cycle.sample.design.spread())[:, rows].multiply(factor)
-        )
+        self._spread = group.in_own_weights(cycle.sample.design.spread(), cycle.sample.design.weights)
 
     def residuals(self, item: str) -> tuple[FloatArray, FloatArray]:
         """Observed less fitted curves, (curves, nodes), and their deviations by the design's rows."""
@@ -45,10 +41,8 @@ class _Observed:
                 self._spread[:, persons] @ posterior,
             )
         total = counts.sum(axis=0)
-        size, own = (
-            np.maximum(total, 1e-10),
-            slice(int(steps == 1), None),
-        )  # one curve tells all of a binary item
+        size = np.maximum(total, 1e-10)
+        own = slice(int(steps == 1), None)  # one curve tells all of a binary item
         deviations = deviations[:, own] - counts[own] / size * deviations.sum(axis=1, keepdims=True)
         return (counts - total * fitted)[own] / size, deviations / size
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from irt_core.arrays import BoolArray, FloatArray, IntArray
 from irt_core.engine.kernels import Layout, most_information
@@ -28,6 +29,13 @@ class Group:
 
     def weighted(self, weights: FloatArray) -> "Group":
         return replace(self, weights=weights, counts=category_counts(self.patterns, weights, self.max_scores))
+
+    def in_own_weights(self, matrix: sparse.csr_array, given: FloatArray) -> sparse.csc_array:
+        """Cut an (n_rows, all persons) matrix to `patterns.rows`, and rescale it like `given` weights."""
+        own, given = sparse.csc_array(matrix)[:, self.patterns.rows], given[self.patterns.rows]
+        factor = np.divide(self.weights, given, out=np.zeros(len(given)), where=given > 0)
+        own.data = own.data * np.repeat(factor, np.diff(own.indptr))
+        return own
 
 
 def normal_grid(mean: float = 0.0, sd: float = 1.0, spacing: float = np.inf) -> FloatArray:

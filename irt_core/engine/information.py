@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from scipy import sparse
 from scipy.special import expit
 
 from irt_core.arrays import FloatArray, IntArray, ScoreArray
@@ -37,7 +36,7 @@ class _Block(NamedTuple):
 def missing_information(group: Group, slots: FloatArray) -> FloatArray:
     """(n_slots, n_slots): Σ w·Cov(gradient given θ), the covariance being over each person's posterior."""
     total, nodes = np.zeros((len(slots), len(slots))), group.nodes
-    for block in _blocks(group, slots):
+    for _, block in _blocks(group, slots):
         if block.has_guessing:
             spread = _node_by_node(block, True)[1]
             own = spread.T @ spread
@@ -56,32 +55,20 @@ def missing_information(group: Group, slots: FloatArray) -> FloatArray:
     return total
 
 
-def person_gradients(group: Group, slots: FloatArray) -> sparse.csr_array:
-    """(persons in `patterns.rows`, n_slots): the gradient of each person's unweighted log-likelihood."""
-    patterns, sizes = group.patterns, np.diff(group.layout.first)
-    widths = np.add.reduceat(sizes[patterns.item_index], patterns.item_start[:-1]) + 2
-    starts = np.concatenate([[0], np.cumsum(np.repeat(widths, np.diff(patterns.person_start)))])
-    index_type = np.int32 if starts[-1] < 2**31 else np.int64
-    values, columns, at = np.empty(starts[-1]), np.empty(starts[-1], index_type), 0
-    for block in _blocks(group, slots):
+def person_gradients(group: Group, slots: FloatArray) -> Iterator[tuple[slice, IntArray, FloatArray]]:
+    """For each block: its place in `patterns.rows`, its slots, and its persons' unweighted gradients."""
+    for persons, block in _blocks(group, slots):
         if block.has_guessing:
-            gradients = _node_by_node(block, False)[0]
-        else:
-            by_slot = block.table[block.used, 0] @ block.posterior.T
-            by_slot[block.slopes] += block.scores * (block.posterior @ group.nodes)
-            by_slot[:-2] -= (block.scores[block.owners] == block.places[:, None]) & (block.places > 0)[
-                :, None
-            ]
-            gradients = by_slot.T
-        values[at : at + gradients.size].reshape(gradients.shape)[:] = gradients
-        columns[at : at + gradients.size].reshape(gradients.shape)[:] = block.used
-        at += gradients.size
-    return sparse.csr_array(
-        (values, columns, starts.astype(index_type)), shape=(len(patterns.rows), len(slots))
-    )
+            yield persons, block.used, _node_by_node(block, False)[0]
+            continue
+        by_slot = block.table[block.used, 0] @ block.posterior.T
+        by_slot[block.slopes] += block.scores * (block.posterior @ group.nodes)
+        is_intercept = block.places[:, None] > 0
+        by_slot[:-2] -= (block.scores[block.owners] == block.places[:, None]) & is_intercept
+        yield persons, block.used, np.ascontiguousarray(by_slot.T)
 
 
-def _blocks(group: Group, slots: FloatArray) -> Iterator[_Block]:
+def _blocks(group: Group, slots: FloatArray) -> Iterator[tuple[slice, _Block]]:
     table, first = _node_gradients(group, slots), group.layout.first
     for persons, items, scores, posterior in posteriors(group, slots):
         fitted = group.layout.steps[items] > 0
@@ -89,17 +76,10 @@ def _blocks(group: Group, slots: FloatArray) -> Iterator[_Block]:
         owners, slopes = np.repeat(np.arange(len(items)), sizes), np.cumsum(sizes) - sizes
         places = np.arange(len(owners)) - slopes[owners]
         used = np.append(first[items[owners]] + places, [first[-1], first[-1] + 1])
-        has_guessing = bool(group.layout.guessing[items].any())
-        yield _Block(
-            table,
-            used,
-            owners,
-            places,
-            slopes,
-            scores[fitted],
-            posterior,
-            group.weights[persons],
-            has_guessing,
+        guessing, weights = bool(group.layout.guessing[items].any()), group.weights[persons]
+        yield (
+            persons,
+            _Block(table, used, owners, places, slopes, scores[fitted], posterior, weights, guessing),
         )
 
 

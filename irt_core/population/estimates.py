@@ -16,6 +16,7 @@ from irt_core.population.options import PopulationOptions
 from irt_core.population.statistics import Statistics, Summary, deviations, moments, summarise
 from irt_core.population.suppression import share_out_blanks, suppress
 from irt_core.sampling import SamplingDesign
+from irt_core.threads import in_threads
 
 MOST_COMPARED = 100  # groups in a grouping whose every pair is a gap
 KEYS = ("grouping", "group_value", "versus", "statistic")
@@ -70,6 +71,7 @@ def estimate_cycle(
     sd: float,
     levels: Sequence[float],
     options: PopulationOptions,
+    threads: int = 1,
 ) -> CycleEstimates:
     """Estimate from (n_persons, n_draws) plausible values on any scale, NaN for persons who are left out.
 
@@ -97,7 +99,9 @@ def estimate_cycle(
     pairs, members = np.where(hidden[:, None], BLANK, place[pairs]), place[members]
 
     persons = _persons_of_groups(members)
-    summaries = [summarise(draws[:, own], weights[own], statistics, mean, sd) for own in persons]
+    summaries = in_threads(
+        lambda own: summarise(draws[:, own], weights[own], statistics, mean, sd), persons, threads
+    )
     spread = sparse.csc_array(design.spread())[:, rows]
     n_statistics = len(statistics.names)
     terms = np.where(pairs == BLANK, BLANK, pairs * n_statistics + statistic[:, None])

@@ -14,15 +14,16 @@ from irt_core.parameters import ItemParameters
 from irt_core.population.groups import BLANK, Grouping, columns_of
 from irt_core.population.options import PopulationOptions
 from irt_core.population.regression import (
+    CHUNK,
     Likelihoods,
     fit_regression,
     posterior_moments,
     posterior_quantiles,
 )
 from irt_core.sample import Responses, Sample
+from irt_core.threads import in_threads, slices
 
 PILOT_PERSONS = 1000  # enough to place the grid
-CHUNK = 50_000  # persons whose log-likelihoods are held in double precision at once
 REACH = 6.0  # of the grid, in SDs of the population
 MOST_NODES = 161
 
@@ -34,6 +35,7 @@ def draw_plausible_values(
     groups: pl.DataFrame | None,
     covariates: pl.DataFrame | None,
     options: PopulationOptions,
+    threads: int = 1,
 ) -> FloatArray:
     """(n_persons, plausible values) on the scale of `parameters`; NaN for a person without a response.
 
@@ -51,7 +53,7 @@ def draw_plausible_values(
 
     pilot = rows[np.argsort(keys)[:: max(len(rows) // PILOT_PERSONS, 1)]]
     centre, spread, nodes = _place_grid(responses, pilot, parameters, group)
-    likelihoods = _likelihoods(responses, rows, parameters, group, centre + spread * nodes)
+    likelihoods = _likelihoods(responses, rows, parameters, group, centre + spread * nodes, threads)
 
     n_persons = len(design.weights)
     # Each person's group in each grouping, with 0 for a blank. The first grouping is the whole population.
@@ -59,24 +61,31 @@ def draw_plausible_values(
     codes += [Grouping.of(column).codes - BLANK for column in columns_of(groups, n_persons, rows)]
     for_sd = [_indicators(own) for own in codes]
     for_mean = for_sd + [_predictors(column) for column in columns_of(covariates, n_persons, rows)]
-    mean, log_sd = fit_regression(likelihoods, nodes, weights, _joined(for_mean), _joined(for_sd))
+    mean, log_sd = fit_regression(likelihoods, nodes, weights, _joined(for_mean), _joined(for_sd), threads)
     schools = design.primary_units()
     if schools is not None:
         sd = np.exp(log_sd.values)
-        residuals = sd * posterior_moments(likelihoods, nodes, mean.values, sd)[0]
+        residuals = sd * posterior_moments(likelihoods, nodes, mean.values, sd, threads)[0]
         for_mean += [_peers(residuals, weights, schools[rows] * (own.max() + 1) + own) for own in codes]
-        mean, log_sd = fit_regression(likelihoods, nodes, weights, _joined(for_mean), _joined(for_sd))
+        mean, log_sd = fit_regression(
+            likelihoods, nodes, weights, _joined(for_mean), _joined(for_sd), threads
+        )
 
     # Random numbers go to the persons by what is known of them, and not by their place in the file.
     rank = np.empty(len(rows), np.int64)
     rank[np.lexsort((weights, mean.values.round(9), keys))] = np.arange(len(rows))
     rng = np.random.default_rng([options.seed, int(keys.sum())])
     values = np.full((n_persons, options.plausible_values), np.nan)
-    for draw in range(options.plausible_values):
-        means = mean.draw(rng.standard_normal(len(rows))[rank])
-        sds = np.exp(log_sd.draw(rng.standard_normal(len(rows))[rank]))
-        shares = rng.random(len(rows))[rank]
-        values[rows, draw] = centre + spread * posterior_quantiles(likelihoods, nodes, means, sds, shares)
+
+    def draw(noise: tuple[FloatArray, ...]) -> FloatArray:
+        of_mean, of_sd, shares = (numbers[rank] for numbers in noise)
+        means, sds = mean.draw(of_mean), np.exp(log_sd.draw(of_sd))
+        return centre + spread * posterior_quantiles(likelihoods, nodes, means, sds, shares)
+
+    for batch in slices(options.plausible_values, threads):
+        size, turns = len(rows), range(batch.start, batch.stop)
+        noises = [(rng.standard_normal(size), rng.standard_normal(size), rng.random(size)) for _ in turns]
+        values[rows, batch] = np.transpose(in_threads(draw, noises, threads))
     return values
 
 
@@ -95,13 +104,22 @@ def _pattern_keys(scores: ScoreArray, item_keys: np.ndarray) -> np.ndarray:
 
 
 def _likelihoods(
-    responses: Responses, rows: IntArray, parameters: ItemParameters, group: str, nodes: FloatArray
+    responses: Responses,
+    rows: IntArray,
+    parameters: ItemParameters,
+    group: str,
+    nodes: FloatArray,
+    threads: int = 1,
 ) -> Likelihoods:
     values = np.empty((len(rows), len(nodes)), np.float32)
-    for start in range(0, len(rows), CHUNK):
-        part = Responses(responses.items, responses.scores[rows[start : start + CHUNK]], responses.max_scores)
-        values[start : start + CHUNK] = log_likelihoods(part, parameters, group, nodes)
-    return np.exp(np.maximum(values, -80, out=values), out=values)
+
+    def fill(chunk: slice) -> None:
+        part = Responses(responses.items, responses.scores[rows[chunk]], responses.max_scores)
+        own = log_likelihoods(part, parameters, group, nodes).astype(np.float32)
+        np.exp(np.maximum(own, -80, out=own), out=values[chunk])
+
+    in_threads(fill, slices(len(rows), CHUNK), threads)
+    return values
 
 
 def _place_grid(

@@ -13,6 +13,7 @@ from scipy.sparse.linalg import SuperLU, splu
 
 from irt_core.arrays import FloatArray, Frozen
 from irt_core.errors import IrtError
+from irt_core.threads import in_threads, slices
 
 Likelihoods = NDArray[np.float32]  # (n_persons, n_nodes), positive
 
@@ -22,6 +23,7 @@ MEAN_PRIOR_SD = 3.0
 LOG_SD_PRIOR_SD = 0.5
 TOLERANCE = 5e-4  # root mean square step in the persons' means and log SDs
 MOST_ITERATIONS = 300
+CHUNK = 50_000  # persons whom a thread takes at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,7 @@ def fit_regression(
     weights: FloatArray,
     for_mean: sparse.csr_array,
     for_sd: sparse.csr_array,
+    threads: int = 1,
 ) -> tuple[Predictor, Predictor]:
     """Return the predictors of the mean and of the log SD, by Fisher scoring of the marginal likelihood."""
     columns = (for_mean, for_sd)
@@ -55,16 +58,20 @@ def fit_regression(
     size = np.inf
     for iteration in range(MOST_ITERATIONS):
         sd = np.exp(values[1])
-        first, second = posterior_moments(likelihoods, nodes, values[0], sd)
+        first, second = posterior_moments(likelihoods, nodes, values[0], sd, threads)
         scores = (weights * first / sd, weights * (second - 1))
         if size > 0.05 or iteration % 10 == 0:  # otherwise the information has hardly moved
             reliability = np.maximum(1 - second + first**2, 0.02)
             # For the log SD, halfway between the expected and the observed information: the first alone
             # overshoots for a few extreme persons, and the second alone can vanish.
             curvatures = (reliability / sd**2, reliability * (reliability + first**2))
+            products = in_threads(
+                lambda pair: _gram(pair[0], weights * pair[1]), zip(columns, curvatures, strict=True), threads
+            )
+            # Factored here, since SuperLU's memory belongs to the thread that asked for it.
             informations = [
-                splu(sparse.csc_array(x.T @ (x * (weights * curvature)[:, None]) + sparse.diags_array(ridge)))
-                for x, curvature, ridge in zip(columns, curvatures, ridges, strict=True)
+                splu(sparse.csc_array(product + sparse.diags_array(ridge)))
+                for product, ridge in zip(products, ridges, strict=True)
             ]
         steps = [
             informations[k].solve(columns[k].T @ scores[k] - ridges[k] * coefficients[k]) for k in (0, 1)
@@ -82,6 +89,10 @@ def fit_regression(
         "The latent regression for the plausible values does not converge. "
         "Condition on fewer columns, or merge groups of very few persons."
     )
+
+
+def _gram(columns: sparse.csr_array, weights: FloatArray) -> sparse.csc_array:
+    return sparse.csc_array(columns.T @ (columns * weights[:, None]))
 
 
 def _ridge(columns: sparse.csr_array, weights: FloatArray, prior_sd: float) -> FloatArray:
@@ -115,11 +126,20 @@ def _posterior(likelihood: np.ndarray, nodes: FloatArray, mean: float, sd: float
         out[k] = prior * likelihood[k]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
 def posterior_moments(
+    likelihoods: Likelihoods, nodes: FloatArray, mean: FloatArray, sd: FloatArray, threads: int = 1
+) -> FloatArray:
+    """(2, n_persons): the posterior mean and mean square of (θ − mean) / sd."""
+    chunks = slices(len(mean), CHUNK)
+    return np.hstack(
+        in_threads(lambda own: _moments(likelihoods[own], nodes, mean[own], sd[own]), chunks, threads)
+    )
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _moments(
     likelihoods: Likelihoods, nodes: FloatArray, mean: FloatArray, sd: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """Each person's posterior mean and mean square of (θ − mean) / sd."""
     first, second, posterior = np.empty(len(mean)), np.empty(len(mean)), np.empty(len(nodes))
     for p in range(len(mean)):
         _posterior(likelihoods[p], nodes, mean[p], sd[p], posterior)

@@ -4,7 +4,6 @@ Its linking error is the same jackknife: a unit leaves the link when its items g
 """
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import combinations
 
@@ -19,6 +18,7 @@ from irt_core.engine.optimize import Solution
 from irt_core.errors import IrtError
 from irt_core.options import Analysis
 from irt_core.parameters import ItemParameters
+from irt_core.threads import in_threads
 from irt_core.trend.cycle import calibration_table, errors_like, item_table
 from irt_core.trend.result import TrendErrors
 from irt_core.trend.scale import Scaled, figures, jacobian, rebased
@@ -63,6 +63,7 @@ def constrained_trend(
     fitted: Fitted, analysis: Analysis, reference: int, units: Mapping[str, str], threads: int
 ) -> Scaled:
     trend, sandwich, n = _Trend(fitted, reference), covariance.Sandwich(fitted), len(fitted.cycles)
+    sandwich.prepare(range(n), threads)
     response = sensitivities(fitted, trend.slot_gradients(trend.jacobian))
     deviations, shares = [], []
     for c, cycle in enumerate(fitted.cycles):
@@ -116,8 +117,7 @@ def constrained_trend(
         return trend.moments(solutions) - trend.centre, rows.T @ rows
 
     names = sorted({unit for s, own in enumerate(releases) for unit in own if (s, unit) not in lone})
-    with ThreadPoolExecutor(threads) as pool:
-        results = list(pool.map(without, names))
+    results = in_threads(without, names, threads)
     shifts = np.array([shift for shift, _ in results]).reshape(len(names), len(trend.centre))
     raw = (shifts @ scaled.T).T @ (shifts @ scaled.T)
     n_units, degrees, not_estimable = _pairs(fitted, analysis, releases, lone)

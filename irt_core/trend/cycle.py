@@ -74,6 +74,9 @@ def summarise(fitted: Fitted, threads: int) -> CycleFit:
     parameters = fitted.parameters(fitted.slots)
     entries = covariance.entries_of(parameters)
     sandwich, spreads, variance, response = covariance.Sandwich(fitted), [], np.zeros(len(entries)), None
+    sandwich.prepare(
+        [c for c, own in enumerate(fitted.cycles) if not own.sample.design.n_replicates], threads
+    )
     for c, cycle in enumerate(fitted.cycles):
         design = cycle.sample.design
         if design.n_replicates:

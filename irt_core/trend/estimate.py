@@ -1,8 +1,6 @@
 """`estimate_trend`: from responses to a trend in one call."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 from irt_core.calibration.data import Data, check_names, to_samples
@@ -10,6 +8,7 @@ from irt_core.calibration.options import check_priors, family
 from irt_core.errors import IrtError
 from irt_core.options import Analysis
 from irt_core.parameters import Covariance
+from irt_core.threads import in_threads
 from irt_core.trend.compose import compose
 from irt_core.trend.cycle import fit_cycle
 from irt_core.trend.result import Trend
@@ -47,11 +46,13 @@ def estimate_trend(
         raise IrtError(f"threads must be a whole number of at least 1, not {threads!r}.")
     # Threads that the groups do not need go to their replicates.
     at_once = min(threads, len(samples))
-    fit = partial(fit_cycle, options=analysis.fit, models=models, threads=threads // at_once)
-    with ThreadPoolExecutor(at_once) as pool:
-        fits = dict(zip(samples, pool.map(fit, samples, samples.values()), strict=True))
+    fits = in_threads(
+        lambda name: fit_cycle(name, samples[name], analysis.fit, models, threads // at_once),
+        samples,
+        at_once,
+    )
     return compose(
-        fits,
+        dict(zip(samples, fits, strict=True)),
         samples,
         analysis,
         reference=next(iter(samples)) if ref is None else str(ref),

@@ -31,7 +31,7 @@ def test_sound_booklet_data_have_every_statistic_and_no_finding(tmp_path):
     raw, cycle, statistics = read(tmp_path, SCORES)
     assert (statistics["item_rest_correlation"] > 0.25).all()
     assert statistics["n_persons"].to_list() == [1000] * 12
-    assert not [*checks.wrong_keys("a", raw, cycle, statistics), *checks.zero_heap("a", cycle)]
+    assert not [*checks.wrong_keys("a", raw, cycle), *checks.zero_heap("a", cycle)]
     assert checks.shared_items({"a": statistics, "b": statistics[:5]}).rows() == [("a", "b", 5)]
 
 
@@ -41,7 +41,7 @@ def test_a_wrong_key_and_a_reversed_item_are_pointed_out(tmp_path):
     codes[:, 0] = np.select([SCORES[:, 0] == 1, SCORES[:, 0] == 0], [3, distractors], -1)
     codes[:, 5] = np.where(SCORES[:, 5] < 0, -1, 1 - SCORES[:, 5])
     items = ITEMS.with_columns(key=pl.when(pl.col("item") == "i00").then(2))
-    found = {each.item: each.text for each in checks.wrong_keys("a", *read(tmp_path, codes, items))}
+    found = {each.item: each.text for each in checks.wrong_keys("a", *read(tmp_path, codes, items)[:2])}
     assert list(found) == ["i00", "i05"]
     assert "those who chose 3 do better" in found["i00"]
 

@@ -113,8 +113,7 @@ def test_a_new_cycle_computes_only_that_cycle(example, unpublished, by_cycle, mo
     list_items(2023)
     loaded, load = set(), Store.load
     monkeypatch.setattr(Store, "load", lambda *arguments: loaded.add(arguments[1:3]) or load(*arguments))
-    steps = {step for step in update(unpublished).steps if not step.startswith("scan")}
-    assert steps == {"read 2023", *OF_2023, *OF_ALL_CYCLES}
+    assert update(unpublished).steps - {"scan 2023"} == {"read 2023", *OF_2023, *OF_ALL_CYCLES}
     assert len({step_id for step_id, part in loaded if part == "responses"}) == 1
     assert_same_figures(example, unpublished)
 

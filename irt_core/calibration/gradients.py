@@ -1,0 +1,71 @@
+"""Sums of the persons' gradients, which are made a block at a time and never held for all persons."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from irt_core.arrays import FloatArray, IntArray
+from irt_core.calibration.stages import Fitted, Place
+from irt_core.engine.information import person_gradients
+from irt_core.threads import slices
+
+MOST_TOTALS = 2**25  # numbers in the clusters' sums that are held at once
+
+
+class GradientSums(NamedTuple):
+    """Of gradients that are centred within their group, since a group's total weight is given."""
+
+    totals: FloatArray  # (n_rows, n_slots)
+    squares: FloatArray | None  # (n_slots, n_slots): Σ w² g gᵀ over the persons
+
+
+def gradient_sums(
+    fitted: Fitted, place: Place, weights: sparse.csr_array, *, with_squares: bool = False
+) -> GradientSums:
+    """Sum by the rows of an (n_rows, all persons) matrix that is in the units of the design's weights."""
+    stage, group = fitted.stages[place.stage], fitted.group(place)
+    slots = stage.solution.point.slots[fitted.part(place)]
+    own = group.in_own_weights(weights, fitted.cycles[stage.cycles[place.group]].sample.design.weights)
+    totals, squares = np.zeros((own.shape[0], len(slots))), np.zeros((len(slots), len(slots)))
+    mean, by_square = np.zeros((2, len(slots)))
+    for persons, used, gradients in person_gradients(group, slots):
+        _add_rows(
+            own.indptr[persons.start : persons.stop + 1], own.indices, own.data, used, gradients, totals
+        )
+        mean[used] += group.weights[persons] @ gradients
+        if with_squares:
+            weighted = gradients * group.weights[persons, None]
+            squares[np.ix_(used, used)] += weighted.T @ weighted
+            by_square[used] += group.weights[persons] @ weighted
+    mean /= group.weights.sum()
+    cross = np.outer(by_square - group.weights @ group.weights / 2 * mean, mean)
+    return GradientSums(
+        totals - np.outer(own.sum(axis=1), mean), squares - cross - cross.T if with_squares else None
+    )
+
+
+def cluster_squares(fitted: Fitted, place: Place, weights: FloatArray, clusters: IntArray) -> FloatArray:
+    """The sum, over the clusters, of the outer product of each one's weighted gradients."""
+    members = sparse.csr_array((weights, (clusters, np.arange(len(clusters)))))
+    part = fitted.part(place)
+    pieces = slices(members.shape[0], MOST_TOTALS // (part.stop - part.start))
+    sums = (gradient_sums(fitted, place, members[piece]).totals for piece in pieces)
+    return np.asarray(sum(totals.T @ totals for totals in sums))
+
+
+@njit(cache=True, nogil=True)
+def _add_rows(
+    starts: np.ndarray,
+    rows: np.ndarray,
+    weights: FloatArray,
+    used: IntArray,
+    gradients: FloatArray,
+    totals: FloatArray,
+) -> None:
+    for p in range(len(gradients)):
+        for k in range(starts[p], starts[p + 1]):
+            total, weight, gradient = totals[rows[k]], weights[k], gradients[p]
+            for s in range(len(used)):
+                total[np.uint64(used[s])] += weight * gradient[s]
