@@ -65,7 +65,8 @@ def shared_items(statistics: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
 def wrong_keys(cycle: str, raw: RawCycle, scored: ScoredCycle) -> Iterator[Finding]:
     """Items whose credit goes to weaker persons, or to weaker persons than a code without credit."""
     scores = item_scores(scored.sample.responses, scored.sample.design.weights)
-    for i in np.flatnonzero((scores.n_persons >= FEWEST_PERSONS) & (scores.correlations < WEAK_CORRELATION)):
+    weak = (scores.n_persons >= FEWEST_PERSONS) & (scores.correlations < WEAK_CORRELATION)
+    for i in np.flatnonzero(weak).tolist():
         item, top, rest = scores.responses.items[i], scores.responses.max_scores[i], scores.rest(i)
         n, correlation = scores.n_persons[i], scores.correlations[i]
         codes = raw.codes.join(

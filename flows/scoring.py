@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from hashlib import blake2b, sha256
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import polars as pl
 from irt_core import sampling
 from irt_core.arrays import IntArray, ScoreArray
 from irt_core.sample import MISSING, Responses, Sample
-from trendlink.flows.ingest.stored import RawCycle, read_stored, stored_items
+from trendlink.flows.ingest.stored import RawCycle, read_stored
 from trendlink.flows.reading.cells import in_id_order
 from trendlink.schemas.items import ItemTable, Rules
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
@@ -37,28 +36,6 @@ class ScoredCycle:
 
     def persons(self) -> pl.DataFrame:
         return pl.DataFrame({"person": self.ids, "weight": self.sample.design.weights})
-
-    @cached_property
-    def digest(self) -> str:
-        """A hash of the sample alone, the same for any format, order and spelling of the files."""
-        sample, design = self.sample, self.sample.design
-        digest = sha256(repr((sample.responses.items, design.method, design.factor)).encode())
-        changes = design.changes
-        for array in (
-            sample.responses.max_scores,
-            sample.responses.scores,
-            sample.scoring.scores if sample.scoring else None,
-            sample.senate,
-            design.weights,
-            design.clusters,
-            design.keys,
-            *(() if changes is None else (changes.data, changes.indices, changes.indptr)),
-        ):
-            digest.update(repr(None if array is None else array.shape).encode())
-            digest.update(
-                b"" if array is None else np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-            )
-        return digest.hexdigest()
 
 
 def score_cycle(cycle_file: Path, rules: Rules) -> ScoredCycle:
@@ -141,9 +118,9 @@ def coded_outcomes(codes: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     return codes
 
 
-def require_items_found(item_table: ItemTable, found: Iterable[Path | Iterable[str]]) -> None:
-    """Refuse an item listed without a cycle that no cycle has. Takes each cycle's stored file or items."""
-    names = {item for each in found for item in (stored_items(each) if isinstance(each, Path) else each)}
+def require_items_found(item_table: ItemTable, found: Iterable[Iterable[str]]) -> None:
+    """Refuse an item listed without a cycle that no cycle has. `found` has each cycle's items."""
+    names = {item for items in found for item in items}
     if absent := [row for row in item_table.rows if row.cycle is None and row.item not in names]:
         rule = f"no cycle's file has the item {some(row.column for row in absent)}"
         fix = "Correct the name, or set `use` to 0 until a cycle has the item."

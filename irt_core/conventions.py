@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 
-from irt_core.errors import IrtError
+from irt_core.checking import choice
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,5 @@ class Conventions:
 
     @classmethod
     def named(cls, name: str) -> "Conventions":
-        if name not in ("trendlink", "irtlink"):
-            raise IrtError(f'conventions = "{name}" is unknown. Use "trendlink" or "irtlink".')
+        choice("conventions", name, ("trendlink", "irtlink"))
         return cls(*[name == "irtlink"] * len(fields(cls)))

@@ -8,6 +8,7 @@ from typing import Any
 
 from irt_core.calibration.options import STRATEGIES, FitOptions
 from irt_core.calibration.strategy import Strategy
+from irt_core.checking import choice
 from irt_core.drift.options import DifOptions
 from irt_core.errors import IrtError
 from irt_core.linking.options import MOMENT_METHODS, ErrorOptions, LinkOptions
@@ -93,7 +94,9 @@ class Analysis:
         keys = {key: value for key, value in keys.items() if value is not None}
         fit = FitOptions.of(**_take(keys, FitOptions.keys()))
         conventions, approach_given = fit.conventions, keys.get("approach")
-        calibration, approach, units, dif = (_choice(keys, key) for key in CHOICES)
+        calibration, approach, units, dif = (
+            choice(key, keys.pop(key, allowed[0]), allowed) for key, allowed in CHOICES.items()
+        )
         strategy = Strategy.of(calibration, conventions, bank=bank, **_take(keys, Strategy.keys(calibration)))
         if calibration == "common_slopes" or (calibration, conventions) == ("regularized", "irtlink"):
             approach = approach_given or "joint"
@@ -149,13 +152,6 @@ def _link(keys: dict[str, Any], calibration: str, approach: str, conventions: st
 
 def _take(keys: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     return {name: keys.pop(name) for name in names if name in keys}
-
-
-def _choice(keys: dict[str, Any], key: str) -> str:
-    value = keys.pop(key, CHOICES[key][0])
-    if value not in CHOICES[key]:
-        raise IrtError(f"{key} = {value!r} is unknown. Use one of {', '.join(CHOICES[key])}.")
-    return str(value)
 
 
 def _unknown(key: str, calibration: str) -> str:

@@ -1,14 +1,16 @@
 """Item parameters of several groups, and their covariance."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
 
 from irt_core.arrays import BoolArray, FloatArray, Frozen, IntArray
 from irt_core.display import Result
+from irt_core.errors import IrtError
 
 Label = tuple[str, str, str]  # group, item, and "a", "b", "c", "tau1", "tau2", ...
 
@@ -89,6 +91,24 @@ class Covariance(Result):
     """
 
     blocks: tuple[Block, ...]
+
+    @staticmethod
+    def from_blocks(blocks: Iterable[tuple[Sequence[Label], ArrayLike]]) -> "Covariance":
+        """From independent blocks, each its (group, item, parameter) labels and their matrix, with D = 1."""
+        checked = []
+        for labels, values in blocks:
+            matrix = np.asarray(values, float)
+            if matrix.shape != (len(labels), len(labels)) or any(len(label) != 3 for label in labels):
+                raise IrtError("A block needs a square matrix, and a (group, item, parameter) for each row.")
+            if not (
+                np.allclose(matrix, matrix.T) and np.isfinite(matrix).all() and (matrix.diagonal() >= 0).all()
+            ):
+                raise IrtError("A block must be finite and symmetric, without a negative variance.")
+            checked.append(Block(tuple((str(g), str(i), name) for g, i, name in labels), matrix))
+        covariance = Covariance(tuple(checked))
+        if len(set(covariance.labels)) < len(covariance.labels):
+            raise IrtError("The blocks have a label twice. Give each parameter one row.")
+        return covariance
 
     @property
     def labels(self) -> tuple[Label, ...]:

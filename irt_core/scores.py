@@ -8,9 +8,10 @@ from numba import njit
 
 from irt_core.arrays import FloatArray, IntArray, ScoreArray
 from irt_core.calibration.data import Data, by_group, to_responses
+from irt_core.checking import choice
 from irt_core.engine import kernels
 from irt_core.engine.group import normal_grid
-from irt_core.engine.patterns import find_patterns
+from irt_core.engine.patterns import blocks, find_patterns
 from irt_core.engine.posterior import aligned
 from irt_core.errors import IrtError
 from irt_core.parameters import ItemParameters
@@ -66,8 +67,7 @@ def score_persons(
     responses: Responses, parameters: ItemParameters, group: str, mean: float, sd: float, method: str = "eap"
 ) -> tuple[FloatArray, FloatArray]:
     """Estimates and standard errors on the parameters' scale; NaN without an answer to a calibrated item."""
-    if method not in ("eap", "wle"):
-        raise IrtError(f'method = {method!r} is unknown. Use "eap" or "wle".')
+    choice("method", method, ("eap", "wle"))
     layout, slots = aligned(responses, parameters, group)
     patterns = find_patterns(np.where(layout.steps > 0, responses.scores, np.int8(-1)))
     information = kernels.most_information(patterns, layout, slots, normal_grid(mean, sd))
@@ -77,17 +77,15 @@ def score_persons(
     search = mean + sd * np.linspace(-20, 20, 161)
     terms = _warm_table(layout, slots, search) if method == "wle" else np.empty((0, 0, 0))
     out = np.full((2, len(responses.scores)), np.nan)
-    for block in range(len(patterns.person_start) - 1):
-        rows = patterns.rows[patterns.person_start[block] : patterns.person_start[block + 1]]
+    for block, (persons, items, scores) in enumerate(blocks(patterns)):
+        rows = patterns.rows[persons]
         if method == "eap":
             posterior = kernels.block_log_likelihoods(patterns, block, layout, curves, nodes, prior)
             kernels.normalise(posterior)
             out[0, rows] = centre = posterior @ nodes
             out[1, rows] = np.sqrt((posterior * (nodes - centre[:, None]) ** 2).sum(axis=1))
         else:
-            items = patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]
-            scores = patterns.scores[patterns.score_start[block] : patterns.score_start[block + 1]]
-            out[:, rows] = _warm(layout, slots, items, scores.reshape(len(items), -1), search, terms)
+            out[:, rows] = _warm(layout, slots, items, scores, search, terms)
     return out[0], out[1]
 
 

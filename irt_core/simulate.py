@@ -11,6 +11,7 @@ from scipy import optimize, special
 
 from irt_core import sampling
 from irt_core.arrays import FloatArray, IntArray
+from irt_core.checking import choice, whole
 from irt_core.display import Result
 from irt_core.errors import IrtError
 
@@ -138,9 +139,9 @@ def sim_trend_data(
     weights have SD `weight_sd`, and half of their variance makes up for oversampling the able, so an
     unweighted analysis is biased. `gap` separates two equally likely subgroups, and may differ by group.
     """
-    model = _choice("model", str(model).upper(), MODELS)
-    n_groups = _whole("n_groups", n_groups, 2)
-    sizes = [_whole("N", n, 1) for n in _per_group("N", N, n_groups)]
+    model = choice("model", str(model).upper(), MODELS)
+    n_groups = whole("n_groups", n_groups, 2)
+    sizes = [whole("N", n, 1) for n in _per_group("N", N, n_groups)]
     true_mu = _per_group("mu", 0.3 * np.arange(n_groups) if mu is None else mu, n_groups)
     true_sigma = _per_group("sigma", 1.0 if sigma is None else sigma, n_groups)
     true_gap = _per_group("gap", gap, n_groups)
@@ -150,20 +151,20 @@ def sim_trend_data(
     _within(0, 10, dif_sd=dif_sd, dif_sd_a=dif_sd_a, testlet_sd=testlet_sd, weight_sd=weight_sd)
     _within(-10, 10, dif_effect=dif_effect, dif_effect_a=dif_effect_a)
     _within(-1, 1, person_cor=person_cor)
-    if _whole("school_size", school_size, 1) == 1 and icc:
+    if whole("school_size", school_size, 1) == 1 and icc:
         raise IrtError("icc needs schools. Set school_size.")
-    if _choice("dif_par", dif_par, ("b", "a", "both")) != "b" and model in ("1PL", "PCM"):
+    if choice("dif_par", dif_par, ("b", "a", "both")) != "b" and model in ("1PL", "PCM"):
         raise IrtError(f'The {model} has no slopes to drift. Use dif_par = "b", or another model.')
     # Each part has its own stream, so that a change of the drift leaves the persons as they were.
     for_drift, for_persons, for_answers = np.random.default_rng(seed).spawn(3)
 
-    forms = _forms(n_groups, _whole("I", I, 2), overlap, _choice("design", design, ("all", "successive")))
+    forms = _forms(n_groups, whole("I", I, 2), overlap, choice("design", design, ("all", "successive")))
     items = sorted({item for form in forms for item in form})
     given = np.array([np.isin(items, form) for form in forms]).T  # (n_items, n_groups)
     parameters = _parameters(items, model, n_cat, pool)
-    testlets = _testlets(items, _whole("testlet_size", testlet_size, 1))
+    testlets = _testlets(items, whole("testlet_size", testlet_size, 1))
 
-    on_b = _drift(given, _choice("dif", dif, DRIFTS), dif_pct, dif_effect, dif_sd, for_drift) * (
+    on_b = _drift(given, choice("dif", dif, DRIFTS), dif_pct, dif_effect, dif_sd, for_drift) * (
         dif_par != "a"
     )
     on_a = _drift(given, dif, dif_pct, dif_effect_a, dif_sd_a, for_drift) * (dif_par != "b")
@@ -171,7 +172,7 @@ def sim_trend_data(
     later_and_common = given & (given.sum(axis=1, keepdims=True) > 1) & (np.arange(n_groups) > 0)
     on_b += later_and_common * for_drift.normal(0, testlet_sd, given.shape)[unit]
     for item, own in (shifts or {}).items():
-        row = items.index(_choice("shifts", item, items))
+        row = items.index(choice("shifts", item, items))
         on_b[row] += given[row] * _per_group("shifts", own, n_groups)
 
     n_shared, share = round(min(sizes) * person_overlap), (0.2 if icc is None else icc) * (school_size > 1)
@@ -232,7 +233,7 @@ def _parameters(items: list[str], model: str, n_cat: int, pool: Any) -> pl.DataF
     if not all(v.size and np.isfinite(v).all() for v in values.values()) or (abs(guessing - 0.5) > 0.5).any():
         raise IrtError("The pool's parameters must be finite numbers, and c between 0 and 1.")
     if model in ("GPCM", "PCM"):
-        n_steps = _whole("n_cat", n_cat, 2, 9) - 1
+        n_steps = whole("n_cat", n_cat, 2, 9) - 1
         steps = np.linspace(-0.6, 0.6, n_steps) if n_steps > 1 else np.zeros(1)
         values |= {f"tau{v + 1}": steps[[v]] for v in range(n_steps)}
     elif n_cat not in (2, 3):
@@ -316,19 +317,6 @@ def _answers(theta: FloatArray, items: pl.DataFrame, rng: np.random.Generator) -
         scores = (rng.random(len(theta)) > below * (1 - item.get("c", 0))).sum(axis=0)
         columns[item["item"]] = scores.astype(np.int8)
     return pl.DataFrame(columns)
-
-
-def _choice(name: str, value: str, allowed: Sequence[str]) -> str:
-    if value not in allowed:
-        raise IrtError(f"{name}: {value!r} is unknown. Use one of {', '.join(allowed)}.")
-    return value
-
-
-def _whole(name: str, value: Any, least: int, most: float = np.inf) -> int:
-    if not isinstance(value, int | float | np.integer) or value % 1 != 0 or not least <= value <= most:
-        bounds = f"of at least {least}" if most == np.inf else f"from {least} to {most}"
-        raise IrtError(f"{name} = {value} is not allowed. Give a whole number {bounds}.")
-    return int(value)
 
 
 def _within(least: float, most: float, **values: float) -> None:

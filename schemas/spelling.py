@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from irt_core import names
+
 BLANKS = ("NA", "N/A", "#N/A", "NaN", "NULL", ".")
 PACKED = (".gz", ".bz2", ".xz", ".zip")
 INVISIBLE = "\ufeff\u200b"
@@ -38,6 +40,5 @@ def code(text: str) -> str:
 
 
 def natural(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts wave2 before wave10."""
-    parts = re.split(r"([0-9]{1,100})", name.casefold())
-    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
+    """The natural order of files and columns, in which letter case does not count."""
+    return names.natural(name.casefold())[0], name

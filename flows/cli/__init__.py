@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from pkgutil import iter_modules
 
 from irt_core.errors import IrtError
 from trendlink.flows import __version__
@@ -36,10 +35,8 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     )
     root.add_argument("--version", action="version", version=f"trendlink {__version__}")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    present = {module.name for module in iter_modules(__path__)}
     for family in FAMILIES:
-        if family in present:
-            import_module(f"{__name__}.{family}").register(commands)
+        import_module(f"{__name__}.{family}").register(commands)
     return root, dict(commands.choices)
 
 

@@ -28,7 +28,7 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from trendlink.flows.cli.printing import remark
-    from trendlink.flows.export import PRIVATE, person_table, result_tables, write_tables
+    from trendlink.flows.export.files import PRIVATE, result_tables, write_tables
     from trendlink.flows.storage.results import open_results
     from trendlink.flows.storage.store import Store
 
@@ -39,7 +39,10 @@ def run(arguments: argparse.Namespace) -> None:
     private = [name for name in PRIVATE if getattr(arguments, name)]
     with open_results(warehouse, arguments.version) as results:
         tables = result_tables(results)
-        tables |= {name: person_table(results, Store.of(warehouse), name) for name in private}
+        for name in private:
+            from trendlink.flows.export.persons import person_table  # which loads numba
+
+            tables[name] = person_table(results, Store.of(warehouse), name)
     write_tables(tables, arguments.out, form, arguments.overwrite)
     remark(f"Wrote {len(tables)} tables of version {results.version} to {arguments.out}.")
     if private:

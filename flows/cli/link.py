@@ -1,7 +1,7 @@
 """`link`: link a table of item parameters from other software."""
 
 import argparse
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -70,17 +70,18 @@ def link(arguments: argparse.Namespace) -> None:
 
     from irt_core import link_groups, linking_error
     from trendlink.flows.cli.printing import print_table, remark
+    from trendlink.flows.reading.settings import read_covariance_table, read_parameter_table
 
     if arguments.theta:
         lowest, highest, count = arguments.theta
         if not (count.is_integer() and 5 <= count <= 10_000):
             arguments.wrong_call("--theta needs a whole number of points from 5 to 10000")
         arguments.theta = np.linspace(lowest, highest, int(count))
-    table = _read(arguments.file, covariance=False)
+    table = read_parameter_table(arguments.file)
     if arguments.units == "testlet" and "testlet" not in table.columns:
         arguments.wrong_call(f"--units testlet needs a column testlet in {arguments.file}")
     names = (*(field.name for field in fields(options.LinkOptions)), "groups", "D", "min_slope", "exclude")
-    vcov = _read(arguments.vcov, covariance=True) if arguments.vcov else None
+    vcov = read_covariance_table(arguments.vcov) if arguments.vcov else None
     found = link_groups(table, vcov=vcov, **{name: getattr(arguments, name) for name in names})
     cluster: dict[str, str] | None = {} if arguments.units == "item" else None
     errors = linking_error(
@@ -97,22 +98,6 @@ def link(arguments: argparse.Namespace) -> None:
     if arguments.show != "excluded":
         for group, item, reason in found.excluded.iter_rows():
             remark(f"Item {item} of group {group} is not in the link: {reason}.")
-
-
-def _read(path: Path, covariance: bool) -> "pl.DataFrame":
-    """The file's named columns, as numbers where they hold parameters. A covariance's first holds labels."""
-    from trendlink.flows.reading import open_table
-    from trendlink.flows.reading.settings import PARAMETER, with_numbers
-    from trendlink.flows.reading.table import ROW, Source
-    from trendlink.schemas.spelling import BLANKS, folded
-
-    table = open_table(path, Source(str(path), () if covariance else ("group", "item", "a", "b", "d")))
-    names = ("label", *table.columns[1:]) if covariance else tuple(map(folded, table.columns))
-    replace(table, columns=names).check_header()
-    named = {str(position): name for position, name in enumerate(names) if name not in ("", ROW)}
-    frame = table.read([int(position) for position in named]).rename(named)
-    numeric = names[1:] if covariance else list(filter(PARAMETER.fullmatch, names))
-    return with_numbers(frame, str(path), numeric, BLANKS)
 
 
 def _shown(errors: "LinkingError", name: str, form: str) -> "pl.DataFrame":

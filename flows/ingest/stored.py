@@ -10,13 +10,10 @@ import duckdb
 import polars as pl
 
 from trendlink.flows.ingest import FORMAT
+from trendlink.flows.storage.files import OFFLINE
 from trendlink.schemas.problems import Problem, Refusal
 from trendlink.schemas.settings import Replicates
 
-_OFFLINE: dict[str, str | bool | int | float | list[str]] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-}
 _COMMENTS = {
     "cycle": "One row: the format's number, the replication scheme, the items and the persons' columns.",
     "persons": "One row for each person, by id. cycle.about has the roles of the columns c0, c1 and so on.",
@@ -50,7 +47,7 @@ def write_cycle(raw: RawCycle, target: Path) -> None:
         "codes": raw.codes,
         "responses": raw.responses,
     }
-    with duckdb.connect(target, config=_OFFLINE | {"storage_compatibility_version": "v1.0.0"}) as connection:
+    with duckdb.connect(target, config=OFFLINE | {"storage_compatibility_version": "v1.0.0"}) as connection:
         os.chmod(target, 0o600)
         for name, frame in tables.items():
             connection.register("incoming", frame.to_arrow())
@@ -60,7 +57,7 @@ def write_cycle(raw: RawCycle, target: Path) -> None:
 
 def read_stored(file: Path, items: Collection[str] | None = None) -> RawCycle:
     """The stored cycle, with the responses to these items or to all."""
-    with duckdb.connect(file, read_only=True, config=_OFFLINE) as connection:
+    with duckdb.connect(file, read_only=True, config=OFFLINE) as connection:
         about = _about(connection, file)
         persons = connection.sql("SELECT * EXCLUDE (person) FROM persons ORDER BY person").pl()
         codes = connection.sql("FROM codes ORDER BY code_id").pl()
@@ -71,12 +68,6 @@ def read_stored(file: Path, items: Collection[str] | None = None) -> RawCycle:
     persons.columns = about["columns"]
     replicates = about["replicates"] and Replicates(**about["replicates"])
     return RawCycle(persons, codes, responses, tuple(about["items"]), replicates, tuple(about["notes"]))
-
-
-def stored_items(file: Path) -> tuple[str, ...]:
-    """The items that the cycle's files have."""
-    with duckdb.connect(file, read_only=True, config=_OFFLINE) as connection:
-        return tuple(_about(connection, file)["items"])
 
 
 def _about(connection: duckdb.DuckDBPyConnection, file: Path) -> dict:

@@ -21,6 +21,8 @@ from trendlink.schemas.study import Cycle
 # In the order in which they run, so that all input is checked before anything is fitted.
 KINDS = ("scan", "read", "score", "calibrate", "link", "compare", "draw", "estimate", "tabulate")
 CHECKING = KINDS[:3]
+# No step needs the comparison of methods, so it runs beside the draws.
+_TURNS = {kind: KINDS.index("draw" if kind == "compare" else kind) for kind in KINDS}
 
 
 def label_of(kind: str | None, analysis: str | None, domain: str | None, cycle: str | None) -> str:
@@ -69,10 +71,12 @@ class Plan:
         return all(step.record for step in self.steps)
 
     def next_steps(self) -> list[Step]:
-        """The missing steps of the earliest kind that has any. They are independent of each other."""
+        """The missing steps of the earliest turn that has any. They are independent of each other."""
         ready = {step.id: step for step in reversed(self.steps) if step.id and not step.record}
-        first = min((step.kind for step in ready.values()), key=KINDS.index, default=None)
-        return [step for step in self.steps if ready.get(step.id or "") is step and step.kind == first]
+        first = min((_TURNS[step.kind] for step in ready.values()), default=None)
+        return [
+            step for step in self.steps if ready.get(step.id or "") is step and _TURNS[step.kind] == first
+        ]
 
     def find(self, kind: str, analysis: str, domain: str) -> list[Step]:
         """The steps of this kind behind an analysis of a domain, in the order of the cycles."""

@@ -78,7 +78,7 @@ def _memory(plan: Plan) -> int:
 
 
 def _side_by_side(steps: list[Step], store: Store, runner: Runner, memory: int) -> None:
-    """Threads that the steps do not need go to their replicates. All refusals are reported together."""
+    """Threads beyond one a step work within the steps. All refusals are reported together."""
     threads = runner.threads or available_threads()
     at_once = min(threads, len(steps), max(MEMORY // memory, 1) if runner.shares_memory else threads)
 

@@ -1,19 +1,20 @@
-"""Reads the two small tables of a study: its item table and an item bank."""
+"""Reads the small tables: a study's item table, and tables of item parameters and their covariance."""
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 
+from irt_core.names import PARAMETER_COLUMN
 from trendlink.flows.reading import cells
 from trendlink.flows.reading.formats import open_table
 from trendlink.flows.reading.table import ROW, Source, Table
 from trendlink.schemas import items, limits
 from trendlink.schemas.problems import Problem, Problems, some, suggestion
-from trendlink.schemas.spelling import folded, tidy
+from trendlink.schemas.spelling import BLANKS, folded, tidy
 from trendlink.schemas.study import Study
-
-PARAMETER = re.compile(r"[abcd]|(tau|b|d)[0-9]+")
 
 
 def read_item_table(study: Study) -> items.ItemTable:
@@ -31,10 +32,23 @@ def read_bank(study: Study, analysis: str) -> pl.DataFrame | None:
     if (name := study.banks.get(analysis)) is None:
         return None
     frame = _read(study, name, ("item", "a", "b", "c", "d", "b1", "d1", "tau1"), ("item",))
-    return with_numbers(frame, name, list(filter(PARAMETER.fullmatch, frame.columns)), study.blanks)
+    return _with_numbers(frame, name, list(filter(PARAMETER_COLUMN.fullmatch, frame.columns)), study.blanks)
 
 
-def with_numbers(
+def read_parameter_table(path: Path) -> pl.DataFrame:
+    """A table from other software, with one row for each group and item."""
+    table = open_table(path, Source(str(path), ("group", "item", "a", "b", "d")))
+    frame = _named(table, tuple(map(folded, table.columns)))
+    return _with_numbers(frame, str(path), list(filter(PARAMETER_COLUMN.fullmatch, frame.columns)), BLANKS)
+
+
+def read_covariance_table(path: Path) -> pl.DataFrame:
+    """A square table, whose first column holds the rows' labels."""
+    table = open_table(path, Source(str(path)))
+    return _with_numbers(_named(table, ("label", *table.columns[1:])), str(path), table.columns[1:], BLANKS)
+
+
+def _with_numbers(
     frame: pl.DataFrame, file: str, numeric: Collection[str], blanks: tuple[str, ...]
 ) -> pl.DataFrame:
     """A table of parameters without its empty rows: the `numeric` columns as numbers, the rest as labels."""
@@ -61,7 +75,6 @@ def _read(study: Study, name: str, known: tuple[str, ...], required: tuple[str, 
     wanted = {spelling for column in known for spelling in (column, column.replace("_", " "))}
     table = open_table(study.folder / name, Source(name, wanted), limits.SETTINGS_BYTES)
     names = tuple(re.sub("[ -]", "_", folded(column)) for column in table.columns)
-    Table(table.source, names, table.batches, table.header_row).check_header()
     problems = Problems()
     for column in required:
         if column not in names:
@@ -69,5 +82,11 @@ def _read(study: Study, name: str, known: tuple[str, ...], required: tuple[str, 
             rule = f'the column "{column}" is missing'
             problems.append(Problem(file=name, row=table.header_row, rule=rule, hint=hint, fix="Add it."))
     problems.refuse_any()
+    return _named(table, names)
+
+
+def _named(table: Table, names: tuple[str, ...]) -> pl.DataFrame:
+    """ROW, and the table's columns under these names. One without a name is left out."""
+    replace(table, columns=names).check_header()
     named = {str(position): column for position, column in enumerate(names) if column not in ("", ROW)}
     return table.read([int(position) for position in named]).rename(named)

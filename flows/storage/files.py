@@ -11,6 +11,12 @@ from pathlib import Path
 
 import duckdb
 
+# Otherwise DuckDB downloads an extension that a query seems to need.
+OFFLINE: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+}
+
 
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:

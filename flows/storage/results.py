@@ -12,7 +12,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from trendlink.flows.storage.files import disk_faults, put_in_place
+from trendlink.flows.storage.files import OFFLINE, disk_faults, put_in_place
 from trendlink.schemas.problems import Problem, Refusal, some
 
 RESULTS = "trends.duckdb"
@@ -189,13 +189,7 @@ def _comment(connection: Connection) -> None:
 
 def _attached(path: Path, options: str) -> Connection:
     """Attached to a database of its own, or a process would keep seeing the file that it first opened."""
-    connection = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": "",
-        }
-    )
+    connection = duckdb.connect(config=OFFLINE | {"temp_directory": ""})
     try:
         _run(connection, f"ATTACH {_literal(path)} AS trends (TYPE duckdb, {options}); USE trends")
     except BaseException:

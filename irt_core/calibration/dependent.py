@@ -11,6 +11,7 @@ from irt_core.calibration.covariance import entries_of, entry_gradients, labels_
 from irt_core.calibration.data import Data, with_ids
 from irt_core.calibration.gradients import gradient_sums
 from irt_core.calibration.stages import refit, sensitivities
+from irt_core.checking import choice
 from irt_core.errors import IrtError
 from irt_core.parameters import Block, Covariance
 
@@ -34,8 +35,7 @@ def dependent_vcov(
     """
     if not isinstance(x, Calibration):
         raise IrtError("dependent_vcov takes the result of calibrate.")
-    if method not in ("stacked", "bootstrap"):
-        raise IrtError(f'method = {method!r} is unknown. Use "stacked" or "bootstrap".')
+    choice("method", method, ("stacked", "bootstrap"))
     if method == "stacked" and (B, seed) != (None, None):
         raise IrtError('B and seed belong to method = "bootstrap".')
     if any(s.design.n_replicates or s.design.clusters is not None for s in x.samples.values()):

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
-from numbers import Real
 from typing import Any
 
+from irt_core.checking import choice, is_number
 from irt_core.conventions import Conventions
 from irt_core.errors import IrtError
 
@@ -14,9 +14,7 @@ STRATEGIES = ("separate", "concurrent", "fixed", "common_slopes", "regularized")
 
 
 def family(model: object) -> str:
-    if not isinstance(model, str) or model.lower() not in FAMILIES:
-        raise IrtError(f"model = {model!r} is unknown. Use one of {', '.join(FAMILIES)}.")
-    return FAMILIES[model.lower()]
+    return FAMILIES[choice("model", model.lower() if isinstance(model, str) else model, FAMILIES)]
 
 
 @dataclass(frozen=True)
@@ -76,25 +74,6 @@ class FitOptions:
             if not holds:
                 raise IrtError(f"{key} must be {rule}, not {getattr(options, key)!r}.")
         return options
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and value == value
-
-
-def choice(key: str, value: object, allowed: tuple[str, ...]) -> str:
-    if not isinstance(value, str) or value not in allowed:
-        raise IrtError(f"{key} = {value!r} is unknown. Use one of {', '.join(allowed)}.")
-    return value
-
-
-def numbers(key: str, value: Any, above: float) -> tuple[float, ...]:
-    """One finite number or several, each above a limit."""
-    values = value.tolist() if hasattr(value, "tolist") else value
-    values = values if isinstance(values, list | tuple) else [values]
-    if not values or not all(is_number(entry) and above < entry < float("inf") for entry in values):
-        raise IrtError(f"{key} must be a number above {above:g}, or a list of such, not {value!r}.")
-    return tuple(float(entry) for entry in values)
 
 
 def check_priors(options: FitOptions, families: Collection[str]) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from irt_core.calibration.options import choice, numbers
+from irt_core.checking import choice, numbers
 from irt_core.errors import IrtError
 
 _APPLY = {"sbic": ("eps",), "scad": ("lam", "scad_a", "criterion", "search"), "lasso": ("lam", "criterion")}

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from irt_core.calibration.options import STRATEGIES, is_number
+from irt_core.calibration.options import STRATEGIES
 from irt_core.calibration.penalty import PenaltyOptions
+from irt_core.checking import choice, is_number, item_names
 from irt_core.conventions import Conventions
 from irt_core.errors import IrtError
 
@@ -27,8 +28,7 @@ class Strategy:
 
     @classmethod
     def of(cls, calibration: str, conventions: str, *, bank: bool = False, **keys: Any) -> "Strategy":
-        if calibration not in STRATEGIES:
-            raise IrtError(f"calibration = {calibration!r} is unknown. Use one of {', '.join(STRATEGIES)}.")
+        choice("calibration", calibration, STRATEGIES)
         keys = {key: value for key, value in keys.items() if value is not None}
         for key in sorted(keys.keys() - set(cls.keys(calibration))):
             raise IrtError(f'{key} is not an option of calibration = "{calibration}". Remove it.')
@@ -43,9 +43,3 @@ class Strategy:
         return cls(
             calibration, float(min_slope), exclude, free, not rules.freed_items_keep_slope, bank, penalty
         )
-
-
-def item_names(key: str, names: Any) -> tuple[str, ...]:
-    if not isinstance(names, list | tuple | set | frozenset) or not all(isinstance(n, str) for n in names):
-        raise IrtError(f"{key} must be a list of item names, not {names!r}.")
-    return tuple(sorted(set(names)))

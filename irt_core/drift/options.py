@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from irt_core.calibration.options import choice, is_number, numbers
+from irt_core.checking import choice, is_finite, numbers, whole
 from irt_core.conventions import Conventions
 from irt_core.errors import IrtError
 
@@ -95,13 +95,12 @@ class DifOptions:
 def _checked(key: str, value: Any) -> Any:
     if key == "cutoff":
         return numbers(key, value, 0)
-    whole = type(value) is int and value > 0, "a positive whole number"
+    if key in ("min_anchor", "max_iter"):
+        return whole(key, value, 1)
     holds, rule = {
-        "tau": (is_number(value) and 0 < value < float("inf"), "a positive number"),
-        "alpha": (is_number(value) and 0 < value <= 1, "above 0 and at most 1"),
+        "tau": (is_finite(value) and value > 0, "a positive number"),
+        "alpha": (is_finite(value) and 0 < value <= 1, "above 0 and at most 1"),
         "bias_corrected": (type(value) is bool, "true or false"),
-        "min_anchor": whole,
-        "max_iter": whole,
     }[key]
     if not holds:
         raise IrtError(f"{key} must be {rule}, not {value!r}.")

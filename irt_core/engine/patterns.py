@@ -3,6 +3,8 @@
 Most of a likelihood is shared by such persons, so the kernels compute it once a block.
 """
 
+from collections.abc import Iterator
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,16 @@ class Patterns(NamedTuple):
     item_index: IntArray
     score_start: IntArray
     scores: ScoreArray  # each block's (items, persons) matrix, flattened
+
+
+def blocks(patterns: Patterns) -> Iterator[tuple[slice, IntArray, ScoreArray]]:
+    """For each block: its place in `rows`, its items, and their (items, persons) scores."""
+    starts = (patterns.person_start, patterns.item_start, patterns.score_start)
+    for persons, items, scores in zip(
+        *(starmap(slice, pairwise(own.tolist())) for own in starts), strict=True
+    ):
+        index = patterns.item_index[items]
+        yield persons, index, patterns.scores[scores].reshape(len(index), -1)
 
 
 def find_patterns(scores: ScoreArray) -> Patterns:

@@ -7,7 +7,7 @@ import numpy as np
 from irt_core.arrays import FloatArray, IntArray, ScoreArray
 from irt_core.engine import kernels
 from irt_core.engine.group import Group
-from irt_core.engine.patterns import find_patterns
+from irt_core.engine.patterns import blocks, find_patterns
 from irt_core.engine.slots import from_parameters
 from irt_core.errors import IrtError
 from irt_core.parameters import ItemParameters
@@ -19,17 +19,10 @@ def posteriors(group: Group, slots: FloatArray) -> Iterator[tuple[slice, IntArra
     patterns, layout, nodes = group.patterns, group.layout, group.nodes
     curves = kernels.item_curves(layout, slots, nodes)
     prior = kernels.log_prior(nodes, slots[-2], slots[-1])
-    for block in range(len(patterns.person_start) - 1):
+    for block, (persons, items, scores) in enumerate(blocks(patterns)):
         posterior = kernels.block_log_likelihoods(patterns, block, layout, curves, nodes, prior)
         kernels.normalise(posterior)
-        items = patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]
-        scores = patterns.scores[patterns.score_start[block] : patterns.score_start[block + 1]]
-        yield (
-            slice(*patterns.person_start[block : block + 2]),
-            items,
-            scores.reshape(len(items), -1),
-            posterior,
-        )
+        yield persons, items, scores, posterior
 
 
 def aligned(
@@ -57,8 +50,7 @@ def log_likelihoods(
     patterns, nodes = find_patterns(responses.scores), np.array(nodes, float)
     curves, flat = kernels.item_curves(layout, slots, nodes), np.zeros(len(nodes))
     values = np.zeros((len(responses.scores), len(nodes)))
-    for block in range(len(patterns.person_start) - 1):
+    for block, (persons, _, _) in enumerate(blocks(patterns)):
         part = kernels.block_log_likelihoods(patterns, block, layout, curves, nodes, flat)
-        rows = patterns.rows[patterns.person_start[block] : patterns.person_start[block + 1]]
-        values[rows] = part - part.max(axis=1, keepdims=True)
+        values[patterns.rows[persons]] = part - part.max(axis=1, keepdims=True)
     return values

@@ -71,7 +71,7 @@ class Sampling:
             out[:, inside] = (rows @ matrix)[:, self._row[inside]]
         return out
 
-    def over(self, entries: IntArray) -> "Spread":
+    def over(self, entries: IntArray) -> "QuadraticForm":
         block, row = self._block.ravel()[entries], self._row.ravel()[entries]
         halves = []
         for b, matrix in enumerate(self._matrices):
@@ -80,11 +80,11 @@ class Sampling:
                 half = matrix[np.ix_(row[columns], row[columns])]
                 half[np.diag_indices_from(half)] /= 2
                 halves.append((columns, half))
-        return Spread(tuple(halves))
+        return QuadraticForm(tuple(halves))
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
+class QuadraticForm:
     """V over some entries, as L + Lᵀ with L triangular, which halves the work of a product."""
 
     halves: tuple[tuple[IntArray, FloatArray], ...]  # each block's columns, and a matrix whose triangle is L

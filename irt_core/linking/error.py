@@ -13,7 +13,7 @@ from irt_core.conventions import Conventions
 from irt_core.display import Result
 from irt_core.errors import IrtError
 from irt_core.linking import estimators
-from irt_core.linking.covariance import Spread
+from irt_core.linking.covariance import QuadraticForm
 from irt_core.linking.estimators import Deletions
 from irt_core.linking.link import Link
 from irt_core.linking.options import ErrorOptions
@@ -255,7 +255,7 @@ def _noise(
     deletions: Sequence[Deletions],
     at: FloatArray | None,
     factors: FloatArray,
-    spread: Spread,
+    spread: QuadraticForm,
 ) -> FloatArray:
     """Σ_u (U_u − U) V (U_u − U)ᵀ. The parts compose as they do `at` each unit's placements, or the link's."""
     routes, size = link.routes, 2 * len(link.groups)

@@ -4,6 +4,7 @@ A criterion links the groups of one step or window. Its *placement* is (μ of ea
 with the first group at zero. The unknowns δ are the free entries of the placement, then any of its own.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -37,26 +38,29 @@ class Terms:
 
 
 @dataclass(frozen=True, eq=False)
-class Criterion:
+class Criterion(ABC):
     """What a linking method supplies. No error estimator knows more of a method than this."""
 
     values: FloatArray  # (n_items, n_groups, parameters as in ItemParameters.stacked); NaN if not linked
     options: LinkOptions
     losses: tuple[Loss, ...]  # one for each kind of residual in `sensitivities`
 
+    @abstractmethod
     def solve(self, weights: FloatArray, near: Fit | None = None) -> Fit:
         """Fit under each row of `weights` (n_fits, n_items). A weight of 0 is the same as removing the item.
 
         `near` is the solution of a similar problem, which saves most of the search.
         """
-        raise NotImplementedError
 
+    @abstractmethod
     def terms(self, fit: Fit, weights: FloatArray, secant: bool = False) -> Terms:
         """The terms at one fit. With `secant`, as weighted least squares with its weights held fixed."""
-        raise NotImplementedError
 
     def sensitivities(self, fit: Fit) -> list[FloatArray]:
-        """For each loss, (n_items, n_groups, any, n_parameters): how a cell's parameters move residuals."""
+        """For each loss, (n_items, n_groups, any, n_parameters): how a cell's parameters move residuals.
+
+        Only a criterion that takes eps = "auto" needs it.
+        """
         raise NotImplementedError
 
     def kept(self) -> BoolArray:

@@ -51,6 +51,7 @@ def eps_for_level(name: str, variance: float, level: float) -> float:
     return variance * (1 - level) / level if name == "ratio" else -variance / math.log1p(-level)
 
 
+# The kernels of shifts.py have this compiled in. After changing it, delete their cache in __pycache__.
 @njit(cache=True, nogil=True, error_model="numpy")
 def evaluate(shape: Shape, u: float) -> tuple[float, float, float]:
     """ρ(u), ρ′(u) / u and ρ″(u) of a robust loss with ε = 1. Each is scaled to u² / 2 near 0."""

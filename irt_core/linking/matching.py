@@ -1,5 +1,6 @@
 """What the links on response curves share: the grid, the starting points and the descent."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,13 +23,13 @@ _MOST_ITEM_STARTS = 60
 class CurveCriterion(Criterion):
     """A *state* is the placement followed by any item effects, as one vector."""
 
+    @abstractmethod
     def item_losses(self, state: FloatArray, weights: FloatArray) -> FloatArray:
         """(n_items,): their weighted sum is the objective."""
-        raise NotImplementedError
 
+    @abstractmethod
     def newton(self, state: FloatArray, weights: FloatArray) -> tuple[float, FloatArray, bool]:
         """The objective, a step downhill, and whether that is the Newton step of a definite Hessian."""
-        raise NotImplementedError
 
     def state_at(self, placement: FloatArray) -> FloatArray:
         return placement

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from math import isfinite
-from numbers import Real
 from typing import Any
 
+from irt_core.checking import choice, is_finite, whole
 from irt_core.conventions import Conventions
 from irt_core.errors import IrtError
 
@@ -123,8 +123,7 @@ class ErrorOptions:
             method = given.choice("method", ESTIMATORS, None)
         jk_scale = given.choice("jk_scale", ("classical", "finite_item"), None)
         n_draws = given.left.pop("n_draws", None)
-        if n_draws is not None and (not isinstance(n_draws, int) or n_draws < 50):
-            raise IrtError(f"n_draws = {n_draws!r} must be a whole number of at least 50.")
+        n_draws = None if n_draws is None else whole("n_draws", n_draws, 50)
         options = cls(method, jk_scale, n_draws, conventions)
         return options._resolved() if method else options
 
@@ -163,9 +162,7 @@ class _Given:
 
     def choice(self, key: str, allowed: tuple[str, ...], default: str | None) -> Any:
         value = self.left.pop(key, default)
-        if value is not None and value not in allowed:
-            raise IrtError(f'{key} = "{value}" is unknown. Use one of {", ".join(allowed)}.')
-        return value
+        return None if value is None else choice(key, value, allowed)
 
     def flag(self, key: str, default: bool) -> bool:
         value = self.left.pop(key, default)
@@ -175,7 +172,7 @@ class _Given:
 
     def positive(self, key: str, default: float, below: float = float("inf")) -> float:
         value = self.left.pop(key, default)
-        if not _is_number(value) or not 0 < value < below:
+        if not is_finite(value) or not 0 < value < below:
             limit = f" and below {below:g}" if isfinite(below) else ""
             raise IrtError(f"{key} = {value!r} must be a number above 0{limit}.")
         return float(value)
@@ -186,14 +183,10 @@ class _Given:
             raise IrtError(f"{keys} would have no effect on a {subject}. Remove it, or change the link.")
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and isfinite(value)
-
-
 def _loss(given: _Given, rules: Conventions) -> dict[str, Any]:
     loss = given.choice("loss", LOSSES, None)
     power = given.left.pop("pow", None)
-    if power is not None and not (_is_number(power) and 0 <= power <= 2):
+    if power is not None and not (is_finite(power) and 0 <= power <= 2):
         raise IrtError(f"pow = {power!r} must be a number from 0 to 2.")
     loss = loss or ("lp" if power != 0 else "log" if rules.log_loss_at_zero else "ratio")
     if power is not None and (loss == "mad" or (loss == "lp") == (power == 0)):
@@ -215,7 +208,7 @@ def _quadrature(given: _Given, chain: bool) -> dict[str, Any]:
     theta = given.left.pop("theta", None)
     if theta is not None:
         points = list(theta) if isinstance(theta, Iterable) else []
-        if not all(map(_is_number, points)) or len(set(points)) < 5:
+        if not all(map(is_finite, points)) or len(set(points)) < 5:
             raise IrtError("`theta` must be a list of at least five different, finite numbers.")
         chosen["theta"] = tuple(map(float, points))
     if chain:

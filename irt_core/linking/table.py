@@ -1,6 +1,5 @@
 """Tables of item parameters and their covariance, as other software writes them."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +9,11 @@ import polars as pl
 from scipy import sparse
 
 from irt_core.arrays import FloatArray, IntArray
+from irt_core.checking import is_finite
 from irt_core.errors import IrtError
+from irt_core.names import PARAMETER_COLUMN, natural
 from irt_core.parameters import Block, Covariance, ItemParameters, Label
-from irt_core.population.groups import natural
 
-NUMBERS = re.compile(r"a|c|[bd]([1-9][0-9]*)?|tau[1-9][0-9]*")
 _OFF_CENTRE = 0.011  # what thresholds printed with two decimals can miss a mean of 0 by
 
 
@@ -87,7 +86,7 @@ def read_table(
     The location is `b` (with centred thresholds `tau1`, `tau2`, ...), the steps `b1`, `b2`, ..., or the
     intercepts `d` or `d1`, `d2`, ... of the logits D (k a θ + d_k).
     """
-    if isinstance(D, bool) or not isinstance(D, int | float) or not 0 < D < np.inf:
+    if not (is_finite(D) and D > 0):
         raise IrtError(f"D = {D!r} must be a number above 0, usually 1 or 1.7.")
     frame = _as_frame(frame, "The item parameters")
     if unit_slopes and "a" not in frame.columns:
@@ -143,7 +142,9 @@ def _text(column: pl.Series) -> list[Any]:
 
 
 def _location_columns(names: Sequence[str]) -> list[str]:
-    found = sorted((name for name in names if NUMBERS.fullmatch(name) and name not in "ac"), key=natural)
+    found = sorted(
+        (name for name in names if PARAMETER_COLUMN.fullmatch(name) and name not in "ac"), key=natural
+    )
     for name in {"g", "guess", "guessing"} & set(names) if "c" not in names else ():
         raise IrtError(f"The column `{name}` looks like the lower asymptote. Name it `c`, or remove it.")
     for stem, head in (("tau", ["b"]), ("b", []), ("d", []), ("d", ["d"]), ("b", ["b"])):

@@ -8,8 +8,8 @@ import polars as pl
 
 from irt_core.arrays import FloatArray, IntArray
 from irt_core.errors import IrtError
+from irt_core.names import natural
 from irt_core.population.estimates import KEYS, CycleEstimates
-from irt_core.population.groups import natural
 from irt_core.trend.result import TrendErrors
 from irt_core.uncertainty import TotalErrors, satterthwaite, total_errors
 

@@ -1,6 +1,5 @@
 """Reporting groups as numbers, in an order that does not depend on the cycle."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +7,7 @@ import polars as pl
 
 from irt_core.arrays import Frozen, IntArray
 from irt_core.errors import IrtError
+from irt_core.names import natural
 
 ALL = "all"
 BLANK = -1
@@ -28,12 +28,6 @@ class Grouping(Frozen):
         labels = sorted(text.drop_nulls().unique(), key=natural)
         codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(BLANK)
         return cls(column.name, tuple(labels), codes.to_numpy())
-
-
-def natural(label: str) -> tuple[list[str | int], str]:
-    """A sort key under which "9" comes before "10"."""
-    parts = re.split(r"([0-9]+)", label)
-    return [int(part) if k % 2 else part for k, part in enumerate(parts)], label
 
 
 def columns_of(frame: pl.DataFrame | None, n_persons: int, rows: IntArray) -> list[pl.Series]:

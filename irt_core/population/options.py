@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from irt_core.checking import is_number, whole
 from irt_core.errors import IrtError
 
 KINDS = ("mean", "sd", "percentiles", "levels")
@@ -29,11 +30,11 @@ class PopulationOptions:
                 raise IrtError(f'The population option "{key}" is unknown. Use {", ".join(known)}.')
         given = cls().settings() | keys
         return cls(
-            plausible_values=_whole(given, "plausible_values", least=2),
-            seed=_whole(given, "seed", least=0),
+            plausible_values=whole("plausible_values", given["plausible_values"], least=2),
+            seed=whole("seed", given["seed"], least=0),
             percentiles=_percentiles(given["percentiles"]),
-            min_persons=_whole(given, "min_persons", least=0),
-            min_schools=_whole(given, "min_schools", least=0),
+            min_persons=whole("min_persons", given["min_persons"], least=0),
+            min_schools=whole("min_schools", given["min_schools"], least=0),
             gaps=_gaps(given["gaps"]),
             versus=_versus(given["versus"]),
         )
@@ -44,17 +45,9 @@ class PopulationOptions:
         return asdict(self) | lists | {"versus": dict(self.versus)}
 
 
-def _whole(given: Mapping[str, Any], key: str, least: int) -> int:
-    value = given[key]
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise IrtError(f"{key} = {value!r} is not allowed. Give a whole number of at least {least}.")
-    return value
-
-
 def _percentiles(values: Any) -> tuple[float, ...]:
     if not isinstance(values, list | tuple) or not all(
-        isinstance(value, int | float) and not isinstance(value, bool) and 1 <= value <= 99
-        for value in values
+        is_number(value) and 1 <= value <= 99 for value in values
     ):
         raise IrtError(f"percentiles = {values!r} is not allowed. List numbers from 1 to 99, as in [10, 90].")
     return tuple(sorted({float(value) for value in values}))

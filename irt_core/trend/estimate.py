@@ -5,6 +5,7 @@ from typing import Any
 
 from irt_core.calibration.data import Data, check_names, to_samples
 from irt_core.calibration.options import check_priors, family
+from irt_core.checking import whole
 from irt_core.errors import IrtError
 from irt_core.options import Analysis
 from irt_core.parameters import Covariance
@@ -42,8 +43,7 @@ def estimate_trend(
     check_priors(analysis.fit, {analysis.model, *map(family, models.values())})
     if vcov is not None and analysis.calibration != "separate":
         raise IrtError('vcov needs calibration = "separate". For persons who recur, pass ids instead.')
-    if type(threads) is not int or threads < 1:
-        raise IrtError(f"threads must be a whole number of at least 1, not {threads!r}.")
+    threads = whole("threads", threads, 1)
     # Threads that the groups do not need go to their replicates.
     at_once = min(threads, len(samples))
     fits = in_threads(

@@ -51,7 +51,7 @@ class Calibrations:
         labels = [labels_of(fit.parameters, entries_of(fit.parameters)) for fit in self.fits]
         parts = list(zip(labels, self.fits, strict=True))
         if self.dependent:
-            summed([spread.deviations[:, :1] for _, spread in self.spreads])
+            summed([spread.deviations[:, :1] for _, spread in self.spreads])  # refuses unequal designs
             rows = np.hstack(
                 [summed([s.deviations[:, : len(own)] for s in fit.spreads]) for own, fit in parts]
             )
@@ -73,9 +73,8 @@ class Calibrations:
         usable, place = parameters.present, {item: i for i, item in enumerate(parameters.items)}
         for group, item in excluded:
             usable[parameters.groups.index(group), place[item]] = False
-        if (
-            analysis.fit.conventions == "irtlink"
-        ):  # where a flagged item leaves every link, and is not counted
+        if analysis.fit.conventions == "irtlink":
+            # There a flagged item leaves every link, and is not counted.
             usable &= ~np.isin(parameters.items, [item for items in dropped.values() for item in items])
         options = replace(analysis.link_options(self.unit_slopes), ref=parameters.groups[reference])
         return fit_link(parameters, options, usable=usable, dropped=dropped, vcov=vcov)

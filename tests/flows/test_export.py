@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from support.warehouse import change_key, contents, edit, rewrite, trendlink, update, view
-from trendlink.flows import export
+from trendlink.flows.export import files as export
 from trendlink.schemas.results import TABLES
 
 PERSONS = ("--person-scores", "--plausible-values")

@@ -118,6 +118,23 @@ def test_a_new_cycle_computes_only_that_cycle(example, unpublished, by_cycle, mo
     assert_same_figures(example, unpublished)
 
 
+def test_an_item_that_is_listed_later_is_found_without_a_second_scan(example, unpublished):
+    items = pl.read_csv(unpublished / "items.csv").drop("cycle").unique().sort("item")
+    for path in (unpublished / "incoming").iterdir():
+        # A title with more words than the header would win if no name were expected.
+        path.write_text(",".join(f"word{k}" for k in range(99)) + "\n" + path.read_text())
+    items.filter(pl.col("item") != "R01").write_csv(unpublished / "items.csv")
+    update(unpublished)
+    items.write_csv(unpublished / "items.csv")
+    having = set(view(example, "item_parameters").filter(item="R01")["cycle"])
+    steps = update(unpublished).steps
+    assert {step for step in steps if step.startswith(("scan", "read"))} == {
+        f"read {name}" for name in having
+    }
+    assert 0 < len(having) < 3
+    assert_same_figures(example, unpublished)
+
+
 def test_a_changed_key_reads_no_file_and_its_undoing_computes_nothing(example, published):
     change_key(published)
     assert "1 to compute (2023)" in preview(published, published / "warehouse")

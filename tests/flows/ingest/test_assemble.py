@@ -1,5 +1,6 @@
 import io
 import pickle
+from zipfile import ZipFile
 
 import duckdb
 import numpy as np
@@ -20,8 +21,10 @@ from support.inputs import (
     write_study,
 )
 from trendlink.flows.ingest import ingest_cycle
+from trendlink.flows.ingest.stored import read_stored
 from trendlink.flows.reading import read_item_table
 from trendlink.flows.scoring import require_items_found, score_cycle
+from trendlink.flows.storage import codec
 from trendlink.schemas.problems import Refusal
 from trendlink.schemas.study import load_study
 
@@ -87,7 +90,8 @@ def test_the_order_of_rows_and_columns_does_not_reach_the_sample(tmp_path, keys)
     mixed = frame.sample(fraction=1, shuffle=True, seed=2).select(frame.columns[::-1])
     second = scored(write_study(tmp_path, mixed, keys, items.reverse()))
     assert np.array_equal(first.sample.responses.scores, second.sample.responses.scores)
-    assert first.digest == second.digest
+    with ZipFile(io.BytesIO(), "w") as archive:
+        assert codec.encode(first.sample, archive) == codec.encode(second.sample, archive)
     assert first.groups.equals(second.groups)
 
 
@@ -184,6 +188,6 @@ def test_a_fault_is_named(tmp_path, study, message):
 
 def test_an_item_without_a_cycle_must_be_in_some_file(tmp_path):
     file, table = ingested(write_study(tmp_path, items=ITEMS + "q4,1,,,\n"))
-    require_items_found(table, [file, ["q4"]])
+    require_items_found(table, [read_stored(file).items, ["q4"]])
     with pytest.raises(Refusal, match=r"items\.csv, row 5: no cycle's file has the item q4"):
-        require_items_found(table, [file])
+        require_items_found(table, [read_stored(file).items])

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import irt_core
 from irt_core import IrtError, sampling
+from irt_core.calibration import gradients
 from support.irt import answer, make_groups, make_items
 
 ITEMS = make_items(10, partial_credit=2)
@@ -176,3 +177,12 @@ def _with(group, **columns):
 def test_bad_input_is_refused_by_name(data, options, message):
     with pytest.raises(IrtError, match=message):
         irt_core.calibrate(data, **options)
+
+
+def test_the_covariance_of_many_clusters_is_exact_however_they_are_cut(monkeypatch):
+    weights, schools = np.random.default_rng(5).lognormal(0, 0.4, 800), np.arange(800) // 4
+    data, designs = [DATA["1"]], [sampling.clustered(weights, schools)]
+    unpooled = irt_core.calibrate(data, designs=designs).vcov.matrix
+    monkeypatch.setattr(sampling, "MOST_UNITS", 50)
+    monkeypatch.setattr(gradients, "MOST_TOTALS", 2000)
+    np.testing.assert_allclose(irt_core.calibrate(data, designs=designs).vcov.matrix, unpooled, atol=1e-12)

@@ -243,7 +243,7 @@ def test_screened_items_are_neither_flagged_nor_anchors(options):
         ({"cutoff": [0.05, 0.1]}, "Several cutoffs"),
         ({"cutoff": float("nan")}, "above 0"),
         ({"alpha": 5}, "at most 1"),
-        ({"min_anchor": 0}, "positive whole"),
+        ({"min_anchor": 0}, "whole number of at least 1"),
     ],
 )
 def test_options_without_meaning_are_refused(options, message):

@@ -7,6 +7,7 @@ import pytest
 from irt_core import sampling
 from irt_core.calibration.data import to_samples
 from irt_core.parameters import ItemParameters
+from irt_core.population import plausible, regression
 from irt_core.population.options import PopulationOptions
 from irt_core.population.plausible import draw_plausible_values
 from irt_core.sample import Responses
@@ -141,3 +142,15 @@ def test_the_rules_for_scoring_count_and_a_person_without_answers_gets_none(smal
     )
     assert np.isnan(values[0]).all()
     assert values[1:].mean() < drawn(sample).mean() - 0.1
+
+
+def test_threads_and_chunks_change_no_draw(monkeypatch):
+    rng = np.random.default_rng(4)
+    design = sampling.clustered(rng.lognormal(0, 0.3, 900), np.arange(900) // 20)
+    sample = sample_of(answer(ITEMS, rng.normal(size=900), rng), design)
+    groups, options = pl.DataFrame({"g": rng.integers(3, size=900)}), PopulationOptions.of()
+    alone = draw_plausible_values(sample, parameters(), "1", groups, None, options)
+    for module in (plausible, regression):
+        monkeypatch.setattr(module, "CHUNK", 128)
+    shared = draw_plausible_values(sample, parameters(), "1", groups, None, options, threads=3)
+    np.testing.assert_array_equal(alone, shared)

@@ -1,7 +1,7 @@
-"""A version's tables as CSV, Parquet or Excel files and, on request, the persons' scores."""
+"""Tables as CSV, Parquet or Excel files."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,7 +9,6 @@ import polars as pl
 
 from trendlink.flows.spreadsheet import csv_text, flattened
 from trendlink.flows.storage.results import Results
-from trendlink.flows.storage.store import Store
 from trendlink.schemas.problems import Problem, Refusal, some
 from trendlink.schemas.results import TABLES
 
@@ -19,70 +18,6 @@ PRIVATE = ("person_scores", "plausible_values")
 
 def result_tables(results: Results) -> dict[str, pl.DataFrame]:
     return {name: results.view(name) for name in TABLES}
-
-
-def person_table(results: Results, store: Store, name: str) -> pl.DataFrame:
-    """One row for each analysis, domain, cycle and person, on the reporting scale; NULL without a response.
-
-    Stored records are loaded plain, so that a version stays exportable when their classes change.
-    """
-    return pl.concat(_of_persons(results, store, name), how="diagonal").fill_nan(None)
-
-
-def _of_persons(results: Results, store: Store, name: str) -> Iterator[pl.DataFrame]:
-    from irt_core.parameters import ItemParameters
-    from irt_core.population.estimates import to_reporting_scale
-    from irt_core.sample import Responses
-    from irt_core.scores import score_persons
-
-    lineage, scales = (
-        results.view("lineage"),
-        results.view("scales").rows_by_key("domain", named=True, unique=True),
-    )
-    for row in lineage.filter(step="draw").rows(named=True):
-        own, cycle, scale = (
-            lineage.filter(analysis=row["analysis"], domain=row["domain"]),
-            row["cycle"],
-            scales[row["domain"]],
-        )
-        draw, score, link = (
-            row["step_id"],
-            own.filter(step="score", cycle=cycle)["step_id"][0],
-            own.filter(step="link")["step_id"][0],
-        )
-        store.check(score)
-        persons, trend = store.load(score, "persons"), store.check(link).facts[cycle]
-        if name == "plausible_values":
-            store.check(draw)
-            moments = scale["mean"] + scale["sd"] * trend["mean"], scale["sd"] * trend["sd"]
-            values = to_reporting_scale(store.load(draw, "values"), persons["weight"].to_numpy(), *moments)
-            columns = {f"pv{number}": column for number, column in enumerate(values.T, 1)}
-        else:
-            sample, items = (
-                store.load(score, "responses", True),
-                store.load(link, f"parameters:{cycle}", True),
-            )
-            scored = sample["scoring"] or sample["responses"]
-            responses = Responses(scored.items, scored.scores, scored.max_scores)
-            parameters = ItemParameters(items.groups, items.items, items.a, items.b, items.c, items.tau)
-            columns, origin, unit = (
-                {},
-                scale["mean"] + scale["sd"] * trend["shift"],
-                scale["sd"] * trend["stretch"],
-            )
-            for method in ("eap", "wle"):
-                score_, error = score_persons(
-                    responses, parameters, cycle, trend["own_mean"], trend["own_sd"], method
-                )
-                columns |= {method: origin + unit * score_, f"{method}_se": unit * error}
-        labels = ("version", "analysis", "is_headline", "domain", "cycle", "cycle_order")
-        groups = store.load(score, "groups")
-        yield persons.select(
-            *(pl.lit(row[key]).alias(key) for key in labels),
-            pl.all(),
-            *(column.alias(f"group_{column.name}") for column in groups),
-            **columns,
-        )
 
 
 def write_tables(tables: Mapping[str, pl.DataFrame], out: Path, form: str, overwrite: bool) -> list[Path]:

@@ -1,0 +1,1 @@
+"""A version's tables as files and, on request, the persons' scores."""
