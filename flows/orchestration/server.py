@@ -1,6 +1,7 @@
 """The user's Prefect server or, without one, a server on loopback that never outlives its starter."""
 
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -11,7 +12,14 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import httpx
-from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, get_current_settings, temporary_settings
+from prefect.settings import (
+    PREFECT_API_AUTH_STRING,
+    PREFECT_API_URL,
+    PREFECT_SERVER_API_AUTH_STRING,
+    PREFECT_UI_URL,
+    get_current_settings,
+    temporary_settings,
+)
 
 from trendlink.schemas.problems import Problem, Refusal
 
@@ -36,12 +44,17 @@ def prefect_server(
     for name in ("no_proxy", "NO_PROXY"):
         others = os.environ.get(name) or os.environ.get(name.swapcase())
         os.environ[name] = others if others == "*" else ",".join(filter(None, [others, LOOPBACK]))
-    with _listening(port or 0) as listener:
+    # Nobody else has any business with the server of a single update.
+    login = f"trendlink:{secrets.token_hex(16)}"
+    locked = (
+        {} if schedules else dict.fromkeys((PREFECT_API_AUTH_STRING, PREFECT_SERVER_API_AUTH_STRING), login)
+    )
+    with _listening(port or 0) as listener, temporary_settings(locked):
         address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
         process = _started(listener, address, schedules)
     try:
         _await_health(process, address)
-        with temporary_settings({PREFECT_API_URL: f"{address}/api", PREFECT_UI_URL: address}):
+        with temporary_settings(locked | {PREFECT_API_URL: f"{address}/api", PREFECT_UI_URL: address}):
             yield True
     finally:
         try:

@@ -107,6 +107,24 @@ def test_two_dask_processes_give_the_same_figures(example, unpublished, home, en
     assert records(home, "SELECT state_type FROM flow_run WHERE id = ?", run) == [("COMPLETED",)]
 
 
+WITHOUT_PASSWORD = """
+import httpx
+from trendlink.flows.orchestration.server import prefect_server
+from prefect import get_client
+
+with prefect_server(print), get_client(sync_client=True) as client:
+    client.read_flow_runs()
+    print(httpx.post(f"{client.api_url}artifacts/filter", trust_env=False).status_code)
+"""
+
+
+def test_the_server_of_an_update_answers_only_that_update(environment):
+    ran = subprocess.run(
+        [sys.executable, "-c", WITHOUT_PASSWORD], env=environment, capture_output=True, text=True
+    )
+    assert ran.stdout.splitlines() == ["Starting Prefect.", "401"], ran.stderr
+
+
 RETRIES = """
 import errno, sys
 from trendlink.flows.orchestration.flow import run_step
