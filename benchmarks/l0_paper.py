@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 import polars as pl
-from replications import parser_of, publish
+from replications import parser_of, publish, run_all
 
 import irt_core
 
@@ -19,7 +19,7 @@ CELLS = list(product((0.4, 0.8), (10, 20, 40), (125, 250, 500, 1000)))  # κ, it
 LINKS = list(product(("ratio", "gaussian"), (0.25, 0.1, 0.05, 0.01, "y = 0.2", "y = 0.4")))
 REFERENCE = LINKS.index(("ratio", 0.01))
 SMOOTH = LINKS.index(("ratio", 0.25))  # wide enough to have one minimum as a rule
-PILOTS, PAPER_REPLICATIONS = 10, 5000
+PAPER_REPLICATIONS = 5000
 
 PRINTED_EPS = [
     [0.9, 0.065, 0.03, 0.15, 0.1, 0.09],
@@ -90,25 +90,23 @@ def calibrated(rng, kappa, n_items, n_persons):
     return irt_core.calibrate(data, model="1pl")
 
 
-def simulate(cell, replications, seed):
-    """The estimates (replications, links), each link's ε, and the differences b2 − b1 that were linked."""
-    rng = np.random.default_rng([seed, CELLS.index(cell)])
-    # The covariance costs more than all twelve links, and the ε that it gives hardly varies between samples.
-    pilots = [calibrated(rng, *cell) for _ in range(PILOTS)]
-
-    def data_driven(loss, level):
-        return np.mean([irt_core.link_groups(f, loss=loss, eps="auto", eps_level=level).eps for f in pilots])
-
-    eps = [data_driven(loss, float(e[4:])) if isinstance(e, str) else e for loss, e in LINKS]
-    links = [
-        irt_core.link_groups(pilots[0], loss=loss, eps=e) for (loss, _), e in zip(LINKS, eps, strict=True)
-    ]
-    estimates, differences = [], []
+def simulate(cell, seed, replications):
+    """For each replication: the links' estimates, and the differences b2 − b1 that were linked."""
+    rng, records = np.random.default_rng([seed, CELLS.index(cell)]), []
     for _ in range(replications):
         fit = calibrated(rng, *cell)
-        estimates.append([link.refit(fit.parameters)[0][1] for link in links])
-        differences.append(fit.parameters.b[1] - fit.parameters.b[0])
-    return np.array(estimates), eps, np.array(differences)
+        estimates = [irt_core.link_groups(fit, loss=loss, **smoothing(eps)).mu[1] for loss, eps in LINKS]
+        b = fit.item_parameters["b"].to_numpy().reshape(2, -1)
+        records.append({"estimates": estimates, "differences": (b[1] - b[0]).tolist()})
+    return records
+
+
+def smoothing(eps):
+    return (
+        {"eps": "auto", "eps_level": float(eps.removeprefix("y = "))}
+        if isinstance(eps, str)
+        else {"eps": eps}
+    )
 
 
 def optimal_eps(kappa, n_items, n_persons, variance=8.0, share=0.2):
@@ -153,7 +151,7 @@ def printed(text):
 def side_by_side(runs, figure, paper, slack, digits):
     """The table, and which entries differ by more than `slack` plus three standard errors."""
     rows, differing = [], {}
-    for cell, (estimates, _, _) in runs.items():
+    for cell, (estimates, _) in runs.items():
         ours, error = figure(estimates)
         both = error * np.sqrt(1 + len(estimates) / PAPER_REPLICATIONS)
         differing[cell] = np.abs(ours - paper[cell]) > slack + 3 * both
@@ -181,7 +179,7 @@ def explained(runs, differing):
 def beyond_tolerance(runs):
     """The entries of Table 2 beyond 0.01 plus one standard error, and what the far minima add to them."""
     rows = []
-    for cell, (estimates, _, _) in runs.items():
+    for cell, (estimates, _) in runs.items():
         (bias, error), paper = absolute_bias(estimates), printed(PRINTED_BIAS)[cell]
         for k in np.flatnonzero(np.abs(bias - paper) > 0.01 + error):
             far = estimates[:, k] < MU - cell[0] / 2
@@ -205,14 +203,13 @@ def report(runs, replications):
     rmse, differing = side_by_side(runs, relative_rmse, printed(PRINTED_RMSE), 0.05, 1)
     gaps = [np.abs(absolute_bias(run[0])[0] - printed(PRINTED_BIAS)[cell]) for cell, run in runs.items()]
     errors = [absolute_bias(run[0])[1] for run in runs.values()]
-    missed = sum(not_global(estimates, differences) for estimates, _, differences in runs.values())
+    missed = sum(not_global(estimates, differences) for estimates, differences in runs.values())
     n_entries = len(runs) * len(LINKS)
     return [
         "# The L0 paper's tables",
         'Robitzsch (2025), "Computational Aspects of L0 Linking in the Rasch Model", by '
         f"`python benchmarks/l0_paper.py` with {replications} replications a cell. Entries are ours ± the "
-        "Monte Carlo standard error, and the printed value in brackets. A column with y has the data-driven "
-        f"ε, averaged over {PILOTS} further samples of the cell where the paper takes each sample's own.",
+        "Monte Carlo standard error, and the printed value in brackets. Columns with y have ε from the data.",
         "## Table 1: the best ε of the ratio loss",
         "The paper prints neither the sampling variance V nor the share π of drifting items. With V = 8 and "
         "π = 0.2 in its formulas, only the pattern can be compared: the best ε falls with more persons and "
@@ -244,7 +241,11 @@ def report(runs, replications):
 
 def main():
     given = parser_of(__doc__.splitlines()[0], 1000).parse_args()
-    runs = {cell: simulate(cell, given.replications, given.seed) for cell in CELLS}
+    tables = run_all(simulate, [(cell, given.seed, given.replications) for cell in CELLS], given)
+    runs = {
+        cell: [np.array(column.to_list()) for column in table]
+        for cell, table in zip(CELLS, tables, strict=True)
+    }
     publish(report(runs, given.replications), given.out)
 
 

@@ -24,7 +24,6 @@ import polars as pl
 from timing import best_of, print_table
 
 import irt_core
-from irt_core.parameters import Block
 
 SIRT = """
 suppressMessages(library(sirt))
@@ -61,8 +60,8 @@ def dense_covariance(table):
     blocks = []
     for (group,), rows in table.group_by("group", maintain_order=True):
         labels = tuple((str(group), str(item), name) for item in rows["item"] for name in "ab")
-        blocks.append(Block(labels, 0.003 * np.eye(len(labels)) + 0.0005))
-    return irt_core.Covariance(tuple(blocks))
+        blocks.append((labels, 0.003 * np.eye(len(labels)) + 0.0005))
+    return irt_core.Covariance.from_blocks(blocks)
 
 
 def timed(work):
@@ -95,10 +94,10 @@ def joint_with_errors(table, vcov):
 
 def common_calls():
     small, large = drifting_items(2, 20), drifting_items(8, 500)
-    parameters, vcov = irt_core.link_groups(small).parameters, dense_covariance(large)
+    vcov = dense_covariance(large)
     calls = {
-        "mean-geometric-mean, 2 groups, 20 items": lambda: irt_core.link_groups(parameters),
-        "the same with the L0 ratio loss": lambda: irt_core.link_groups(parameters, loss="ratio"),
+        "mean-geometric-mean, 2 groups, 20 items": lambda: irt_core.link_groups(small),
+        "the same with the L0 ratio loss": lambda: irt_core.link_groups(small, loss="ratio"),
         "joint Haberman, 8 groups, 500 items, corrected testlet jackknife": lambda: joint_with_errors(
             large, vcov
         ),

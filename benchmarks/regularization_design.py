@@ -10,10 +10,14 @@ import irt_core
 
 TRUE_MEAN = 0.3
 CELLS = list(product(("1pl", "2pl"), ("balanced", "unbalanced"), (0.5, 1.0), (500, 1000, 2500, 5000)))
-POWERS = (0.5, 1, 2)
+ROBUST_POWERS = (0.5, 1)
 FIXED = (0.05, 0.1, 0.15)
 SCAD_A = (2.2, 2.5, 3, 3.7, 4.5, 6, 9)
 LAMBDAS = (0.005, 0.0075, 0.0125, 0.015, 0.025, 0.035, *(k / 100 for k in range(1, 21)), 0.3, 0.5, 1)
+# The four items that drift, counted from 0 and from the easiest. Under balanced drift the first and the last
+# get easier. The paper does not name them; these give its biases of concurrent calibration.
+DRIFTING = (3, 12, 19, 16)
+EPS, WIDE_EPS = 0.001, 0.01
 # The paper's grid, and no screen of weak items.
 FIT = {"theta_nodes": 41, "theta_range": (-8, 8), "min_slope": -np.inf}
 
@@ -41,9 +45,9 @@ def in_table_3(cell):
     return cell[:2] == ("1pl", "unbalanced") and cell[3] < 5000
 
 
-def draw(cell, number, a, b, drifting=(2, 7, 12, 17), n=None):
+def draw(cell, seed, number, a, b, drifting=DRIFTING, n=None):
     model, kind, delta, n = *cell[:3], n or cell[3]
-    rng, drift = np.random.default_rng((2023, CELLS.index(cell), number)), np.zeros(20)
+    rng, drift = np.random.default_rng((seed, CELLS.index(cell), number)), np.zeros(20)
     drift[list(drifting)] = delta * np.array((-1, 1, 1, -1) if kind == "balanced" else 1)
     data = []
     for mean, sd, difficulty in ((0, 1, b), (TRUE_MEAN, 1.2, b + drift)):
@@ -52,21 +56,23 @@ def draw(cell, number, a, b, drifting=(2, 7, 12, 17), n=None):
     return data
 
 
-def links(data, model, eps=0.01):
-    """The second group's mean under each link."""
-
-    def mean(fit, approach, method, p=2, **options):
-        loss = {} if p == 2 else {"pow": p, "eps": eps}
-        return irt_core.link_groups(fit, approach, method, **loss, **options).mu[1]
-
-    separate = irt_core.calibrate(data, model, **FIT)
-    first = separate if model == "1pl" else irt_core.calibrate(data, model, "common_slopes", **FIT)
-    means = {f"L{p}": mean(first, "chain", "mm", p, fixed_scale=True) for p in POWERS}
-    means["MAD"] = mean(first, "chain", "mm", loss="mad", fixed_scale=True)
-    for p in POWERS if model == "2pl" else ():
-        means[f"JHL{p}"] = mean(first, "joint", "haberman", p, use_intercepts=False, fixed_scale=True)
-        means[f"HL{p}"] = mean(separate, "joint", "haberman", p, use_intercepts=False)
-    return means
+def links(data, cell):
+    """The second group's mean under each link. Under unbalanced drift, also with the wider ε."""
+    separate = irt_core.calibrate(data, cell[0], **FIT)
+    first = separate if cell[0] == "1pl" else irt_core.calibrate(data, "2pl", "common_slopes", **FIT)
+    families = {"L": (first, {"method": "mm", "fixed_scale": True})}
+    if cell[0] == "2pl":
+        haberman = {"approach": "joint", "use_intercepts": False}
+        families |= {"JHL": (first, haberman | {"fixed_scale": True}), "HL": (separate, haberman)}
+    losses = {f"{p}": {"pow": p, "eps": EPS} for p in ROBUST_POWERS} | {"2": {}}
+    if cell[1] == "unbalanced":
+        losses |= {f"{p} wide": {"pow": p, "eps": WIDE_EPS} for p in ROBUST_POWERS}
+    means = {
+        family + name: irt_core.link_groups(fit, **method, **loss).mu[1]
+        for family, (fit, method) in families.items()
+        for name, loss in losses.items()
+    }
+    return means | {"MAD": irt_core.link_groups(first, method="mm", loss="mad", fixed_scale=True).mu[1]}
 
 
 def calibrations(data, cell):
@@ -87,22 +93,20 @@ def calibrations(data, cell):
     return means | {"AIC": means["AIC a=3.7"], "BIC": means["BIC a=3.7"]}
 
 
-def simulate(cell, n_links, n_calibrations):
+def simulate(cell, seed, n_links, n_calibrations):
     """One row for each replication. The costlier methods take the first replications only."""
     pool, rows = item_pool(), []
     for number in range(n_links):
-        data = draw(cell, number, *pool)
-        rows.append(links(data, cell[0]) | (calibrations(data, cell) if number < n_calibrations else {}))
-    return pl.DataFrame(rows)
+        data = draw(cell, seed, number, *pool)
+        rows.append(links(data, cell) | (calibrations(data, cell) if number < n_calibrations else {}))
+    return rows
 
 
-def less_smoothed(cell, n_links):
-    """The links on the same data, with a tenth of the ε that the paper names."""
-    pool = item_pool()
-    return pl.DataFrame([links(draw(cell, number, *pool), cell[0], 0.001) for number in range(n_links)])
-
-
-def concurrent_bias(cell, drifting):
-    """The bias in a sample so large that its standard error is about 0.005."""
-    data = draw(cell, 0, *item_pool(), drifting, 100_000)
-    return irt_core.calibrate(data, cell[0], "concurrent", **FIT).mean[1] - TRUE_MEAN
+def concurrent_biases(drifting, seed):
+    """At δ = 1, in a sample so large that the standard error is about 0.005."""
+    row = {"Drifting items, from the easiest": ", ".join(str(i + 1) for i in drifting)}
+    for model, kind in product(("1pl", "2pl"), ("balanced", "unbalanced")):
+        data = draw((model, kind, 1.0, 5000), seed, 0, *item_pool(), drifting, 100_000)
+        bias = irt_core.calibrate(data, model, "concurrent", **FIT).mean[1] - TRUE_MEAN
+        row[f"{model.upper()}, {kind}"] = f"{bias:.3f}"
+    return [row]

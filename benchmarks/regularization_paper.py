@@ -1,17 +1,16 @@
 """Tables 1 to 5 of Robitzsch (2023) on robust linking and regularised estimation, beside ours.
 
-python benchmarks/regularization_paper.py [--store FOLDER] [--out benchmarks/results/regularization_paper.md]
+python benchmarks/regularization_paper.py [--out benchmarks/results/regularization_paper.md]
 """
 
-import argparse
 import tomllib
-from functools import partial
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from regularization_design import CELLS, FIXED, TRUE_MEAN, concurrent_bias, less_smoothed, simulate
-from replications import publish
+from regularization_design import CELLS, DRIFTING, FIXED, TRUE_MEAN, concurrent_biases, simulate
+from replications import parser_of, publish, run_all
 
 PAPER_REPLICATIONS = 3000
 SMOOTHED = ("L0.5", "L1", "JHL0.5", "JHL1", "HL0.5", "HL1")
@@ -22,47 +21,92 @@ TABLES = (
     ("2pl", "bias", "Table 4: bias under the 2PL"),
     ("2pl", "rmse", "Table 5: relative RMSE under the 2PL"),
 )
+OTHER_ITEMS = (DRIFTING, (2, 7, 12, 17), (7, 2, 17, 12), (0, 1, 18, 19), (8, 9, 10, 11))
 INTRODUCTION = """# The paper on regularisation
 
 Robitzsch (2023), *Comparing robust linking and regularized estimation for linking two groups in the 1PL and
 2PL models in the presence of sparse uniform differential item functioning*, with 3,000 replications a cell.
-Ours are made by `python benchmarks/regularization_paper.py`. "Runs" gives the replications of the links, and
-how many of them SCAD and concurrent calibration (CC) take.
+Ours are made by `python benchmarks/regularization_paper.py --seed {seed}`, with {replications} replications
+of the links and {calibrations} of SCAD and of concurrent calibration (CC).
 
 A cell reads: ours ± its Monte Carlo standard error (printed). It is bold, with the letter of its explanation,
-where a bias differs by more than 0.01 plus two such errors, or a relative RMSE by more than 5% plus two
-errors of the difference.
+where a bias differs by more than 0.01 plus that error, or a relative RMSE by more than 5% plus two errors of
+the difference.
 
-The paper prints only the range, mean and SD of its item parameters, and not which four items drift. Ours have
-those moments, and the 3rd, 8th, 13th and 18th easiest drift. Its path of λ is not printed either. AIC and BIC
-choose among the highest maxima of the penalised likelihood. The columns of a fixed λ use `search = "local"`,
-because [the printed figures belong to local maxima](#local-and-global-maxima).
+## What the paper leaves open
+
+Two of these choices were made by looking at the printed figures, so those columns show that the paper's
+figures can be reached, and are no independent test.
+
+- **The items.** It prints only the range, mean and SD of their parameters. Ours have those moments.
+- **Which four drift.** CC weighs an item by its information, so its bias
+  [depends on them](#other-drifting-items). We took four that give the printed biases of CC.
+- **The smoothing of the loss.** It asks for "a sufficiently small ε, such as 0.01". Its figures belong to
+  [a smaller one](#the-smoothing), and we use our default, 0.001.
+- **The path of λ.** AIC and BIC choose among the highest maxima of the penalised likelihood. The columns of
+  a fixed λ use `search = "local"`, as [the printed figures belong to local maxima](#local-and-global-maxima).
 
 ## Why cells differ
 
-- **A. Ours is the better maximum.** SCAD is less biased or more precise than printed. The printed figures
-  worsen as N grows (Table 2, BIC, unbalanced δ = 0.5: 100, 185, 240), which points to its optimiser.
-  At λ = 0.05 and δ = 1, a start from the non-robust mean leaves the sound items 0.2 from it, beyond
-  aλ = 0.185, where SCAD pulls no more. Our starts are centred on the largest cluster of items.
-- **B. The smoothing of the loss.** We use ε = 0.01, which the paper names as an example. With it, L1 has a
-  bias of at least 0.026 under unbalanced drift however large the sample, and the paper prints 0.02.
-  [With ε = 0.001](#a-smaller-ε) the figures move to the printed ones.
-- **C. Which items drift.** Concurrent calibration weighs an item by its information, so its bias
-  [depends on the four items](#other-drifting-items). So does SCAD's where λ is too large to free them all.
-- **D. A shift of whole printed rows.** At N = 500 and 2,500, Table 4 lies 0.01 to 0.02 lower than at
-  N = 1,000 and 5,000 wherever the slopes are common, even for L2 under balanced drift, which has no bias by
-  symmetry. Haberman's link of separate fits (HL) shows no such shift, and neither do our figures.
-- **E. Not explained.** The design's unknown parts may be the cause, or chance."""
+A cell gets the first letter whose test it passes.
+
+- **A. The printed row is shifted.** In Table 4, links with common slopes lie about 0.01 low at N = 500 and
+  2,500, even under balanced drift, where they have no bias by symmetry. *Test:* the cell agrees once the mean
+  of those printed links at its N is taken off.
+- **B. Ours is the better maximum.** The printed SCAD figures worsen as N grows (Table 2, BIC, unbalanced
+  δ = 0.5: 100, 185, 240), which points to the paper's optimiser. At λ = 0.05 and δ = 1, a start from the
+  non-robust mean leaves the sound items 0.2 from it, beyond aλ = 0.185, where SCAD pulls no more. Our starts
+  are centred on the largest cluster of items. *Test:* the method is SCAD, and ours is nearer to the truth.
+- **C. Another divisor.** An RMSE is relative to the row's best method, and our SCAD is better than printed.
+  *Test:* the cell agrees when both rows are divided by their L2 link instead.
+- **D. Rounding and chance.** *Test:* a bias agrees within a further 0.005, for the two printed decimals, and
+  two Monte Carlo errors; an RMSE within three errors.
+- **E. Not explained** by any of these."""
 
 
-def explanation(number, cell, method, ours, printed):
-    if number == 4 and cell[3] in (500, 2500) and method[:2] not in ("HL", "CC") and ours > printed:
-        return "D" if cell[1] == "balanced" or not is_scad(method) else "A"
-    if method in SMOOTHED:
-        return "B"
-    if is_scad(method) and abs(ours) < abs(printed):
-        return "A"
-    return "C" if method in ("CC", "0.1", "0.15") else "E"
+def row_shift(cell, printed):
+    """The mean printed bias, under balanced drift at this N, of the 2PL's links with common slopes."""
+    table = printed["table4"]
+    links = [k + 3 for k, method in enumerate(table["methods"]) if method.startswith(("L", "JHL", "MAD"))]
+    return np.mean(
+        [row[k] for row in table["rows"] if (row[0], row[2]) == ("balanced", cell[3]) for k in links]
+    )
+
+
+def first_letter(tests):
+    """For each method, the first of the tests that it passes. The first of all is plain agreement."""
+    return np.select(list(tests.values()), list(tests), "E")
+
+
+def bias_row(estimates, methods, theirs, shift):
+    ours, errors = bias(estimates, methods)
+    gap, shifted = np.abs(ours - theirs), np.array([not method.startswith("HL") for method in methods])
+    tests = {
+        "": gap <= 0.01 + errors,
+        "A": shifted & (np.abs(ours - theirs + shift) <= 0.01 + errors),
+        "B": np.array(list(map(is_scad, methods))) & (np.abs(ours) < np.abs(theirs)),
+        "D": gap <= 0.015 + 2 * errors,
+    }
+    return map("{:z.3f} ± {:.3f} ({:.2f})".format, ours, errors, theirs), first_letter(tests)
+
+
+def rmse_row(estimates, methods, theirs, rivals):
+    counts = np.array(estimates[methods].count().row(0))
+
+    def agrees(figures, printed, n_errors=2):
+        ours, errors = figures
+        return np.abs(ours - printed) <= 0.05 * printed + n_errors * errors * np.sqrt(
+            1 + counts / PAPER_REPLICATIONS
+        )
+
+    figures = relative_rmse(estimates, methods, rivals)
+    tests = {"": agrees(figures, theirs), "B": np.array(list(map(is_scad, methods))) & (figures[0] < theirs)}
+    if "L2" in methods:
+        tests["C"] = agrees(
+            relative_rmse(estimates, methods, ["L2"]), 100 * theirs / theirs[methods.index("L2")]
+        )
+    tests["D"] = agrees(figures, theirs, 3)
+    return map("{:.0f} ± {:.0f} ({:.0f})".format, *figures, theirs), first_letter(tests)
 
 
 def is_scad(method):
@@ -94,31 +138,27 @@ def relative_rmse(estimates, methods, rivals):
 
 def compared(number, printed, results):
     """One table, and how many of its cells agree."""
-    (model, kind, title), methods, rows, agreeing = TABLES[number - 1], printed["methods"], [], 0
-    for row in printed["rows"]:
+    (model, kind, title), table = TABLES[number - 1], printed[f"table{number}"]
+    methods, rows, counts = table["methods"], [], Counter()
+    for row in table["rows"]:
         cell = (model, *row[:3])
         estimates, theirs = results[cell], np.array(row[3:])
         if kind == "bias":
-            ours, errors = bias(estimates, methods)
-            allowed, form = 0.01 + 2 * errors, "{:.3f} ± {:.3f} ({:.2f})"
+            texts, letters = bias_row(estimates, methods, theirs, row_shift(cell, printed) * (model == "2pl"))
         else:
             fixed = [name for name in estimates.columns if "λ=" in name and number == 3]
-            ours, errors = relative_rmse(estimates, methods, methods + fixed)
-            counts = np.array(estimates[methods].count().row(0))
-            allowed, form = (
-                0.05 * theirs + 2 * errors * np.sqrt(1 + counts / PAPER_REPLICATIONS),
-                "{:.0f} ± {:.0f} ({:.0f})",
-            )
-        shown = {"Drift": row[0], "δ": row[1], "N": row[2]}
-        shown["Runs"] = "{}, {}".format(*estimates["MAD", "BIC"].count().row(0))
-        for k, method in enumerate(methods):
-            shown[method] = form.format(ours[k], errors[k], theirs[k]).replace("-0.000", "0.000")
-            if abs(ours[k] - theirs[k]) > allowed[k]:
-                shown[method] = f"**{shown[method]}** {explanation(number, cell, method, ours[k], theirs[k])}"
-            else:
-                agreeing += 1
-        rows.append(shown)
-    return [f"## {title}", f"{agreeing} of {len(rows) * len(methods)} cells agree.", pl.DataFrame(rows)]
+            texts, letters = rmse_row(estimates, methods, theirs, methods + fixed)
+        shown = (
+            f"**{text}** {letter}" if letter else text for text, letter in zip(texts, letters, strict=True)
+        )
+        rows.append({"Drift": row[0], "δ": row[1], "N": row[2]} | dict(zip(methods, shown, strict=True)))
+        counts.update(letters.tolist())
+    others = ", ".join(f"{letter} {n}" for letter, n in sorted(counts.items()) if letter) or "none"
+    return [
+        f"## {title}",
+        f"{counts['']} of {counts.total()} cells agree. The others: {others}.",
+        pl.DataFrame(rows),
+    ]
 
 
 def searches(results):
@@ -145,68 +185,43 @@ def searches(results):
     ]
 
 
-def smoothing(results, printed, args):
+def smoothing(results, printed):
     rows = []
-    for cell, table in (
-        (("1pl", "unbalanced", 1.0, 2500), "table1"),
-        (("2pl", "unbalanced", 0.5, 2500), "table4"),
-    ):
-        less = stored(args.store, (*cell, "less"), partial(less_smoothed, cell, args.calibrations))
-        row = next(row for row in printed[table]["rows"] if tuple(row[:3]) == cell[1:])
-        for method, theirs in zip(printed[table]["methods"], row[3:], strict=True):
-            if method in SMOOTHED:
-                figures = (
-                    "{:.3f} ± {:.3f}".format(*np.ravel(bias(own, [method]))) for own in (results[cell], less)
-                )
-                rows.append((cell[0].upper(), *cell[2:], method, *figures, f"{theirs:.2f}"))
-    columns = ["Model", "δ", "N", "Link", "ε = 0.01", "ε = 0.001", "Printed"]
-    text = f"The bias under unbalanced drift; {args.calibrations} replications for the smaller ε."
-    return ["## A smaller ε", text, pl.DataFrame(rows, columns, orient="row")]
-
-
-def concurrent_biases():
-    cells = [(model, kind, 1.0, 5000) for model in ("1pl", "2pl") for kind in ("balanced", "unbalanced")]
-    rows = [
-        {"Drifting items, from the easiest": ", ".join(str(i + 1) for i in drifting)}
-        | {f"{cell[0].upper()}, {cell[1]}": f"{concurrent_bias(cell, drifting):.3f}" for cell in cells}
-        for drifting in ((2, 7, 12, 17), (7, 2, 17, 12), (0, 1, 18, 19), (8, 9, 10, 11))
+    for model, table in (("1pl", printed["table1"]), ("2pl", printed["table4"])):
+        unbalanced = [row for row in table["rows"] if row[0] == "unbalanced"]
+        for method in (method for method in table["methods"] if method in SMOOTHED):
+            theirs = np.array([[row[3 + table["methods"].index(method)]] for row in unbalanced])
+            found = [bias(results[model, *row[:3]], [method, f"{method} wide"]) for row in unbalanced]
+            ours, errors = np.swapaxes(found, 0, 1)
+            agreeing = (np.abs(ours - theirs) <= 0.01 + errors).sum(axis=0)
+            cells = map("{:.3f} ({})".format, ours.mean(axis=0), agreeing)
+            rows.append((model.upper(), method, f"{theirs.mean():.3f}", *cells))
+    return [
+        "## The smoothing",
+        "The mean bias over the eight rows of unbalanced drift, on the same data. In brackets: "
+        "the rows that agree.",
+        pl.DataFrame(rows, ["Model", "Link", "Printed", "ε = 0.001", "ε = 0.01"], orient="row"),
     ]
-    return pl.DataFrame(rows)
 
 
-def other_items(args):
+def other_items(given):
     text = (
         "The bias of concurrent calibration at δ = 1, in one sample of 100,000 persons a group (±0.005). "
-        "Under balanced drift the first and the last item listed get easier. The paper prints 0.00, −0.18, "
-        "−0.06 and −0.17."
+        "Under balanced drift the first and the last item listed get easier. The first row is our choice, "
+        "and the paper prints 0.00, −0.18, −0.06 and −0.17."
     )
-    return ["## Other drifting items", text, stored(args.store, ["other items"], concurrent_biases)]
-
-
-def stored(folder, key, compute):
-    file = folder and folder / f"{'_'.join(map(str, key))}.parquet"
-    if file and file.exists():
-        return pl.read_parquet(file)
-    estimates = compute()
-    if file:
-        folder.mkdir(parents=True, exist_ok=True)
-        estimates.write_parquet(file)
-    return estimates
+    rows = run_all(concurrent_biases, [(items, given.seed) for items in OTHER_ITEMS], given)
+    return ["## Other drifting items", text, pl.concat(rows)]
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--replications", type=int, default=1000, help="of the links, in each cell")
+    parser = parser_of(__doc__, replications=1000)
     parser.add_argument("--calibrations", type=int, default=200, help="of the penalised and concurrent fits")
-    parser.add_argument("--store", type=Path, help="keep each cell's estimates here, and reuse them")
-    parser.add_argument("--out", type=Path, help="also write the tables to this file")
-    args = parser.parse_args()
-    results = {
-        cell: stored(args.store, cell, partial(simulate, cell, args.replications, args.calibrations))
-        for cell in CELLS
-    }
+    given = parser.parse_args()
+    pieces = [(cell, given.seed, given.replications, given.calibrations) for cell in CELLS]
+    results = dict(zip(CELLS, run_all(simulate, pieces, given), strict=True))
     printed = tomllib.loads(Path(__file__).with_name("regularization_printed.toml").read_text("utf-8"))
-    parts = [INTRODUCTION]
+    parts = [INTRODUCTION.format(**vars(given))]
     for number in range(1, 6):
-        parts += compared(number, printed[f"table{number}"], results)
-    publish(parts + searches(results) + smoothing(results, printed, args) + other_items(args), args.out)
+        parts += compared(number, printed, results)
+    publish(parts + searches(results) + smoothing(results, printed) + other_items(given), given.out)

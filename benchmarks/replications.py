@@ -1,6 +1,11 @@
-"""What the coverage studies share: their arguments, their record of an interval, and their tables."""
+"""What the simulations share: their arguments, their processes, their record of an interval, their tables."""
 
 import argparse
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -10,8 +15,35 @@ def parser_of(description, replications):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--replications", type=int, default=replications, help="for each design")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--processes", type=int, default=os.cpu_count(), help="they change no figure")
+    parser.add_argument(
+        "--store", type=Path, help="keep finished pieces in this folder, and resume from them"
+    )
     parser.add_argument("--out", type=Path, help="also write the tables to this file")
     return parser
+
+
+def run_all(simulate, pieces, given):
+    """The table `simulate(*piece)` for each piece. A piece holds its own seed."""
+    os.environ |= dict.fromkeys(("OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
+    with ProcessPoolExecutor(given.processes, multiprocessing.get_context("spawn")) as pool:
+        tables = []
+        for table in pool.map(partial(_run, simulate, given.store), pieces):
+            tables.append(table)
+            print(f"{len(tables)} of {len(pieces)}", end="\r", file=sys.stderr)
+    return tables
+
+
+def _run(simulate, store, piece):
+    file = store and store / f"{simulate.__name__}{piece}.parquet"
+    if file and file.exists():
+        return pl.read_parquet(file)
+    table = pl.DataFrame(simulate(*piece), infer_schema_length=None)
+    if file:
+        store.mkdir(parents=True, exist_ok=True)
+        table.write_parquet(file.with_suffix(".draft"))
+        file.with_suffix(".draft").rename(file)
+    return table
 
 
 def judged(row, estimate, truth):

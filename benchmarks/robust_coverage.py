@@ -6,13 +6,13 @@ Item parameters are drawn directly, with the sampling covariance of about 1,000 
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import polars as pl
-from replications import coverage, judged, parser_of, publish
+from replications import coverage, judged, parser_of, publish, run_all
 
 import irt_core
-from irt_core.parameters import Block, ItemParameters
 
 OWN, SHARED = 0.005, 0.001  # sampling variances: each parameter's own, and that common to a group's b
 LOSSES = {
@@ -74,31 +74,30 @@ def covariance(groups, items, rasch):
     labels = [(item, name) for item in items for name in ("b" if rasch else "ab")]
     location = np.array([name == "b" for _, name in labels])
     matrix = OWN * np.eye(len(labels)) + SHARED * np.outer(location, location)
-    return irt_core.Covariance(tuple(Block(tuple((g, *label) for label in labels), matrix) for g in groups))
+    return irt_core.Covariance.from_blocks(([(g, *label) for label in labels], matrix) for g in groups)
 
 
-def simulate(design, keys, replications, seed):
-    """A row for each replication, on the last group's mean."""
-    rng, shape = (
-        np.random.default_rng([seed, *map(ord, str(design).rpartition(",")[0])]),
-        (design.n_groups, design.n_items),
-    )
+def simulate(row, link, seed, replications):
+    """A record for each replication, on the last group's mean. `row` is a place in GRID, or None."""
+    design, keys = OTHERS[link][:2] if row is None else (GRID[row], LOSSES[link])
+    # Designs that differ only in their error estimator meet the same data.
+    rng = np.random.default_rng([seed, *map(ord, str(design).rpartition(",")[0])])
+    shape = (design.n_groups, design.n_items)
     groups, items = (tuple(map(str, range(size))) for size in shape)
     vcov, mu = covariance(groups, items, design.rasch), 0.3 * np.arange(design.n_groups)[:, None]
     testlets = {item: str(int(item) // 4) for item in items} if design.drift == "testlet" else {}
-    rows = []
+    cells, records = pl.DataFrame(list(product(groups, items)), ["group", "item"], orient="row"), []
     for _ in range(replications):
         noise = rng.normal(0, OWN**0.5, (2, *shape))
         a = np.ones(shape) if design.rasch else rng.uniform(0.8, 1.6, design.n_items) + noise[0]
         b = rng.normal(size=design.n_items) - mu + noise[1] + rng.normal(0, SHARED**0.5, mu.shape)
         b[1:] += drift_of(rng, design)
-        parameters = ItemParameters(groups, items, a, b, np.zeros(shape), np.zeros((*shape, 1)))
-        link = irt_core.link_groups(parameters, vcov=vcov, fixed_scale=design.rasch, **keys)
-        row = irt_core.linking_error(link, design.errors, cluster=testlets).changes.row(
-            design.n_groups - 2, named=True
-        )
-        rows.append(judged(row, row["estimate"], mu[-1, 0]))
-    return pl.DataFrame(rows, infer_schema_length=None)
+        table = cells.with_columns(a=a.ravel(), b=b.ravel())
+        found = irt_core.link_groups(table, vcov=vcov, fixed_scale=design.rasch, **keys)
+        changes = irt_core.linking_error(found, design.errors, cluster=testlets).changes
+        change = changes.row(design.n_groups - 2, named=True)
+        records.append(judged(change, change["estimate"], mu[-1, 0]))
+    return records
 
 
 def summary(runs):
@@ -139,12 +138,11 @@ def report(grid, others, replications):
 def main():
     given = parser_of(__doc__.splitlines()[0], 1000).parse_args()
     n, seed = given.replications, given.seed
-    grid = {
-        design: {name: simulate(design, keys, n, seed) for name, keys in LOSSES.items()} for design in GRID
-    }
-    others = {
-        name: simulate(design, keys, int(share * n), seed) for name, (design, keys, share) in OTHERS.items()
-    }
+    pieces = [(row, link, seed, n) for row in range(len(GRID)) for link in LOSSES]
+    pieces += [(None, link, seed, max(int(share * n), 2)) for link, (_, _, share) in OTHERS.items()]
+    runs = {piece[:2]: table for piece, table in zip(pieces, run_all(simulate, pieces, given), strict=True)}
+    grid = {design: {link: runs[row, link] for link in LOSSES} for row, design in enumerate(GRID)}
+    others = {link: runs[None, link] for link in OTHERS}
     publish(report(grid, others, n), given.out)
 
 
