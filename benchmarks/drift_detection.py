@@ -5,7 +5,7 @@ python benchmarks/drift_detection.py [--out benchmarks/results/drift_detection.m
 
 import numpy as np
 import polars as pl
-from replications import arguments, publish
+from replications import parser_of, publish, run_all
 
 import irt_core
 
@@ -39,20 +39,24 @@ def shares(design, seed):
     return [(len(own - drifting) / (12 - len(drifting)), len(own & drifting) / 3) for own in flagged]
 
 
+def simulate(name, seed, replications):
+    """A row for the design's sound items and, if it has any, one for those that drift."""
+    design, k, rows = DESIGNS[name], list(DESIGNS).index(name), []
+    found = 100 * np.array([shares(design, (seed, k, number)) for number in range(replications)])
+    for column, items in enumerate(("sound", "drifting")[: 1 + ("dif" in design)]):
+        own = found[..., column]
+        cells = map("{:.1f} ± {:.1f}".format, own.mean(axis=0), own.std(axis=0) / np.sqrt(len(own)))
+        rows.append({"Design": name, "Items": items} | dict(zip(METHODS, cells, strict=True)))
+    return rows
+
+
 if __name__ == "__main__":
-    args, rows = arguments(__doc__, 50), []
-    for k, (name, design) in enumerate(DESIGNS.items()):
-        found = 100 * np.array(
-            [shares(design, (args.seed, k, number)) for number in range(args.replications)]
-        )
-        for column, items in enumerate(("sound", "drifting")[: 1 + ("dif" in design)]):
-            own = found[..., column]
-            cells = map("{:.1f} ± {:.1f}".format, own.mean(axis=0), own.std(axis=0) / np.sqrt(len(own)))
-            rows.append({"Design": name, "Items": items} | dict(zip(METHODS, cells, strict=True)))
+    args = parser_of(__doc__, 200).parse_args()
+    table = pl.concat(run_all(simulate, [(name, args.seed, args.replications) for name in DESIGNS], args))
     text = (
         "Percent of items flagged by `detect_dif` with each method's defaults, ± the Monte Carlo standard "
         "error. Two groups of 1,000 persons and 12 2PL items, unless the design says otherwise; "
         f"{args.replications} replications. The two tests have a level of 5%. Made by "
         "`python benchmarks/drift_detection.py`."
     )
-    publish(["# Drift detection", text, pl.DataFrame(rows)], args.out)
+    publish(["# Drift detection", text, table], args.out)

@@ -1,9 +1,7 @@
 """How often the 95% intervals for changes in population results hold the true change."""
 
-import sys
-
 import polars as pl
-from replications import accuracy, coverage, judged, parser_of, publish
+from replications import accuracy, coverage, judged, parser_of, publish, run_all
 
 import irt_core
 
@@ -52,13 +50,15 @@ def replicate(name, number, seed):
         )
 
 
+def simulate(name, seed, replications):
+    return [row for number in range(replications) for row in replicate(name, number, seed)]
+
+
 if __name__ == "__main__":
-    given, records = parser_of(__doc__, replications=1000).parse_args(), []
-    for name in DESIGNS:
-        print(name, file=sys.stderr)
-        records += [
-            row for number in range(given.replications) for row in replicate(name, number, given.seed)
-        ]
-    groups = pl.DataFrame(records).group_by("design", "change in", maintain_order=True)
+    given = parser_of(__doc__, replications=1000).parse_args()
+    records = pl.concat(
+        run_all(simulate, [(name, given.seed, given.replications) for name in DESIGNS], given)
+    )
+    groups = records.group_by("design", "change in", maintain_order=True)
     table = groups.agg(intervals=pl.col("covers").count(), coverage=coverage(), **accuracy())
     publish([PREAMBLE.format(**vars(given)), table], given.out)

@@ -1,9 +1,9 @@
 """How often the 95% interval for a change in the mean holds the true change, by method and kind of drift."""
 
-import sys
+from itertools import product
 
 import polars as pl
-from replications import accuracy, coverage, judged, parser_of, publish
+from replications import accuracy, coverage, judged, parser_of, publish, run_all
 
 import irt_core
 
@@ -34,22 +34,22 @@ DESIGNS = [  # drift, link items, persons, sample, cycles
     ("one-sided", 60, 500, "simple", 2),
 ]
 FACTORS = ("drift", "link items", "persons", "sample", "cycles")
-# Each method's options, and in which replications it runs: the costly ones in every second or fifth.
 METHODS = {
-    "default": ({}, 1),
-    "haebara": ({"link": "haebara"}, 2),
-    "stocking-lord": ({"link": "sl"}, 2),
-    "joint haberman": ({"approach": "joint"}, 2),
-    "robust, pow = 1": ({"pow": 1}, 2),
-    "robust, pow = 0": ({"pow": 0}, 2),
-    "purified": ({"dif": "purify"}, 2),
-    "concurrent": ({"calibration": "concurrent"}, 5),
-    "fixed": ({"calibration": "fixed"}, 5),
-    "regularized": ({"calibration": "regularized"}, 5),
+    "default": {},
+    "haebara": {"link": "haebara"},
+    "stocking-lord": {"link": "sl"},
+    "joint haberman": {"approach": "joint"},
+    "robust, pow = 1": {"pow": 1},
+    "robust, pow = 0": {"pow": 0},
+    "purified": {"dif": "purify"},
+    "concurrent": {"calibration": "concurrent"},
+    "fixed": {"calibration": "fixed"},
+    "regularized": {"calibration": "regularized"},
 }
+PIECE = 50  # data sets
 PREAMBLE = """# Coverage of 95% intervals for a change in the mean
 
-`python benchmarks/trend_coverage.py --replications {replications} --others {others} --seed {seed}`
+`python benchmarks/trend_coverage.py --seed {seed}`
 
 The change is from the first cycle to the last, in SDs of the first; the truth is 0.3. Items are 2PL. With 10
 link items a test has 20 items, and each pair of neighbouring cycles has its own 10; with 30 or 60 every
@@ -60,18 +60,17 @@ SD 0.4.
 - Testlet drift: SD 0.15 for each testlet (of 2 items with 10 link items, else of 5), and 0.1 for each item.
 - One-sided drift: a fifth of the first link's items become 0.6 harder.
 
-The default runs on {replications} data sets of each design. Of the first {others}, the other links run on
-every second and the other calibrations on every fifth. Coverage is in percent, ± its Monte Carlo standard
+In each design the default runs on {replications} data sets, the other links on the first {links} of them,
+and the other calibrations on the first {calibrations}. Coverage is in percent, ± its Monte Carlo standard
 error."""
 
 
-def replicate(design, number, seed, others):
-    """One data set under each method that is due."""
+def draw(design, seed, number):
     drift, links, persons, sample, cycles = design
     test = {"I": 20, "overlap": 0.5, "design": "successive"} if links == 10 else {"I": links, "overlap": 1}
     # The simulator shifts the first common items, and its share counts those of all links.
     share = {"dif_pct": 0.2 / (cycles - 1)} if drift == "one-sided" and links == 10 else {}
-    data = irt_core.sim_trend_data(
+    return irt_core.sim_trend_data(
         cycles,
         persons,
         mu=[0.3 * t / (cycles - 1) for t in range(cycles)],
@@ -80,18 +79,25 @@ def replicate(design, number, seed, others):
         seed=[seed, DESIGNS.index(design), number],
         **test | DRIFTS[drift] | SAMPLES[sample] | share,
     )
-    for method, (options, every) in METHODS.items():
-        if number % every == 0 and (method == "default" or number < others):
-            record = dict(zip(FACTORS, design, strict=True), method=method)
-            try:
-                trend = irt_core.estimate_trend(data, designs=data.designs, testlets=data.testlets, **options)
-            except irt_core.IrtError:
-                yield record
-                continue
-            row = trend.changes.filter(statistic="mean", from_group="1", to_group=str(cycles)).row(
-                0, named=True
+
+
+def simulate(design, method, seed, first, end):
+    """A record for each data set. Every method meets the same ones."""
+    records = []
+    for number in range(first, end):
+        data, record = draw(design, seed, number), dict(zip(FACTORS, design, strict=True), method=method)
+        try:
+            trend = irt_core.estimate_trend(
+                data, designs=data.designs, testlets=data.testlets, **METHODS[method]
             )
-            yield record | judged(row, row["change"], 0.3)
+        except irt_core.IrtError:
+            records.append(record)
+            continue
+        row = trend.changes.filter(statistic="mean", from_group="1", to_group=str(len(data))).row(
+            0, named=True
+        )
+        records.append(record | judged(row, row["change"], 0.3))
+    return records
 
 
 def tables(records):
@@ -118,18 +124,13 @@ def tables(records):
     ]
 
 
-def report(records, given):
-    publish(
-        [PREAMBLE.format(**vars(given)), *tables(pl.DataFrame(records, infer_schema_length=None))], given.out
-    )
-
-
 if __name__ == "__main__":
-    parser = parser_of(__doc__, replications=400)
-    parser.add_argument("--others", type=int, default=400, help="replications that other methods draw on")
-    given, records = parser.parse_args(), []
-    for design in DESIGNS:
-        print(*design, file=sys.stderr)
-        for number in range(given.replications):
-            records += replicate(design, number, given.seed, given.others)
-    report(records, given)
+    parser = parser_of(__doc__, replications=1000)
+    parser.add_argument("--links", type=int, default=300, help="replications of the other links")
+    parser.add_argument("--calibrations", type=int, default=200, help="those of the other calibrations")
+    given, pieces = parser.parse_args(), []
+    for design, (method, options) in product(DESIGNS, METHODS.items()):
+        n = given.calibrations if "calibration" in options else given.links if options else given.replications
+        pieces += [(design, method, given.seed, first, min(first + PIECE, n)) for first in range(0, n, PIECE)]
+    records = pl.concat(run_all(simulate, pieces, given), how="diagonal_relaxed")
+    publish([PREAMBLE.format(**vars(given)), *tables(records)], given.out)
