@@ -21,8 +21,8 @@ from trendlink.schemas.study import Cycle
 # In the order in which they run, so that all input is checked before anything is fitted.
 KINDS = ("scan", "read", "score", "calibrate", "link", "compare", "draw", "estimate", "tabulate")
 CHECKING = KINDS[:3]
-# No step needs the comparison of methods, so it runs beside the draws.
-_TURNS = {kind: KINDS.index("draw" if kind == "compare" else kind) for kind in KINDS}
+# No step needs the comparison of methods, so it runs beside the estimates.
+_TURNS = {kind: KINDS.index("estimate" if kind == "compare" else kind) for kind in KINDS}
 
 
 def label_of(kind: str | None, analysis: str | None, domain: str | None, cycle: str | None) -> str:
