@@ -1,3 +1,3 @@
 """The application: ingest, warehouse, plan, Prefect flows, report and command line."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -150,16 +150,14 @@ class Fitted:
         return ItemParameters.from_stacked(self.names, items, values)
 
 
-def sensitivities(
-    fitted: Fitted, gradients: ByStage, released: Mapping[int, Curvature] | None = None
-) -> ByStage:
+def sensitivities(fitted: Fitted, gradients: ByStage) -> ByStage:
     """From outputs' gradients in the slots to their response to a change in the likelihoods' gradients."""
     pending, response = dict(gradients), {}
     for s in reversed(range(len(fitted.stages))):
         if s not in pending:
             continue
         stage = fitted.stages[s]
-        model, hessians, inverse = (released or {}).get(s) or stage.curvature
+        model, hessians, inverse = stage.curvature
         response[s] = pending[s] @ model.design @ inverse @ model.design.T
         if stage.feeds:
             # A fed slot acts directly, and through the parameters that adjust to it.

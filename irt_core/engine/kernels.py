@@ -3,8 +3,8 @@
 A group's parameters are one vector of *slots*: for each item its slope a, its intercepts ν_1..ν_M and,
 with guessing, logit c; then the group's mean and log SD. P(X = m | θ) ∝ exp(m·a·θ − ν_m).
 
-The kernels are serial and release the GIL: threads work on different cycles or replicates. They share a
-file because numba's cache notices a change only in a function's own file.
+The kernels are serial and release the GIL: threads run different fits. They share a file
+because numba's cache notices a change only in a function's own file.
 """
 
 from typing import NamedTuple

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from irt_core.arrays import BoolArray, FloatArray, IntArray
 from irt_core.calibration import covariance
-from irt_core.calibration.stages import ByStage, Curvature, Fitted, Place, Stage, refit, sensitivities
+from irt_core.calibration.stages import ByStage, Fitted, Place, Stage, refit, sensitivities
 from irt_core.design import cut_off
 from irt_core.engine.optimize import Solution
 from irt_core.errors import IrtError
@@ -22,8 +22,6 @@ from irt_core.threads import in_threads
 from irt_core.trend.cycle import calibration_table, errors_like, item_table
 from irt_core.trend.result import TrendErrors
 from irt_core.trend.scale import Scaled, figures, jacobian, rebased
-
-LINEAR = 0.25  # how far a Newton step may miss a freed parameter, in its standard errors
 
 
 class _Trend:
@@ -108,10 +106,11 @@ def constrained_trend(
             if unit in own and (s, unit) not in lone
         }
         solutions = refit(fitted, released=released)
-        anew = {s: _far_refit(fitted.stages[s], own, solutions[s]) for s, own in released.items()}
-        other = replace(fitted, stages=tuple(anew.get(s) or stage for s, stage in enumerate(fitted.stages)))
-        response = sensitivities(other, gradients, {s: own for s, own in released.items() if not anew[s]})
-        spread = sandwich.of(other)
+        stages = [
+            _refitted(own, solutions[s]) if s in released else own for s, own in enumerate(fitted.stages)
+        ]
+        other = replace(fitted, stages=tuple(stages))
+        response, spread = sensitivities(other, gradients), sandwich.of(other)
         parts = [spread.deviations(response, c) - own for c, own in enumerate(moved)]
         rows = covariance.summed(parts) if dependent else np.vstack(parts)
         return trend.moments(solutions) - trend.centre, rows.T @ rows
@@ -152,23 +151,19 @@ def _tied(stage: Stage) -> dict[str, list[int]]:
     return {} if stage.reporting else stage.model.tied
 
 
-def _far_refit(stage: Stage, released: Curvature, solution: Solution) -> Stage | None:
-    """The refit as a stage, if it lies too far off for the full fit's derivatives to describe its noise.
+def _refitted(stage: Stage, solution: Solution) -> Stage:
+    """The refit as a stage, whose own derivatives give the sampling noise of its shift.
 
-    They overstate it, up to threefold, where a unit drifts far. That shows in a Newton step that misses the
-    refit, and only then are new derivatives worth their cost.
+    Those of the full fit would be far cheaper, but overstate that noise twofold under drift and tenfold along
+    a chain, which cancels the linking error.
     """
-    added = slice(len(stage.solution.point.x), None)
-    step = released.inverse[added] @ (released.model.design.T @ stage.solution.point.slot_gradient)
-    variance = np.diag(released.inverse)[added]
-    if ((step - solution.point.x[added]) ** 2 <= LINEAR**2 * variance).all():
-        return None
-    far = replace(stage, solution=solution, selection=None)
+    refitted = replace(stage, solution=solution, selection=None)
     try:
-        far.curvature  # noqa: B018
-    except IrtError:  # set free, an item with an empty category has no finite estimate
-        return None
-    return far
+        refitted.curvature  # noqa: B018
+    except IrtError:
+        # Set free, an item with an empty category has no finite estimate. This shift then keeps its noise.
+        return stage
+    return refitted
 
 
 def _anchors(stage: Stage) -> list[set[str]]:

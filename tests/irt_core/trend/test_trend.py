@@ -265,3 +265,15 @@ def test_under_strong_drift_the_correction_is_the_sampling_variance_of_the_shift
         shifts.append(trend.unit_influence.filter(group="2")["mean_shift"].to_numpy())
         noise.append((trend.errors.raw - trend.errors.corrected)[1, 1])
     assert np.mean(noise) == pytest.approx(5 / 6 * np.var(shifts, axis=0, ddof=1).sum(), rel=0.25)
+
+
+@pytest.mark.parametrize("calibration", ["concurrent", "fixed"])
+def test_a_long_chain_of_constrained_fits_keeps_its_linking_error(calibration):
+    """With equally good items, it is the standard error of their mean true drift."""
+    pool, drift = {"a": [1.2], "b": [-0.5, 0, 0.5]}, {"dif": "random", "dif_pct": 1, "dif_sd": 0.25}
+    found, true = [], []
+    for seed in range(3):
+        data = irt_core.sim_trend_data(5, 500, I=20, overlap=1, mu=0, pool=pool, seed=seed, **drift)
+        found.append(irt_core.estimate_trend(data, calibration=calibration).errors.corrected[4, 4])
+        true.append(data.dif_effects[:, 4].var(ddof=1) / 20)
+    assert np.mean(found) ** 0.5 == pytest.approx(np.mean(true) ** 0.5, rel=0.2)
