@@ -127,7 +127,7 @@ def tables(records):
 if __name__ == "__main__":
     parser = parser_of(__doc__, replications=1000)
     parser.add_argument("--links", type=int, default=300, help="replications of the other links")
-    parser.add_argument("--calibrations", type=int, default=200, help="those of the other calibrations")
+    parser.add_argument("--calibrations", type=int, default=100, help="those of the other calibrations")
     given, pieces = parser.parse_args(), []
     for design, (method, options) in product(DESIGNS, METHODS.items()):
         n = given.calibrations if "calibration" in options else given.links if options else given.replications
