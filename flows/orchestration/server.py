@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
@@ -46,7 +47,7 @@ def prefect_server(
         os.environ[name] = others if others == "*" else ",".join(filter(None, [others, LOOPBACK]))
     # Nobody else has any business with the server of a single update.
     login = f"trendlink:{secrets.token_hex(16)}"
-    locked = (
+    locked: dict[Any, str] = (
         {} if schedules else dict.fromkeys((PREFECT_API_AUTH_STRING, PREFECT_SERVER_API_AUTH_STRING), login)
     )
     with _listening(port or 0) as listener, temporary_settings(locked):
