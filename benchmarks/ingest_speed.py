@@ -26,8 +26,8 @@ def measure(step, folder, target):
     import pandera.polars  # noqa: F401
 
     from trendlink.flows.ingest import ingest_cycle
-    from trendlink.flows.reading import read_item_table
-    from trendlink.flows.scoring import score_cycle
+    from trendlink.flows.ingest.readers import read_item_table
+    from trendlink.flows.ingest.scoring import score_cycle
     from trendlink.schemas.study import load_study
 
     study = load_study(folder)

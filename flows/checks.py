@@ -7,10 +7,10 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import FloatArray
+from irt_core._base.arrays import FloatArray
 from irt_core.classical import item_scores, tally
+from trendlink.flows.ingest.scoring import NOT_REACHED, OMITTED, ScoredCycle
 from trendlink.flows.ingest.stored import RawCycle
-from trendlink.flows.scoring import NOT_REACHED, OMITTED, ScoredCycle
 from trendlink.schemas.problems import some
 
 SURE = 3.0  # standard errors: a study has hundreds of items, and few should be flagged by chance

@@ -14,8 +14,8 @@ from trendlink.flows.pipeline.plan import Plan, Step, make_plan
 from trendlink.flows.pipeline.provenance import as_columns, provenance_tables
 from trendlink.flows.pipeline.run import Runner, carry_out
 from trendlink.flows.pipeline.tables import figure_tables
-from trendlink.flows.storage.results import Results, append, newest, publishing
-from trendlink.flows.storage.store import Store, writing
+from trendlink.flows.warehouse.results import Results, append, newest, publishing
+from trendlink.flows.warehouse.store import Store, writing
 from trendlink.schemas.problems import Problem, Refusal, some
 
 

@@ -7,20 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from irt_core.errors import IrtError as IrtError
+    from irt_core._base.errors import IrtError as IrtError
 
 _MODULES = {
-    "IrtError": "errors",
-    "Covariance": "parameters",
+    "IrtError": "_base.errors",
+    "Covariance": "data.parameters",
     "calibrate": "calibration.calibrate",
     "dependent_vcov": "calibration.dependent",
     "detect_dif": "drift.detect",
-    "estimate_population": "population.results",
+    "estimate_population": "reporting.results",
     "estimate_trend": "trend.estimate",
     "link_groups": "linking.link",
-    "linking_design": "design",
+    "linking_design": "data.connectivity",
     "linking_error": "linking.error",
-    "person_scores": "scores",
+    "person_scores": "reporting.scores",
     "sim_trend_data": "simulate",
 }
 __all__ = list(_MODULES)

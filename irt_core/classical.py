@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from irt_core.arrays import FloatArray, Frozen, IntArray, ScoreArray
-from irt_core.sample import MISSING, Responses
+from irt_core._base.arrays import FloatArray, Frozen, IntArray, ScoreArray
+from irt_core.data.sample import MISSING, Responses
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from irt_core.arrays import FloatArray, Frozen, IntArray
-from irt_core.errors import IrtError
+from irt_core._base.arrays import FloatArray, Frozen, IntArray
+from irt_core._base.errors import IrtError
 
 # Deviations are stored, one row a unit. Beyond this many units they are pooled, which leaves a variance
 # unbiased and adds about 1% of noise to a standard error. A trend's own errors are pooled only where a

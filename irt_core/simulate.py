@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special
 
 from irt_core import sampling
-from irt_core.arrays import FloatArray, IntArray
-from irt_core.checking import choice, whole
-from irt_core.display import Result
-from irt_core.errors import IrtError
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.display import Result
+from irt_core._base.errors import IrtError
+from irt_core.options.checking import choice, whole
 
 # The ten items of irtlink's simulator.
 POOL = {

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from irt_core.arrays import BoolArray, FloatArray, Frozen
+from irt_core._base.arrays import BoolArray, FloatArray, Frozen
 
 LEVEL = 0.95
 

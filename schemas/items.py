@@ -8,13 +8,13 @@ from functools import cached_property
 from string import ascii_uppercase
 from typing import Any
 
-from irt_core.calibration.options import check_priors
-from irt_core.errors import IrtError
+from irt_core._base.errors import IrtError
+from irt_core.options.fit import check_priors
 from trendlink.schemas import limits
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
-from trendlink.schemas.settings import Settings, Treatments
 from trendlink.schemas.spelling import code, folded, label
 from trendlink.schemas.study import Study, cycle_name
+from trendlink.schemas.study_file import Settings, Treatments
 
 REQUIRED = ("item", "max_score")
 MISSING_KINDS = ("omitted", "not_reached", "not_administered")

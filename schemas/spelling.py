@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from irt_core import names
+from irt_core._base import names
 
 BLANKS = ("NA", "N/A", "#N/A", "NaN", "NULL", ".")
 PACKED = (".gz", ".bz2", ".xz", ".zip")

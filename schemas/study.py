@@ -11,12 +11,13 @@ from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from irt_core.errors import IrtError
-from irt_core.options import Analysis
-from irt_core.population.options import PopulationOptions
+from irt_core._base.errors import IrtError
+from irt_core.options.analysis import Analysis
+from irt_core.options.population import PopulationOptions
 from trendlink.schemas import limits
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
-from trendlink.schemas.settings import (
+from trendlink.schemas.spelling import PACKED, natural, tidy
+from trendlink.schemas.study_file import (
     Data,
     Layout,
     ListedCycle,
@@ -26,7 +27,6 @@ from trendlink.schemas.settings import (
     Treatments,
     overlaid,
 )
-from trendlink.schemas.spelling import PACKED, natural, tidy
 
 STUDY_FILE = "study.toml"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from trendlink.flows.storage.results import Results
+from trendlink.flows.warehouse.results import Results
 from trendlink.schemas.problems import some
 
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from trendlink.flows.storage.results import Results
+from trendlink.flows.warehouse.results import Results
 
 _ERRORS = ("standard_error", "linking_error", "total_error")
 _FIGURE = ("grouping", "group_value", "versus", "statistic")

@@ -7,8 +7,8 @@ import polars as pl
 
 from trendlink.flows.audit.figures import PLACE, described, moved, published_figures
 from trendlink.flows.pipeline.code import now
-from trendlink.flows.storage.results import Results, append, open_results, publishing
-from trendlink.flows.storage.store import writing
+from trendlink.flows.warehouse.results import Results, append, open_results, publishing
+from trendlink.flows.warehouse.store import writing
 from trendlink.schemas.problems import Problem, Refusal, some
 
 TOLERANCE = 0.001  # of the scale's SD, or of a share

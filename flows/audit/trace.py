@@ -7,7 +7,7 @@ from textwrap import wrap
 import polars as pl
 
 from trendlink.flows.pipeline.plan import KINDS
-from trendlink.flows.storage.results import Results
+from trendlink.flows.warehouse.results import Results
 from trendlink.schemas.problems import Problem, Refusal, some
 
 

@@ -12,8 +12,8 @@ from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.pipeline.plan import label_of
 from trendlink.flows.pipeline.run import Runner, carry_out
 from trendlink.flows.pipeline.tables import MADE_BY, figure_tables
-from trendlink.flows.storage.results import Results, open_results
-from trendlink.flows.storage.store import Store
+from trendlink.flows.warehouse.results import Results, open_results
+from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Problems, Refusal
 from trendlink.schemas.results import FIGURES
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from irt_core.errors import IrtError
+from irt_core._base.errors import IrtError
 from trendlink.flows import __version__
 from trendlink.schemas.problems import Refusal, printable
 

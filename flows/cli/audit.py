@@ -64,7 +64,7 @@ def register(commands: Any) -> None:
 
 def run_versions(arguments: argparse.Namespace) -> None:
     from trendlink.flows.cli.printing import print_table
-    from trendlink.flows.storage.results import open_results
+    from trendlink.flows.warehouse.results import open_results
 
     with open_results(warehouse_of(arguments)) as results:
         table = results.query(_VERSIONS)
@@ -79,7 +79,7 @@ def run_diff(arguments: argparse.Namespace) -> None:
     from trendlink.flows.audit.causes import Cause, causes
     from trendlink.flows.audit.figures import PLACE, moved, published_figures
     from trendlink.flows.cli.printing import print_table
-    from trendlink.flows.storage.results import open_results
+    from trendlink.flows.warehouse.results import open_results
 
     words = words_of(arguments, 0, 2, "at most two versions")
     with open_results(warehouse_of(arguments)) as results:
@@ -123,7 +123,7 @@ def run_lineage(arguments: argparse.Namespace) -> None:
 
     from trendlink.flows.audit.trace import told, trace
     from trendlink.flows.cli.printing import print_table
-    from trendlink.flows.storage.results import open_results
+    from trendlink.flows.warehouse.results import open_results
 
     figure = {
         "grouping": arguments.grouping,

@@ -29,8 +29,8 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from trendlink.flows.cli.printing import remark
     from trendlink.flows.export.files import PRIVATE, result_tables, write_tables
-    from trendlink.flows.storage.results import open_results
-    from trendlink.flows.storage.store import Store
+    from trendlink.flows.warehouse.results import open_results
+    from trendlink.flows.warehouse.store import Store
 
     suffix, warehouse = arguments.out.suffix.lower(), warehouse_of(arguments)
     form = arguments.format or ("xlsx" if suffix == ".xlsx" else "csv")

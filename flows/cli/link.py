@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from irt_core.linking import options
+from irt_core.options import link as options
 from trendlink.flows.cli.arguments import add_command, add_format
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def link(arguments: argparse.Namespace) -> None:
 
     from irt_core import link_groups, linking_error
     from trendlink.flows.cli.printing import print_table, remark
-    from trendlink.flows.reading.settings import read_covariance_table, read_parameter_table
+    from trendlink.flows.ingest.readers.settings import read_covariance_table, read_parameter_table
 
     if arguments.theta:
         lowest, highest, count = arguments.theta

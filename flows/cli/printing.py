@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from trendlink.flows.spreadsheet import csv_text
+from trendlink.flows.export.spreadsheet import csv_text
 from trendlink.schemas.problems import printable
 
 

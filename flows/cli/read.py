@@ -50,7 +50,7 @@ def show_trend(
 ) -> None:
     from trendlink.flows.audit.trace import chosen
     from trendlink.flows.cli.printing import aligned, print_table
-    from trendlink.flows.storage.results import open_results
+    from trendlink.flows.warehouse.results import open_results
 
     with open_results(warehouse, version) as results:
         trend = chosen(results.view("trend"), analysis=analysis, domain=domain)
@@ -85,7 +85,7 @@ def run_sql(arguments: argparse.Namespace) -> None:
     import polars as pl
 
     from trendlink.flows.cli.printing import print_table
-    from trendlink.flows.storage.results import open_results
+    from trendlink.flows.warehouse.results import open_results
 
     examples = example_queries()
     if arguments.examples:

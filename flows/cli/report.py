@@ -18,7 +18,7 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from trendlink.flows.cli.printing import remark
     from trendlink.flows.report.page import check_target, render, write
-    from trendlink.flows.storage.results import open_results
+    from trendlink.flows.warehouse.results import open_results
 
     if arguments.out.suffix.lower() not in (".html", ".htm"):
         arguments.wrong_call("give a name that ends in .html as --out; for a PDF, print it from a browser")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from trendlink.flows.reading import cells, open_table
-from trendlink.flows.reading.table import Source, Table, Variable
+from trendlink.flows.ingest.readers import cells, open_table
+from trendlink.flows.ingest.readers.table import Source, Table, Variable
 from trendlink.schemas.spelling import BLANKS, code, folded, label
 
 MOST_CODES = 40  # a column with more different values is no item

@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from trendlink.flows.spreadsheet import csv_text, flattened
-from trendlink.flows.storage.results import Results
+from trendlink.flows.export.spreadsheet import csv_text, flattened
+from trendlink.flows.warehouse.results import Results
 from trendlink.schemas.problems import Problem, Refusal, some
 from trendlink.schemas.results import TABLES
 

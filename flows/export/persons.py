@@ -5,13 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from irt_core.arrays import FloatArray
-from irt_core.parameters import ItemParameters
-from irt_core.population.estimates import to_reporting_scale
-from irt_core.sample import Responses
-from irt_core.scores import score_persons
-from trendlink.flows.storage.results import Results
-from trendlink.flows.storage.store import Store
+from irt_core._base.arrays import FloatArray
+from irt_core.data.parameters import ItemParameters
+from irt_core.data.sample import Responses
+from irt_core.reporting.estimates import to_reporting_scale
+from irt_core.reporting.scores import score_persons
+from trendlink.flows.warehouse.results import Results
+from trendlink.flows.warehouse.store import Store
 
 _LABELS = ("version", "analysis", "is_headline", "domain", "cycle", "cycle_order")
 

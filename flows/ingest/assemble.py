@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 
 from trendlink.flows.ingest.codes import CodeBook, Numbers
-from trendlink.flows.ingest.design import design_problems
 from trendlink.flows.ingest.files import FILE, Part, missing_column, named_roles, read_part
+from trendlink.flows.ingest.readers.cells import in_id_order
+from trendlink.flows.ingest.readers.table import ROW
+from trendlink.flows.ingest.sampling_design import design_problems
 from trendlink.flows.ingest.stored import RawCycle
-from trendlink.flows.reading.cells import in_id_order
-from trendlink.flows.reading.table import ROW
-from trendlink.schemas import limits, tables
+from trendlink.schemas import cycle as tables
+from trendlink.schemas import limits
 from trendlink.schemas.items import ItemTable
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
 from trendlink.schemas.spelling import code, folded, natural

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trendlink.flows.reading import cells
-from trendlink.flows.reading.table import ROW, Table
+from trendlink.flows.ingest.readers import cells
+from trendlink.flows.ingest.readers.table import ROW, Table
 from trendlink.schemas import limits
 from trendlink.schemas.items import Item
 from trendlink.schemas.problems import Problem, Refusal

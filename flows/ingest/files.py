@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from trendlink.flows.ingest.codes import CodeBook, Numbers, item_names, long_codes, wide_codes
-from trendlink.flows.reading import cells, open_table
-from trendlink.flows.reading.table import ROW, Source, Table
-from trendlink.schemas import tables
+from trendlink.flows.ingest.readers import cells, open_table
+from trendlink.flows.ingest.readers.table import ROW, Source, Table
+from trendlink.schemas import cycle as tables
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
 from trendlink.schemas.spelling import ROUNDED_ID, folded, natural
 from trendlink.schemas.study import Cycle

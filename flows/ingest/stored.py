@@ -10,9 +10,9 @@ import duckdb
 import polars as pl
 
 from trendlink.flows.ingest import FORMAT
-from trendlink.flows.storage.files import OFFLINE
+from trendlink.flows.warehouse.files import OFFLINE
 from trendlink.schemas.problems import Problem, Refusal
-from trendlink.schemas.settings import Replicates
+from trendlink.schemas.study_file import Replicates
 
 _COMMENTS = {
     "cycle": "One row: the format's number, the replication scheme, the items and the persons' columns.",

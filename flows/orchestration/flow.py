@@ -21,15 +21,15 @@ from prefect.logging.handlers import APILogWorker
 from prefect.runtime import flow_run
 from prefect.states import Completed, State
 
+from trendlink.flows.cli.prefect_server import LOOPBACK, prefect_server
 from trendlink.flows.cli.printing import remark
-from trendlink.flows.orchestration.server import LOOPBACK, prefect_server
 from trendlink.flows.pipeline.code import now
 from trendlink.flows.pipeline.inputs import Unsettled
 from trendlink.flows.pipeline.plan import Step
 from trendlink.flows.pipeline.run import Runner, perform_here
-from trendlink.flows.storage.results import open_results
-from trendlink.flows.storage.store import Store
 from trendlink.flows.update import Outcome, update
+from trendlink.flows.warehouse.results import open_results
+from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Refusal
 
 # Faults of a network disk or a busy system. Refused input and a full disk would only fail again.

@@ -15,9 +15,9 @@ from prefect.schedules import Cron, Schedule
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
+from trendlink.flows.cli.prefect_server import prefect_server
 from trendlink.flows.cli.printing import remark
 from trendlink.flows.orchestration.flow import require_dask, update_flow
-from trendlink.flows.orchestration.server import prefect_server
 
 POLL_SECONDS = 2
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import irt_core
 from trendlink import flows, schemas
-from trendlink.flows.storage.codec import digest
+from trendlink.flows.warehouse.codec import digest
 
 LIBRARIES = ("numpy", "scipy", "numba", "polars", "duckdb", "pandera", "prefect")
 # The parts of the application that can move a figure. Commands and reports cannot.
-_IN_FLOWS = ("ingest/*.py", "reading/*.py", "pipeline/*.py", "scoring.py", "checks.py", "storage/codec.py")
+_IN_FLOWS = ("ingest/**/*.py", "pipeline/**/*.py", "checks.py", "warehouse/codec.py")
 
 
 @cache

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from trendlink.flows.reading import read_bank, read_item_table
-from trendlink.flows.storage.files import is_open_for_writing, sha256_of
-from trendlink.flows.storage.results import Results
-from trendlink.flows.storage.store import Store
+from trendlink.flows.ingest.readers import read_bank, read_item_table
+from trendlink.flows.warehouse.files import is_open_for_writing, sha256_of
+from trendlink.flows.warehouse.results import Results
+from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.items import ItemTable
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
 from trendlink.schemas.study import Study, load_study

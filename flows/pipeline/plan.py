@@ -12,7 +12,7 @@ from typing import Any
 from trendlink.flows.ingest import ingest_settings
 from trendlink.flows.pipeline.code import code_version
 from trendlink.flows.pipeline.inputs import Inputs
-from trendlink.flows.storage.store import Record, Store
+from trendlink.flows.warehouse.store import Record, Store
 from trendlink.schemas.items import ONE_DOMAIN
 from trendlink.schemas.problems import Problem, Refusal, some
 from trendlink.schemas.spelling import folded

@@ -9,7 +9,7 @@ import polars as pl
 
 from trendlink.flows.pipeline.plan import KINDS, Plan, Step
 from trendlink.flows.pipeline.tables import labelled, ordered
-from trendlink.flows.storage.store import Store
+from trendlink.flows.warehouse.store import Store
 
 
 def provenance_tables(plan: Plan, store: Store) -> dict[str, pl.DataFrame]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.pipeline.plan import CHECKING, Plan, Step, make_plan
-from trendlink.flows.storage.store import Store
+from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problems, Refusal
 
 HEARTBEAT = 10  # seconds of silence before the running steps are named
@@ -65,7 +65,7 @@ def _require_items(plan: Plan) -> None:
     found = [step.facts["items"] for step in plan.steps if step.kind == "read"]
     everywhere = {item for items in found for item in items}
     if any(row.cycle is None and row.item not in everywhere for row in plan.inputs.items.rows):
-        from trendlink.flows.scoring import require_items_found
+        from trendlink.flows.ingest.scoring import require_items_found
 
         require_items_found(plan.inputs.items, found)
 

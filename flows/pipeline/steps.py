@@ -10,26 +10,26 @@ import polars as pl
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before it can be limited)
 from threadpoolctl import threadpool_limits
 
-from irt_core.errors import IrtError
-from irt_core.population.changes import population_tables
-from irt_core.population.estimates import estimate_cycle
-from irt_core.population.options import PopulationOptions
-from irt_core.population.plausible import draw_plausible_values
-from irt_core.sample import Sample
+from irt_core._base.errors import IrtError
+from irt_core.calibration.summary import CycleFit, fit_cycle
+from irt_core.data.sample import Sample
+from irt_core.options.population import PopulationOptions
+from irt_core.reporting.changes import population_tables
+from irt_core.reporting.estimates import estimate_cycle
+from irt_core.reporting.plausible import draw_plausible_values
 from irt_core.trend.compose import compose
-from irt_core.trend.cycle import CycleFit, fit_cycle
 from irt_core.trend.sensitivity import compare_methods
 from trendlink.flows.checks import item_statistics
 from trendlink.flows.ingest import ingest_cycle
+from trendlink.flows.ingest.readers import open_table
+from trendlink.flows.ingest.readers.table import Source
+from trendlink.flows.ingest.scoring import score_cycle
 from trendlink.flows.ingest.stored import read_stored
 from trendlink.flows.pipeline.code import stamp
 from trendlink.flows.pipeline.inputs import require_unchanged
 from trendlink.flows.pipeline.plan import Step, name_mark
-from trendlink.flows.reading import open_table
-from trendlink.flows.reading.table import Source
-from trendlink.flows.scoring import score_cycle
-from trendlink.flows.storage.files import disk_faults, put_in_place, sha256_of
-from trendlink.flows.storage.store import Store
+from trendlink.flows.warehouse.files import disk_faults, put_in_place, sha256_of
+from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Refusal
 
 # A longer chain sums in another order. Without these last digits, earlier cycles keep their estimates.

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import polars as pl
 
 from trendlink.flows.pipeline.plan import Plan, Step
-from trendlink.flows.storage.store import Store
-from trendlink.schemas.settings import Scale
+from trendlink.flows.warehouse.store import Store
+from trendlink.schemas.study_file import Scale
 
 # The kind of step whose part each view shows.
 MADE_BY = {

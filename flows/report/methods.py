@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from irt_core.linking.options import MOMENT_METHODS
+from irt_core.options.link import MOMENT_METHODS
 from trendlink.flows.report.scope import Scope, counted, listed
 
 REFERENCES = {

@@ -14,7 +14,7 @@ from trendlink.flows.report.blocks import Block, Bullets, Cell, Section, Table, 
 from trendlink.flows.report.link import link
 from trendlink.flows.report.scope import WHOLE, Scope, Views, capital, errors_key, listed, missing
 from trendlink.flows.report.svg import inline
-from trendlink.flows.storage.results import Results
+from trendlink.flows.warehouse.results import Results
 from trendlink.schemas.problems import Problem, Refusal
 
 VIEWS = (

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import FloatArray
+from irt_core._base.arrays import FloatArray
+from irt_core._base.display import Result
 from irt_core.calibration import strategies
 from irt_core.calibration.covariance import (
     Sandwich,
@@ -18,16 +19,15 @@ from irt_core.calibration.covariance import (
     labels_of,
     moment_gradients,
 )
-from irt_core.calibration.cycle import prepare
-from irt_core.calibration.data import Data, check_names, to_samples
 from irt_core.calibration.joint import constrained, problems_of, surveyed
-from irt_core.calibration.options import FitOptions, check_priors
+from irt_core.calibration.prepare import prepare
 from irt_core.calibration.screen import Reasons, exclusions
 from irt_core.calibration.stages import Fitted, Selection, sensitivities
-from irt_core.calibration.strategy import Strategy
-from irt_core.display import Result
-from irt_core.parameters import Block, Covariance, ItemParameters
-from irt_core.sample import Sample
+from irt_core.data.frames import Data, check_names, to_samples
+from irt_core.data.parameters import Block, Covariance, ItemParameters
+from irt_core.data.sample import Sample
+from irt_core.options.fit import FitOptions, check_priors
+from irt_core.options.strategy import Strategy
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,14 +6,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from irt_core.arrays import FloatArray, IntArray
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.errors import IrtError
+from irt_core._base.threads import in_threads
 from irt_core.calibration.gradients import cluster_squares, gradient_sums
 from irt_core.calibration.stages import ByStage, Fitted, Place, refit
+from irt_core.data.parameters import ItemParameters, Label
 from irt_core.engine.optimize import Solution
 from irt_core.engine.slots import parameter_jacobian
-from irt_core.errors import IrtError
-from irt_core.parameters import ItemParameters, Label
-from irt_core.threads import in_threads
 
 T = TypeVar("T")
 

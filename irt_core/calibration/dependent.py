@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from irt_core.arrays import FloatArray, IntArray
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.errors import IrtError
 from irt_core.calibration.calibrate import Calibration
 from irt_core.calibration.covariance import entries_of, entry_gradients, labels_of
-from irt_core.calibration.data import Data, with_ids
 from irt_core.calibration.gradients import gradient_sums
 from irt_core.calibration.stages import refit, sensitivities
-from irt_core.checking import choice
-from irt_core.errors import IrtError
-from irt_core.parameters import Block, Covariance
+from irt_core.data.frames import Data, with_ids
+from irt_core.data.parameters import Block, Covariance
+from irt_core.options.checking import choice
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,10 +6,10 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
-from irt_core.arrays import FloatArray, IntArray
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.threads import slices
 from irt_core.calibration.stages import Fitted, Place
 from irt_core.engine.information import person_gradients
-from irt_core.threads import slices
 
 MOST_TOTALS = 2**25  # numbers in the clusters' sums that are held at once
 

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from irt_core._base.errors import IrtError
 from irt_core.calibration import strategies
-from irt_core.calibration.cycle import Cycle
+from irt_core.calibration.prepare import Cycle
 from irt_core.calibration.regularized import regularized_stage
 from irt_core.calibration.screen import Reasons, exclusions
 from irt_core.calibration.stages import Fitted, Place, Stage
-from irt_core.calibration.strategy import Strategy
-from irt_core.errors import IrtError
-from irt_core.linking.table import read_parameters
-from irt_core.parameters import ItemParameters
+from irt_core.data.parameter_table import read_parameters
+from irt_core.data.parameters import ItemParameters
+from irt_core.options.strategy import Strategy
 
 
 def constrained(

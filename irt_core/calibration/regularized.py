@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import FloatArray
+from irt_core._base.arrays import FloatArray
 from irt_core.calibration import strategies
-from irt_core.calibration.cycle import Cycle
-from irt_core.calibration.penalty import PenaltyOptions
+from irt_core.calibration.prepare import Cycle
 from irt_core.calibration.shrink import LASSO, SBIC, SCAD, Tuning
 from irt_core.calibration.stages import Selection, Stage
 from irt_core.calibration.surface import Position, Surface, kept, with_offsets
-from irt_core.conventions import Conventions
-from irt_core.design import cut_off
+from irt_core.data.connectivity import cut_off
 from irt_core.engine.constraints import Cell
 from irt_core.engine.optimize import Solution
+from irt_core.options.conventions import Conventions
+from irt_core.options.penalty import PenaltyOptions
 
 DEFAULT_PATH = tuple(np.geomspace(1, 1e-5, 61).tolist())
 

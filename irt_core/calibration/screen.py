@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
+from irt_core.data.parameters import ItemParameters
 from irt_core.engine.kernels import SLOPE_LIMIT
-from irt_core.parameters import ItemParameters
 
 Reasons = dict[tuple[str, str], str]  # for each (group, item)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from irt_core.arrays import FloatArray
+from irt_core._base.arrays import FloatArray
 
 SBIC, SCAD, LASSO = range(3)
 MOST_SWEEPS = 2000

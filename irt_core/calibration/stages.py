@@ -12,15 +12,15 @@ import numpy as np
 import polars as pl
 from scipy import linalg, sparse
 
-from irt_core.arrays import FloatArray, IntArray
-from irt_core.calibration.cycle import Cycle, fit_weights
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.errors import IrtError
+from irt_core._base.threads import unlocked_property
+from irt_core.calibration.prepare import Cycle, fit_weights
+from irt_core.data.parameters import ItemParameters
 from irt_core.engine.group import Group
 from irt_core.engine.model import Model
 from irt_core.engine.optimize import Solution, maximise
 from irt_core.engine.slots import to_parameters
-from irt_core.errors import IrtError
-from irt_core.parameters import ItemParameters
-from irt_core.threads import unlocked_property
 
 REFIT_TOLERANCE = 1e-5
 # For each stage concerned, (n_outputs, the stage's slots).

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from irt_core.arrays import FloatArray
-from irt_core.calibration.cycle import Cycle, estimable_steps, make_group
-from irt_core.calibration.options import FitOptions
+from irt_core._base.arrays import FloatArray
+from irt_core._base.errors import IrtError
+from irt_core.calibration.prepare import Cycle, estimable_steps, make_group
 from irt_core.calibration.stages import Feed, Fitted, Place, Stage
-from irt_core.design import require_connected
+from irt_core.data.connectivity import require_connected
+from irt_core.data.parameters import ItemParameters
 from irt_core.engine import slots as slot_maps
 from irt_core.engine.constraints import Cell, Constraints
 from irt_core.engine.group import Group, normal_grid
 from irt_core.engine.model import Model, build_model
 from irt_core.engine.optimize import Solution, fit
-from irt_core.errors import IrtError
-from irt_core.parameters import ItemParameters
+from irt_core.options.fit import FitOptions
 
 
 @dataclass(frozen=True)

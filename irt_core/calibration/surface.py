@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from irt_core.arrays import FloatArray
-from irt_core.calibration.options import FitOptions
+from irt_core._base.arrays import FloatArray
+from irt_core._base.errors import IrtError
 from irt_core.calibration.shrink import LASSO, SBIC, Tuning, cost, descend
 from irt_core.engine.constraints import Cell
 from irt_core.engine.model import Model, Point, build_model
 from irt_core.engine.optimize import fit
-from irt_core.errors import IrtError
+from irt_core.options.fit import FitOptions
 
 # Maxima of the quadratic that are this close to its best one are compared on the true likelihood.
 CLOSE = 2.0

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from irt_core._base.errors import IrtError
 from irt_core.calibration.calibrate import Calibration
 from irt_core.calibration.screen import exclusions
+from irt_core.data.parameters import Covariance
 from irt_core.drift.evidence import Evidence, usable_cells, variance_df
-from irt_core.drift.options import DifOptions
 from irt_core.drift.result import Dif, detect
-from irt_core.errors import IrtError
-from irt_core.parameters import Covariance
+from irt_core.options.drift import DifOptions
 
 
 def detect_dif(

@@ -9,12 +9,12 @@ import numpy as np
 from scipy import special
 from scipy.sparse.csgraph import minimum_spanning_tree
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
-from irt_core.calibration.cycle import Cycle
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
+from irt_core.calibration.prepare import Cycle
 from irt_core.calibration.stages import Stage
 from irt_core.calibration.strategies import Invariance, concurrent_stage
-from irt_core.design import require_connected
-from irt_core.parameters import Covariance, ItemParameters
+from irt_core.data.connectivity import require_connected
+from irt_core.data.parameters import Covariance, ItemParameters
 from irt_core.sampling import SamplingDesign
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
-from irt_core.conventions import Conventions
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.errors import IrtError
+from irt_core.data.parameters import ItemParameters
 from irt_core.drift.evidence import Evidence, Findings, rmsd, tail
-from irt_core.drift.options import DifOptions
-from irt_core.errors import IrtError
 from irt_core.linking.link import Link, fit_link
-from irt_core.linking.options import LinkOptions
-from irt_core.parameters import ItemParameters
+from irt_core.options.conventions import Conventions
+from irt_core.options.drift import DifOptions
+from irt_core.options.link import LinkOptions
 
 
 class Batch(NamedTuple):

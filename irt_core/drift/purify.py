@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from irt_core.arrays import BoolArray, FloatArray
-from irt_core.conventions import Conventions
+from irt_core._base.arrays import BoolArray, FloatArray
 from irt_core.drift.evidence import Evidence, Findings, critical
-from irt_core.drift.options import DifOptions
 from irt_core.drift.parameters import LinkedItems
 from irt_core.drift.ratio import RatioTests
 from irt_core.drift.responses import data_rmsd
+from irt_core.options.conventions import Conventions
+from irt_core.options.drift import DifOptions
 
 # Drifting items pull the link, which makes sound ones seem to drift a little. So a stepwise round flags
 # only the items whose drift is at least this share of the worst.

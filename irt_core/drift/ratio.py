@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from irt_core.arrays import BoolArray, FloatArray
+from irt_core._base.arrays import BoolArray, FloatArray
 from irt_core.calibration.covariance import Sandwich
-from irt_core.calibration.cycle import Cycle
+from irt_core.calibration.prepare import Cycle
 from irt_core.calibration.stages import Curvature, Fitted, Place, Stage
 from irt_core.drift.evidence import Evidence, Findings, critical, tail
 from irt_core.engine.optimize import Solution, maximise

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from irt_core.arrays import BoolArray, FloatArray
-from irt_core.calibration.cycle import Cycle
+from irt_core._base.arrays import BoolArray, FloatArray
+from irt_core.calibration.prepare import Cycle
 from irt_core.drift.evidence import Evidence, Findings, rmsd
 from irt_core.engine import kernels
 from irt_core.engine.group import Group

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import BoolArray
-from irt_core.display import Result
+from irt_core._base.arrays import BoolArray
+from irt_core._base.display import Result
 from irt_core.drift.evidence import Evidence
-from irt_core.drift.options import DifOptions
 from irt_core.drift.purify import Purification, Round
+from irt_core.options.drift import DifOptions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

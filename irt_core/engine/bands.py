@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from scipy.linalg.lapack import dpbtrf, dpbtrs
 
-from irt_core.arrays import FloatArray
+from irt_core._base.arrays import FloatArray
 
 
 def dense(band: FloatArray) -> FloatArray:

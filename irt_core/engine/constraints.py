@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from irt_core.arrays import BoolArray, IntArray
+from irt_core._base.arrays import BoolArray, IntArray
 from irt_core.engine.group import Group
 
 Cell = tuple[int, str]  # a group's place in the model, and an item

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core.engine.kernels import Layout, most_information
 from irt_core.engine.patterns import Patterns, category_counts
 from irt_core.engine.slots import make_layout

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 from scipy.special import expit
 
-from irt_core.arrays import FloatArray, IntArray, ScoreArray
+from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
 from irt_core.engine import kernels
 from irt_core.engine.group import Group
 from irt_core.engine.posterior import posteriors

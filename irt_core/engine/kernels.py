@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core.engine.patterns import BLOCK, Patterns
 
 # Beyond these a quadratic wall holds a parameter that has no finite maximum. Inside, nothing acts.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core.engine import bands, kernels
 from irt_core.engine.constraints import Cell, Constraints, design_of
 from irt_core.engine.group import Group

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numba import njit
 
-from irt_core.arrays import FloatArray
+from irt_core._base.arrays import FloatArray
+from irt_core._base.errors import IrtError
 from irt_core.engine.group import following_grid
 from irt_core.engine.model import Model, Point
-from irt_core.errors import IrtError
 
 TOLERANCE = 1e-6
 MOST_EVALUATIONS = 1000

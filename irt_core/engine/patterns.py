@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from irt_core.arrays import FloatArray, IntArray, ScoreArray
+from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
 
 BLOCK = 512  # the most persons in a block, so that its working arrays stay in the cache
 

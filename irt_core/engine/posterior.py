@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from irt_core.arrays import FloatArray, IntArray, ScoreArray
+from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
+from irt_core._base.errors import IrtError
+from irt_core.data.parameters import ItemParameters
+from irt_core.data.sample import Responses
 from irt_core.engine import kernels
 from irt_core.engine.group import Group
 from irt_core.engine.patterns import blocks, find_patterns
 from irt_core.engine.slots import from_parameters
-from irt_core.errors import IrtError
-from irt_core.parameters import ItemParameters
-from irt_core.sample import Responses
 
 
 def posteriors(group: Group, slots: FloatArray) -> Iterator[tuple[slice, IntArray, ScoreArray, FloatArray]]:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core.engine.kernels import Layout
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.blas import dtrmm
 
-from irt_core.arrays import FloatArray, IntArray
-from irt_core.errors import IrtError
-from irt_core.parameters import Covariance, ItemParameters
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.errors import IrtError
+from irt_core.data.parameters import Covariance, ItemParameters
 
 
 class Sampling:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numba import njit
 
-from irt_core.arrays import FloatArray, IntArray
+from irt_core._base.arrays import FloatArray, IntArray
 from irt_core.linking.losses import Loss
 
 kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})

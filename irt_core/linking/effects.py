@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import BoolArray, FloatArray
+from irt_core._base.arrays import BoolArray, FloatArray
+from irt_core.data.parameters import ItemParameters
 from irt_core.linking.covariance import Sampling
-from irt_core.parameters import ItemParameters
 
 
 def dif_effects(

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import FloatArray, IntArray
-from irt_core.conventions import Conventions
-from irt_core.display import Result
-from irt_core.errors import IrtError
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.display import Result
+from irt_core._base.errors import IrtError
+from irt_core.data.parameters import Covariance
 from irt_core.linking import estimators
 from irt_core.linking.covariance import QuadraticForm
 from irt_core.linking.estimators import Deletions
 from irt_core.linking.link import Link
-from irt_core.linking.options import ErrorOptions
 from irt_core.linking.routes import Routes
 from irt_core.linking.units import Units, unit_keys
-from irt_core.parameters import Covariance
+from irt_core.options.conventions import Conventions
+from irt_core.options.link import ErrorOptions
 from irt_core.uncertainty import total_errors
 
 _CHUNK = 2_000_000  # numbers in the derivatives of the units that are corrected at a time

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from irt_core.arrays import BoolArray, FloatArray
-from irt_core.linking.form import flatten
+from irt_core._base.arrays import BoolArray, FloatArray
+from irt_core.linking.equations import flatten
 from irt_core.linking.parts import Part
 
 _SEED = 20251

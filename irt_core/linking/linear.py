@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from irt_core.arrays import BoolArray, FloatArray
-from irt_core.linking.form import Criterion, Fit, Terms
+from irt_core._base.arrays import BoolArray, FloatArray
+from irt_core.linking.equations import Criterion, Fit, Terms
 from irt_core.linking.losses import Loss
 from irt_core.linking.shifts import fit_shifts, item_effects
 

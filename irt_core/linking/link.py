@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
-from irt_core.display import Result
-from irt_core.errors import IrtError
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.display import Result
+from irt_core._base.errors import IrtError
+from irt_core.data.parameters import Covariance, ItemParameters
 from irt_core.linking.covariance import Sampling
 from irt_core.linking.effects import dif_effects
-from irt_core.linking.options import LinkOptions
 from irt_core.linking.parts import fit_parts
 from irt_core.linking.routes import Routes
 from irt_core.linking.source import Source, source_of
-from irt_core.parameters import Covariance, ItemParameters
+from irt_core.options.link import LinkOptions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from irt_core.arrays import FloatArray
+from irt_core._base.arrays import FloatArray
 
 SQUARE, POWER, LOG, RATIO, GAUSSIAN = range(5)
 Shape = tuple[int, float]  # one of the five above, and the power

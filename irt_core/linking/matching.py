@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from irt_core.arrays import FloatArray, IntArray
-from irt_core.conventions import Conventions
+from irt_core._base.arrays import FloatArray, IntArray
 from irt_core.linking.curves import N_MOVES, Curves
-from irt_core.linking.form import Criterion, Fit
+from irt_core.linking.equations import Criterion, Fit
 from irt_core.linking.linear import Haberman
 from irt_core.linking.losses import Loss
+from irt_core.options.conventions import Conventions
 
 # The last Newton step is taken too, and leaves an error of about its square over the width of the loss.
 _TOLERANCE, _SMOOTH_TOLERANCE = 1e-6, 5e-5

@@ -7,11 +7,11 @@ from itertools import combinations
 
 import numpy as np
 
-from irt_core.arrays import FloatArray, IntArray
-from irt_core.conventions import Conventions
+from irt_core._base.arrays import FloatArray, IntArray
 from irt_core.linking.curves import N_MOVES, Curves, disagreement
-from irt_core.linking.form import Fit, Terms
+from irt_core.linking.equations import Fit, Terms
 from irt_core.linking.matching import CurveCriterion, downhill_inverse
+from irt_core.options.conventions import Conventions
 
 
 @dataclass(frozen=True, eq=False)

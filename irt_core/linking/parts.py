@@ -6,19 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
-from irt_core.conventions import Conventions
-from irt_core.design import cut_off
-from irt_core.errors import IrtError
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.errors import IrtError
+from irt_core.data.connectivity import cut_off
+from irt_core.data.parameters import ItemParameters
 from irt_core.linking.covariance import Sampling
-from irt_core.linking.form import Criterion, Fit
+from irt_core.linking.equations import Criterion, Fit
 from irt_core.linking.linear import Haberman, MeanMean, MeanSigma
 from irt_core.linking.losses import Loss, eps_for_level
-from irt_core.linking.options import LinkOptions
 from irt_core.linking.outliers import WithoutOutliers
 from irt_core.linking.pairwise import PairwiseCurves
 from irt_core.linking.simultaneous import SimultaneousCurves
-from irt_core.parameters import ItemParameters
+from irt_core.options.conventions import Conventions
+from irt_core.options.link import LinkOptions
 
 
 @dataclass(frozen=True, eq=False)

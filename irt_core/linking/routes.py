@@ -13,7 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core.linking.parts import Part
 
 Leg = tuple[int, int, int]  # a part, and the positions in it of the groups from which and to which it leads

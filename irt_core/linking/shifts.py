@@ -15,7 +15,7 @@ from functools import cache
 import numpy as np
 from numba import njit
 
-from irt_core.arrays import BoolArray, FloatArray
+from irt_core._base.arrays import BoolArray, FloatArray
 from irt_core.linking.losses import Loss, Shape, evaluate
 
 kernel = njit(cache=True, nogil=True, error_model="numpy")

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from irt_core.arrays import BoolArray, FloatArray
+from irt_core._base.arrays import BoolArray, FloatArray
 from irt_core.linking.curves import N_MOVES, Curves, disagreement
-from irt_core.linking.form import Fit, Terms
+from irt_core.linking.equations import Fit, Terms
 from irt_core.linking.matching import CurveCriterion, downhill_inverse
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from irt_core._base.errors import IrtError
 from irt_core.calibration.calibrate import Calibration
 from irt_core.calibration.screen import exclusions
-from irt_core.calibration.strategy import Strategy
-from irt_core.conventions import Conventions
-from irt_core.errors import IrtError
-from irt_core.linking.table import ParameterTable, read_table
-from irt_core.parameters import Covariance, ItemParameters
+from irt_core.data.parameter_table import ParameterTable, read_table
+from irt_core.data.parameters import Covariance, ItemParameters
+from irt_core.options.conventions import Conventions
+from irt_core.options.strategy import Strategy
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core.linking.routes import Leg, Routes, joined
 
 # Deleting a unit that alone joins some groups leaves this weight, so that the others can still be refitted.

@@ -12,7 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from irt_core.arrays import FloatArray
+from irt_core._base.arrays import FloatArray
 
 # Okabe and Ito's colours, which the colour-blind can tell apart. Shape or lightness always says the same.
 BLUE, RED, GREEN, PURPLE, ORANGE, SKY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"

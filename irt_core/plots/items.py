@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from irt_core.arrays import FloatArray
+from irt_core._base.arrays import FloatArray
 from irt_core.plots.canvas import (
     BLUE,
     GREY,

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from irt_core.errors import IrtError
+from irt_core._base.errors import IrtError
 from irt_core.plots import items, series
 
 if TYPE_CHECKING:

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from irt_core._base.errors import IrtError
 from irt_core.calibration.joint import constrained
 from irt_core.calibration.screen import Reasons, exclusions
-from irt_core.drift.trend import find_drift
-from irt_core.errors import IrtError
-from irt_core.options import Analysis
-from irt_core.parameters import Covariance
-from irt_core.sample import Sample
+from irt_core.calibration.summary import CycleFit, resumed, summarise
+from irt_core.data.parameters import Covariance
+from irt_core.data.sample import Sample
+from irt_core.options.analysis import Analysis
 from irt_core.trend import tables
 from irt_core.trend.constrained import constrained_trend
-from irt_core.trend.cycle import CycleFit, resumed, summarise
+from irt_core.trend.drift import find_drift
 from irt_core.trend.linked import linked
 from irt_core.trend.result import Trend
 from irt_core.trend.scale import figures

@@ -10,16 +10,16 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
-from irt_core.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.errors import IrtError
+from irt_core._base.threads import in_threads
 from irt_core.calibration import covariance
 from irt_core.calibration.stages import ByStage, Fitted, Place, Stage, refit, sensitivities
-from irt_core.design import cut_off
+from irt_core.calibration.summary import calibration_table, errors_like, item_table
+from irt_core.data.connectivity import cut_off
+from irt_core.data.parameters import ItemParameters
 from irt_core.engine.optimize import Solution
-from irt_core.errors import IrtError
-from irt_core.options import Analysis
-from irt_core.parameters import ItemParameters
-from irt_core.threads import in_threads
-from irt_core.trend.cycle import calibration_table, errors_like, item_table
+from irt_core.options.analysis import Analysis
 from irt_core.trend.result import TrendErrors
 from irt_core.trend.scale import Scaled, figures, jacobian, rebased
 

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from irt_core.calibration.data import Data, check_names, to_samples
-from irt_core.calibration.options import check_priors, family
-from irt_core.checking import whole
-from irt_core.errors import IrtError
-from irt_core.options import Analysis
-from irt_core.parameters import Covariance
-from irt_core.threads import in_threads
+from irt_core._base.errors import IrtError
+from irt_core._base.threads import in_threads
+from irt_core.calibration.summary import fit_cycle
+from irt_core.data.frames import Data, check_names, to_samples
+from irt_core.data.parameters import Covariance
+from irt_core.options.analysis import Analysis
+from irt_core.options.checking import whole
+from irt_core.options.fit import check_priors, family
 from irt_core.trend.compose import compose
-from irt_core.trend.cycle import fit_cycle
 from irt_core.trend.result import Trend
 
 

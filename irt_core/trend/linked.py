@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import FloatArray, IntArray
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.errors import IrtError
 from irt_core.calibration.covariance import entries_of, labels_of, summed
-from irt_core.errors import IrtError
+from irt_core.calibration.summary import CycleFit, Spread
+from irt_core.data.parameters import Block, Covariance, ItemParameters
 from irt_core.linking.error import estimate_errors
 from irt_core.linking.link import Link, fit_link
-from irt_core.options import Analysis
-from irt_core.parameters import Block, Covariance, ItemParameters
-from irt_core.trend.cycle import CycleFit, Spread
+from irt_core.options.analysis import Analysis
 from irt_core.trend.result import TrendErrors
 from irt_core.trend.scale import Scaled, figures, jacobian, rebased
 

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import FloatArray, Frozen, IntArray
-from irt_core.display import Result
+from irt_core._base.arrays import FloatArray, Frozen, IntArray
+from irt_core._base.display import Result
 from irt_core.uncertainty import satterthwaite, total_errors
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from irt_core.data.parameters import ItemParameters
+    from irt_core.data.sample import Sample
     from irt_core.drift.result import Dif
     from irt_core.linking.link import Link
-    from irt_core.options import Analysis
-    from irt_core.parameters import ItemParameters
-    from irt_core.sample import Sample
+    from irt_core.options.analysis import Analysis
 
 
 @dataclass(frozen=True, eq=False)

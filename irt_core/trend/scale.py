@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from irt_core.arrays import BoolArray, FloatArray
+from irt_core._base.arrays import BoolArray, FloatArray
+from irt_core.data.parameters import ItemParameters
 from irt_core.linking.link import Link
-from irt_core.parameters import ItemParameters
 from irt_core.trend.result import TrendErrors
 
 

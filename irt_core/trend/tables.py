@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from irt_core.calibration.screen import Reasons
-from irt_core.options import Analysis
+from irt_core.options.analysis import Analysis
 from irt_core.trend.scale import Scaled
 
 NO_DRIFT = pl.Schema(

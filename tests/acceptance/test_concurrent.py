@@ -11,8 +11,8 @@ import irt_core
 from irt_core import sampling
 from support import SHARED_DATA, needs_shared_data
 from trendlink.flows.ingest import ingest_cycle
-from trendlink.flows.reading import read_item_table
-from trendlink.flows.scoring import score_cycle
+from trendlink.flows.ingest.readers import read_item_table
+from trendlink.flows.ingest.scoring import score_cycle
 from trendlink.schemas.study import load_study
 
 

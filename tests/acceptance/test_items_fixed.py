@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import irt_core
-from irt_core.population.estimates import estimate_cycle
-from irt_core.population.plausible import draw_plausible_values
+from irt_core.reporting.estimates import estimate_cycle
+from irt_core.reporting.plausible import draw_plausible_values
 from support import SHARED_DATA, needs_shared_data
 from support.population import figure, table_of
 from trendlink.flows.ingest import ingest_cycle
-from trendlink.flows.reading import read_item_table
-from trendlink.flows.scoring import score_cycle
+from trendlink.flows.ingest.readers import read_item_table
+from trendlink.flows.ingest.scoring import score_cycle
 from trendlink.schemas.study import load_study
 
 LABELS = {"girls": "1", "boys": "2"}

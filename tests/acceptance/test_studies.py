@@ -10,7 +10,7 @@ import pytest
 
 from support import SHARED_DATA, needs_shared_data
 from support.warehouse import finished, own_prefect, started, update
-from trendlink.flows.storage.results import open_results
+from trendlink.flows.warehouse.results import open_results
 
 pytestmark = needs_shared_data
 

@@ -19,7 +19,7 @@ from support.warehouse import (
     update,
     view,
 )
-from trendlink.flows.storage import store
+from trendlink.flows.warehouse import store
 from trendlink.schemas.results import FIGURES
 
 N_STEPS = 7  # of a changed key

@@ -26,8 +26,8 @@ from support.warehouse import (
     view,
 )
 from trendlink.flows.pipeline import inputs
-from trendlink.flows.storage.store import Store
 from trendlink.flows.update import preview
+from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.results import FIGURES
 
 GENERATOR = runpy.run_path(ROOT / "data" / "generate.py")

@@ -1,6 +1,6 @@
 from threading import Barrier
 
-from irt_core.threads import in_threads, unlocked_property
+from irt_core._base.threads import in_threads, unlocked_property
 
 
 def test_two_instances_compute_a_property_at_once_and_each_only_once():

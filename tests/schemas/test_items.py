@@ -4,7 +4,7 @@ import pytest
 
 from support.inputs import CLEAN, ITEMS, KEYS, content, refusal, write_study
 from trendlink.flows.ingest import ingest_settings
-from trendlink.flows.reading import read_bank, read_item_table
+from trendlink.flows.ingest.readers import read_bank, read_item_table
 from trendlink.schemas.problems import Refusal
 from trendlink.schemas.study import load_study
 

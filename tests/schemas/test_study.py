@@ -155,7 +155,7 @@ from trendlink.schemas.study import load_study
 study = load_study({str(tmp_path)!r})
 study.analyses, study.population
 from trendlink.flows.ingest import ingest_settings
-from trendlink.flows.reading import read_item_table
+from trendlink.flows.ingest.readers import read_item_table
 ingest_settings(study.cycles[0], read_item_table(study))
 print(sorted({{"numba", "prefect", "pandera", "scipy", "duckdb"}} & set(sys.modules)))
 """

@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from trendlink.flows.ingest.assemble import read_cycle
-from trendlink.flows.reading import read_item_table
-from trendlink.flows.scoring import score
+from trendlink.flows.ingest.readers import read_item_table
+from trendlink.flows.ingest.scoring import score
 from trendlink.schemas.problems import Refusal
 from trendlink.schemas.study import load_study
 

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from irt_core.parameters import Block, Covariance, ItemParameters
+from irt_core.data.parameters import Block, Covariance, ItemParameters
 from support import ROOT
 
 MU, SIGMA = np.array([0, 0.3, -0.2, 0.6, 0.4]), np.array([1, 1.2, 0.9, 1.1, 1.3])

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from irt_core.population.estimates import KEYS, estimate_cycle
-from irt_core.population.options import PopulationOptions
+from irt_core.options.population import PopulationOptions
+from irt_core.reporting.estimates import KEYS, estimate_cycle
 
 LEVELS = (420.0, 560.0)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from trendlink.flows.storage.results import publishing
+from trendlink.flows.warehouse.results import publishing
 from trendlink.schemas.results import TABLES
 
 INTRODUCTION = """<!-- Generated from schemas/results.py by tests/support/views_page.py. -->

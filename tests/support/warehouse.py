@@ -13,7 +13,7 @@ from typing import NamedTuple
 import polars as pl
 
 from trendlink.flows.cli import main
-from trendlink.flows.storage.results import open_results
+from trendlink.flows.warehouse.results import open_results
 
 COMMAND = [sys.executable, "-P", "-m", "trendlink.flows.cli"]
 

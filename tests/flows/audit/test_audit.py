@@ -9,7 +9,7 @@ import pytest
 
 from support.warehouse import add_lines, change_key, edit, hold_back, rewrite, trendlink, update, view
 from trendlink.flows.pipeline import code, plan
-from trendlink.flows.storage.files import sha256_of
+from trendlink.flows.warehouse.files import sha256_of
 
 
 def as_rows(*words):

@@ -3,7 +3,7 @@ import pytest
 
 from support.warehouse import add_lines, change_key, edit, hold_back, newest_version, trendlink, update, view
 from trendlink.flows.audit.figures import moved, published_figures
-from trendlink.flows.storage.results import open_results
+from trendlink.flows.warehouse.results import open_results
 
 
 @pytest.fixture

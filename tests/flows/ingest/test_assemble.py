@@ -21,10 +21,10 @@ from support.inputs import (
     write_study,
 )
 from trendlink.flows.ingest import ingest_cycle
+from trendlink.flows.ingest.readers import read_item_table
+from trendlink.flows.ingest.scoring import require_items_found, score_cycle
 from trendlink.flows.ingest.stored import read_stored
-from trendlink.flows.reading import read_item_table
-from trendlink.flows.scoring import require_items_found, score_cycle
-from trendlink.flows.storage import codec
+from trendlink.flows.warehouse import codec
 from trendlink.schemas.problems import Refusal
 from trendlink.schemas.study import load_study
 

@@ -109,7 +109,7 @@ def test_two_dask_processes_give_the_same_figures(example, unpublished, home, en
 
 WITHOUT_PASSWORD = """
 import httpx
-from trendlink.flows.orchestration.server import prefect_server
+from trendlink.flows.cli.prefect_server import prefect_server
 from prefect import get_client
 
 with prefect_server(print), get_client(sync_client=True) as client:

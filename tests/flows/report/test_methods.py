@@ -9,7 +9,7 @@ from support.warehouse import view
 from trendlink.flows.report.methods import paragraph, references
 from trendlink.flows.report.page import VIEWS
 from trendlink.flows.report.scope import Scope
-from trendlink.flows.storage.results import open_results
+from trendlink.flows.warehouse.results import open_results
 
 # For each analysis: its keys, what the paragraph must say, and what it must not.
 ANALYSES = {

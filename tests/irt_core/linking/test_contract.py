@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from irt_core import link_groups, linking_error
-from irt_core.linking.options import ESTIMATORS
+from irt_core.options.link import ESTIMATORS
 from support.linking import (
     LEAST_SQUARES,
     MU,

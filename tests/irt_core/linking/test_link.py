@@ -12,7 +12,7 @@ from scipy import optimize, stats
 import irt_core
 from irt_core import IrtError, link_groups, linking_error
 from irt_core.linking.link import fit_link
-from irt_core.linking.options import LinkOptions
+from irt_core.options.link import LinkOptions
 from support import SHARED_DATA, needs_shared_data
 from support.linking import covariance_for, figures, simulated, with_values
 

@@ -4,9 +4,9 @@ import pytest
 
 import irt_core
 from irt_core import IrtError, sampling
-from irt_core.calibration.data import to_samples
-from irt_core.options import Analysis
-from irt_core.sample import Responses, Sample
+from irt_core.data.frames import to_samples
+from irt_core.data.sample import Responses, Sample
+from irt_core.options.analysis import Analysis
 from support.irt import answer, make_groups, make_items
 
 ITEMS = make_items(12, partial_credit=2)

@@ -1,0 +1,191 @@
+"""The private part of a warehouse: each finished step's result, under its id."""
+
+import hmac
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+from zipfile import BadZipFile, ZipFile
+
+from filelock import FileLock, Timeout
+
+from trendlink.flows.warehouse import codec
+from trendlink.flows.warehouse.files import put_in_place, sha256_of
+from trendlink.flows.warehouse.results import RESULTS
+from trendlink.schemas.problems import Problem, Refusal
+
+PATIENCE = 60  # seconds that a writer waits for another
+SEAL_LENGTH = 64
+DRAFTS = ".drafts"  # what a killed writer leaves here, the next one deletes
+
+
+@dataclass(frozen=True)
+class Record:
+    """What is known of a finished step without loading its result."""
+
+    digests: dict[str, str]  # of each part of the result; they name the steps that build on it
+    facts: dict[str, Any]  # the little that a plan needs of the result
+    made: dict[str, Any]  # when, by which code and libraries, and in which Prefect run
+
+
+@dataclass(frozen=True)
+class Store:
+    """A step is a zip file of its parts. Its last bytes are a keyed hash of its id and all the rest."""
+
+    private: Path
+    secret: bytes
+
+    @classmethod
+    def of(cls, warehouse: Path) -> Self:
+        """A warehouse that is not there yet gets a secret, which `writing` keeps."""
+        private = warehouse / "private"
+        if (private / "secret").exists():
+            return cls(private, bytes.fromhex((private / "secret").read_text()))
+        if (warehouse / RESULTS).exists():
+            rule = "the warehouse has its results but not its private folder"
+            fix = "Results can be read without it. For anything else, restore private/ from a backup."
+            raise Refusal(Problem(file=str(warehouse), rule=rule, fix=fix))
+        return cls(private, secrets.token_bytes(32))
+
+    def __repr__(self) -> str:
+        return f"Store({self.private})"
+
+    def keyed(self, value: Any) -> str:
+        """A hash that cannot be matched by trying the few values of an answer key."""
+        return hmac.new(self.secret, codec.digest(value).encode(), sha256).hexdigest()
+
+    def step_file(self, step_id: str) -> Path:
+        return self.private / "steps" / step_id
+
+    def cycle_file(self, step_id: str) -> Path:
+        return self.private / "cycles" / f"{step_id}.duckdb"
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder on the warehouse's own disk, so that a draft can be renamed into place."""
+        folder = self.private / DRAFTS / secrets.token_hex(8)
+        folder.mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def record(self, step_id: str) -> Record | None:
+        """None unless the step is finished."""
+        try:
+            with ZipFile(self.step_file(step_id)) as archive:
+                record = Record(**json.loads(archive.read("record.json")))
+        except FileNotFoundError:
+            return None
+        except (BadZipFile, KeyError, ValueError, NotImplementedError, RuntimeError):
+            raise self._altered(self.step_file(step_id)) from None
+        return record if "cycle_file" not in record.facts or self.cycle_file(step_id).exists() else None
+
+    def save(
+        self, step_id: str, parts: Mapping[str, Any], facts: dict[str, Any], made: dict[str, Any]
+    ) -> None:
+        with self.scratch() as folder:
+            with ZipFile(folder / "step", "w", compresslevel=1) as archive:
+                trees = {name: codec.encode(value, archive) for name, value in parts.items()}
+                record = Record({name: codec.digest(tree) for name, tree in trees.items()}, facts, made)
+                archive.writestr("parts.json", json.dumps(trees))
+                archive.writestr("record.json", json.dumps(asdict(record)))
+                archive.comment = bytes(SEAL_LENGTH)
+            with (folder / "step").open("r+b") as file:
+                file.write(self._seal(step_id, file))
+            put_in_place(folder / "step", self.step_file(step_id), 0o400)
+
+    def load(self, step_id: str, part: str, plain: bool = False) -> Any:
+        with ZipFile(self.step_file(step_id)) as archive:
+            return codec.decode(json.loads(archive.read("parts.json"))[part], archive, plain)
+
+    def check(self, step_id: str) -> Record:
+        """Refuse a step whose files are not, byte for byte, as they were written."""
+        path = self.step_file(step_id)
+        if not path.exists():
+            raise self._lost(path)
+        with path.open("rb") as file:
+            if self._seal(step_id, file) != file.read():
+                raise self._altered(path)
+        if (record := self.record(step_id)) is None:
+            raise self._lost(self.cycle_file(step_id))
+        if "cycle_file" in record.facts and sha256_of(self.cycle_file(step_id)) != record.facts["cycle_file"]:
+            raise self._altered(self.cycle_file(step_id))
+        return record
+
+    def discard(self, step_id: str) -> None:
+        """Only for a step that no version names."""
+        self.step_file(step_id).unlink(missing_ok=True)
+        self.cycle_file(step_id).unlink(missing_ok=True)
+
+    def make_folders(self) -> None:
+        self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in ("steps", "cycles"):
+            (self.private / name).mkdir(exist_ok=True)
+
+    def write_text(self, name: str, text: str) -> None:
+        with self.scratch() as folder:
+            (folder / name).write_text(text)
+            put_in_place(folder / name, self.private / name, 0o400)
+
+    def _seal(self, step_id: str, file: BinaryIO) -> bytes:
+        """Leaves the file's position where its seal begins."""
+        content, left = sha256(), os.fstat(file.fileno()).st_size - SEAL_LENGTH
+        while left > 0 and (block := file.read(min(left, 2**20))):
+            content.update(block)
+            left -= len(block)
+        return self.keyed([step_id, content.hexdigest()]).encode()
+
+    def _altered(self, path: Path) -> Refusal:
+        fix = "Restore it from a backup. Or delete it, and the next update makes it again if it needs it."
+        return Refusal(Problem(file=self._shown(path), rule="the stored file was altered", fix=fix))
+
+    def _lost(self, path: Path) -> Refusal:
+        fix = "Restore it from a backup. The next update makes it again only if it needs it."
+        return Refusal(Problem(file=self._shown(path), rule="the stored file is missing", fix=fix))
+
+    def _shown(self, path: Path) -> str:
+        return str(path.relative_to(self.private.parent))
+
+
+@contextmanager
+def writing(warehouse: Path, say: Callable[[str], None]) -> Iterator[Store]:
+    """The warehouse's one writer. The system releases the lock however the process ends."""
+    Store.of(warehouse)
+    private = warehouse / "private"
+    made = [folder for folder in (private, warehouse) if not folder.exists()]
+    lock = FileLock(private / "lock", mode=0o600)
+    private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            say("Waiting for another update of this warehouse.")
+            lock.acquire(timeout=PATIENCE)
+    except Timeout:
+        rule, fix = "another update is writing to this warehouse", "Try again when it has finished."
+        raise Refusal(Problem(file=str(warehouse), rule=rule, fix=fix)) from None
+    try:
+        store = Store.of(warehouse)
+        # A copy made without permissions, such as a restored backup, must not stay open to others.
+        private.chmod(0o700)
+        store.make_folders()
+        shutil.rmtree(private / DRAFTS, ignore_errors=True)
+        if not (private / "secret").exists():
+            store.write_text("secret", store.secret.hex())
+        yield store
+    finally:
+        shutil.rmtree(private / DRAFTS, ignore_errors=True)
+        # A first update that has stored nothing leaves nothing.
+        if private in made and not (warehouse / RESULTS).exists() and not any(private.glob("*/*")):
+            shutil.rmtree(private, ignore_errors=True)
+            if warehouse in made:
+                with suppress(OSError):
+                    warehouse.rmdir()
+        lock.release()

@@ -1,0 +1,1 @@
+"""Array types, the exception, printing, names and threads: what every other package uses."""

@@ -1,0 +1,1 @@
+"""Responses and item parameters, and the tables that they are read from."""

@@ -1,0 +1,67 @@
+"""Which groups share which items."""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from irt_core._base.arrays import BoolArray
+from irt_core._base.display import Result
+from irt_core._base.errors import IrtError
+
+if TYPE_CHECKING:
+    from irt_core.data.frames import Data
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinkingDesign(Result):
+    groups: tuple[str, ...]
+    items: tuple[str, ...]  # sorted by name
+    matrix: BoolArray  # (n_items, n_groups): whether anybody in the group answered the item
+
+    @property
+    def successive_common(self) -> tuple[int, ...]:
+        return tuple((self.matrix[:, :-1] & self.matrix[:, 1:]).sum(axis=0).tolist())
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """One row for each pair of groups, with the number of items that they share."""
+        shared = self.matrix.T.astype(int) @ self.matrix
+        rows = [
+            (self.groups[g], self.groups[h], shared[g, h])
+            for g, h in np.transpose(np.triu_indices_from(shared, 1))
+        ]
+        schema = pl.Schema({"from_group": pl.String, "to_group": pl.String, "n_common": pl.Int64})
+        return pl.DataFrame(rows, schema, orient="row")
+
+
+def linking_design(data: "Data") -> LinkingDesign:
+    """The items-by-groups incidence matrix of responses as `calibrate` takes them."""
+    from irt_core.data.frames import to_samples
+
+    answered = {}
+    for name, sample in to_samples(data).items():
+        responses = sample.responses
+        answered[name] = set(np.array(responses.items)[responses.scores.max(axis=0) >= 0].tolist())
+    items = sorted(set().union(*answered.values()))
+    matrix = np.array([[item in own for own in answered.values()] for item in items], bool)
+    return LinkingDesign(tuple(answered), tuple(items), matrix.reshape(len(items), len(answered)))
+
+
+def cut_off(items: Sequence[Set[str]]) -> list[int]:
+    """The groups that no path of shared items joins to the first."""
+    reached, rest = set(items[0]), list(range(1, len(items)))
+    while joined := [g for g in rest if not reached.isdisjoint(items[g])]:
+        reached = reached.union(*(items[g] for g in joined))
+        rest = [g for g in rest if g not in joined]
+    return rest
+
+
+def require_connected(groups: Sequence[str], items: Sequence[Set[str]]) -> None:
+    if lost := cut_off(items):
+        raise IrtError(
+            f"The design is disconnected: no usable common item joins {', '.join(groups[g] for g in lost)} "
+            f"to {groups[0]}. Check the items' names, and which are excluded, freed or too weak to link."
+        )

@@ -1,0 +1,1 @@
+"""The options of every method, validated before anything is fitted."""

@@ -1,0 +1,92 @@
+"""`estimate_population`: from a trend to the figures that an assessment publishes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.display import Result
+from irt_core._base.errors import IrtError
+from irt_core.data.frames import Data, by_group
+from irt_core.options.population import PopulationOptions
+from irt_core.reporting.changes import population_tables
+from irt_core.reporting.estimates import estimate_cycle, to_reporting_scale
+from irt_core.reporting.groups import BLANK, Grouping
+from irt_core.reporting.plausible import draw_plausible_values
+from irt_core.trend.result import Trend
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Population(Result):
+    """Everything is on the reporting scale."""
+
+    estimates: pl.DataFrame  # one row for each cycle, group or gap, and statistic
+    changes: pl.DataFrame  # the same for each pair of cycles
+    plausible_values: Mapping[str, FloatArray]  # for each cycle (n_persons, n_draws); NaN without a response
+
+    def _display(self) -> tuple[str, pl.DataFrame]:
+        means = self.estimates.filter(statistic="mean")
+        return "Population means", means.select(means.columns[: means.columns.index("standard_error") + 1])
+
+
+def estimate_population(
+    trend: Trend,
+    groups: Data | None = None,
+    *,
+    covariates: Data | None = None,
+    schools: Data | None = None,
+    mean: float = 0.0,
+    sd: float = 1.0,
+    levels: Sequence[float] = (),
+    **options: Any,
+) -> Population:
+    """Means, SDs, percentiles, shares at levels and gaps, in each cycle and as changes between cycles.
+
+    `groups` maps each cycle to a table with one row a person and one column a grouping. `covariates` does
+    the same for further columns to condition on, and `schools` for one column of school ids, which only
+    suppression needs. The reference cycle gets `mean` and `sd`, and `levels` are on that scale. `options`
+    are those of a study's [population] table.
+    """
+    settings = PopulationOptions.of(**options)
+    if not (np.isfinite([mean, sd, *levels]).all() and sd > 0):
+        raise IrtError("mean, sd and levels must be finite numbers, and sd above 0.")
+    tables = [_tables(given, what, trend) for what, given in (("groups", groups), ("covariates", covariates))]
+    ids = {} if schools is None else by_group(schools, "schools", trend.groups)
+    cycles, plausible = {}, {}
+    for g, name in enumerate(trend.groups):
+        sample, own_groups = trend.samples[name], tables[0].get(name)
+        values = draw_plausible_values(
+            sample, trend.parameters, name, own_groups, tables[1].get(name), settings
+        )
+        moments = mean + sd * trend.mean[g], sd * trend.sd[g]
+        numbers = _school_numbers(ids[name], name, len(values)) if ids else None
+        cycles[name] = estimate_cycle(values, sample.design, own_groups, numbers, *moments, levels, settings)
+        plausible[name] = to_reporting_scale(values, sample.design.weights, *moments)
+    return Population(*population_tables(cycles, trend.errors, sd), plausible)
+
+
+def _tables(given: Data | None, what: str, trend: Trend) -> dict[str, pl.DataFrame]:
+    tables = {} if given is None else by_group(given, what, trend.groups)
+    for name, table in tables.items():
+        if not hasattr(table, "columns") and not isinstance(table, Mapping):
+            raise IrtError(f'{what} needs a table with named columns for {name}, such as {{"sex": [...]}}.')
+        if not isinstance(table, pl.DataFrame):
+            tables[name] = pl.DataFrame([_column(str(key), values) for key, values in table.items()])
+    return tables
+
+
+def _column(name: str, values: Any) -> pl.Series:
+    # pandas has several marks for a blank, and polars reads its text columns only through pyarrow.
+    if hasattr(values, "isna"):
+        values = values.to_numpy(dtype=object, na_value=None).tolist()
+    return pl.Series(name, values, strict=False)
+
+
+def _school_numbers(ids: Any, cycle: str, n_persons: int) -> IntArray:
+    numbers = Grouping.of(_column("schools", ids)).codes
+    if len(numbers) != n_persons or (numbers == BLANK).any():
+        raise IrtError(f"schools needs one id, not blank, for each of the {n_persons} persons of {cycle}.")
+    return numbers
