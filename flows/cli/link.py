@@ -70,7 +70,7 @@ def link(arguments: argparse.Namespace) -> None:
 
     from irt_core import link_groups, linking_error
     from trendlink.flows.cli.printing import print_table, remark
-    from trendlink.flows.ingest.readers.settings import read_covariance_table, read_parameter_table
+    from trendlink.flows.ingest.readers.parameters import read_covariance_table, read_parameter_table
 
     if arguments.theta:
         lowest, highest, count = arguments.theta

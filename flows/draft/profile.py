@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from trendlink.flows.ingest.readers import cells, open_table
-from trendlink.flows.ingest.readers.table import Source, Table, Variable
+from trendlink.flows.ingest.readers.table import CellTable, Source, Variable
 from trendlink.schemas.spelling import BLANKS, code, folded, label
 
 MOST_CODES = 40  # a column with more different values is no item
@@ -27,7 +27,7 @@ class Column:
 @dataclass(frozen=True)
 class Profile:
     path: Path
-    table: Table
+    table: CellTable
     columns: dict[str, Column]  # by folded name
     long: tuple[str, str] | None  # the columns of the item and of the response
     long_items: tuple[Column, ...]

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from trendlink.flows.ingest.readers import cells
-from trendlink.flows.ingest.readers.table import ROW, Table
+from trendlink.flows.ingest.readers.table import ROW, CellTable
 from trendlink.schemas import limits
 from trendlink.schemas.items import Item
 from trendlink.schemas.problems import Problem, Refusal
@@ -48,7 +48,7 @@ class CodeBook:
 
 
 def wide_codes(
-    batch: pl.DataFrame, table: Table, columns: Mapping[str, int], book: CodeBook
+    batch: pl.DataFrame, table: CellTable, columns: Mapping[str, int], book: CodeBook
 ) -> tuple[Numbers, Numbers]:
     """Each response's row in the batch, and its code's number."""
     # One query for all columns: a query for each would cost more than reading the file.
@@ -72,7 +72,7 @@ def wide_codes(
 
 
 def long_codes(
-    batch: pl.DataFrame, names: pl.Series, table: Table, position: int, book: CodeBook
+    batch: pl.DataFrame, names: pl.Series, table: CellTable, position: int, book: CodeBook
 ) -> tuple[Numbers, Numbers]:
     """The same for a long file, whose rows' items are `names`."""
     index = names.is_not_null().arg_true()
@@ -85,7 +85,7 @@ def long_codes(
 
 def _numbered(
     batch: pl.DataFrame,
-    table: Table,
+    table: CellTable,
     columns: Sequence[tuple[str, int]],
     items: NDArray,
     values: pl.Series,
@@ -112,7 +112,7 @@ def _numbered(
 
 
 def item_names(
-    batch: pl.DataFrame, table: Table, at: int, response: int, book: CodeBook, unlisted: set[str]
+    batch: pl.DataFrame, table: CellTable, at: int, response: int, book: CodeBook, unlisted: set[str]
 ) -> pl.Series:
     """The item of each row of a long file; null for one that the item table does not use."""
     written = batch[str(at)].cast(pl.String).fill_null("")

@@ -10,7 +10,7 @@ import polars as pl
 
 from trendlink.flows.ingest.codes import CodeBook, Numbers, item_names, long_codes, wide_codes
 from trendlink.flows.ingest.readers import cells, open_table
-from trendlink.flows.ingest.readers.table import ROW, Source, Table
+from trendlink.flows.ingest.readers.table import ROW, CellTable, Source
 from trendlink.schemas import cycle as tables
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
 from trendlink.schemas.spelling import ROUNDED_ID, folded, natural
@@ -132,7 +132,7 @@ def read_part(cycle: Cycle, name: str, book: CodeBook | None, problems: Problems
     )
 
 
-def _replicate_columns(cycle: Cycle, table: Table, taken: set[int]) -> dict[str, int]:
+def _replicate_columns(cycle: Cycle, table: CellTable, taken: set[int]) -> dict[str, int]:
     found = {}
     for pattern in cycle.replicates.columns if cycle.replicates else ():
         for position, column in enumerate(table.columns):
@@ -142,7 +142,7 @@ def _replicate_columns(cycle: Cycle, table: Table, taken: set[int]) -> dict[str,
 
 
 def _typed(
-    written: pl.DataFrame, cycle: Cycle, table: Table, positions: Mapping[str, int], problems: Problems
+    written: pl.DataFrame, cycle: Cycle, table: CellTable, positions: Mapping[str, int], problems: Problems
 ) -> pl.DataFrame:
     """The persons' columns as labels and numbers, validated."""
     from pandera.errors import SchemaErrors

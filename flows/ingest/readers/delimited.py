@@ -14,7 +14,7 @@ import chardet
 import numpy as np
 import polars as pl
 
-from trendlink.flows.ingest.readers.table import ROW, Source, Table
+from trendlink.flows.ingest.readers.table import ROW, CellTable, Source
 from trendlink.schemas import limits
 from trendlink.schemas.problems import Problem, Refusal
 from trendlink.schemas.spelling import tidy
@@ -36,7 +36,7 @@ class _Shape:
     width: int  # cells in every other row
 
 
-def read_delimited(data: bytes, source: Source) -> Table:
+def read_delimited(data: bytes, source: Source) -> CellTable:
     encoding = (
         source.encoding or chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
     )
@@ -65,7 +65,7 @@ def read_delimited(data: bytes, source: Source) -> Table:
     shape = _Shape(separator, header_row, len(names), width)
     batches = partial(_batches, data, source, shape, len(columns))
     cells = frozenset(cell for rows in tops.values() for row in rows[: limits.HEADER_ROW] for cell in row)
-    return Table(source, tuple(columns), batches, header_row, encoding=encoding, top_cells=cells)
+    return CellTable(source, tuple(columns), batches, header_row, encoding=encoding, top_cells=cells)
 
 
 def _records(lines: io.TextIOBase, separator: str, strict: bool) -> Iterator[list[str]]:

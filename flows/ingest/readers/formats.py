@@ -14,7 +14,7 @@ import polars as pl
 
 from trendlink.flows.ingest.readers.delimited import read_delimited
 from trendlink.flows.ingest.readers.packed import check_bytes, unpacked
-from trendlink.flows.ingest.readers.table import ROW, Source, Table, Variable
+from trendlink.flows.ingest.readers.table import ROW, CellTable, Source, Variable
 from trendlink.schemas import limits
 from trendlink.schemas.problems import Refusal, some
 from trendlink.schemas.spelling import code, folded, tidy
@@ -43,7 +43,7 @@ SIGNATURES = {
 }
 
 
-def open_table(path: Path, source: Source, most_bytes: int = limits.FILE_BYTES) -> Table:
+def open_table(path: Path, source: Source, most_bytes: int = limits.FILE_BYTES) -> CellTable:
     try:
         data, suffix = unpacked(path, source, most_bytes)
         if not data:
@@ -117,7 +117,7 @@ def _plain(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
-def _parquet(data: bytes, source: Source) -> Table:
+def _parquet(data: bytes, source: Source) -> CellTable:
     with _reading(source, "Parquet"):
         scan = pl.scan_parquet(io.BytesIO(data))
         names = scan.collect_schema().names()
@@ -128,10 +128,10 @@ def _parquet(data: bytes, source: Source) -> Table:
         with _reading(source, "Parquet"):
             return scan.select(pl.nth(positions)).slice(start, length).collect()
 
-    return Table(source, tuple(map(tidy, names)), partial(_in_batches, source, n_rows, read))
+    return CellTable(source, tuple(map(tidy, names)), partial(_in_batches, source, n_rows, read))
 
 
-def _package(data: bytes, source: Source, suffix: str) -> Table:
+def _package(data: bytes, source: Source, suffix: str) -> CellTable:
     """A file of SPSS, Stata or SAS. Its missing codes are kept, since they mean omitted and the like."""
     import pyreadstat
 
@@ -166,7 +166,9 @@ def _package(data: bytes, source: Source, suffix: str) -> Table:
         )
         for position, name in enumerate(names)
     }
-    return Table(source, tuple(map(tidy, names)), partial(_in_batches, source, n_rows, read), None, variables)
+    return CellTable(
+        source, tuple(map(tidy, names)), partial(_in_batches, source, n_rows, read), None, variables
+    )
 
 
 def _code(value: Any, kind: str) -> str:
@@ -186,7 +188,7 @@ def _series(name: str, cells: Any, meta: Any) -> pl.Series:
         return pl.Series(name, texts, pl.String)
 
 
-def _workbook(data: bytes, path: Path, source: Source, most_bytes: int) -> Table:
+def _workbook(data: bytes, path: Path, source: Source, most_bytes: int) -> CellTable:
     import fastexcel
 
     with _reading(source, "Excel"):
@@ -230,7 +232,9 @@ def _workbook(data: bytes, path: Path, source: Source, most_bytes: int) -> Table
 
     header = tuple(tidy(cell or "") for cell in cells.row(-top - 1))
     tops = (row for sheet in sheets.values() for row in sheet.head(limits.HEADER_ROW).iter_rows())
-    return Table(source, header, batches, -top, top_cells=frozenset(filter(None, chain.from_iterable(tops))))
+    return CellTable(
+        source, header, batches, -top, top_cells=frozenset(filter(None, chain.from_iterable(tops)))
+    )
 
 
 def _check_workbook(archive: zipfile.ZipFile, path: Path, source: Source, most_bytes: int) -> None:

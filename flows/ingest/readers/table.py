@@ -62,7 +62,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Table:
+class CellTable:
     source: Source
     columns: tuple[str, ...]  # the header, tidied; "" where a column has no name
     # Yields the rows in batches: ROW, and each position asked for, under its number, as text or numbers.

@@ -1,0 +1,19 @@
+"""Reads a study's item table."""
+
+import polars as pl
+
+from trendlink.flows.ingest.readers.named import read_named
+from trendlink.flows.ingest.readers.table import ROW
+from trendlink.schemas import items
+from trendlink.schemas.spelling import tidy
+from trendlink.schemas.study import Study
+
+
+def read_item_table(study: Study) -> items.ItemTable:
+    """The item table, checked against the study. A draft with open questions is refused."""
+    frame = read_named(study.folder, study.items, items.COLUMNS, items.REQUIRED)
+    rows = [
+        (row.pop(ROW), {name: text for name, cell in row.items() if cell and (text := tidy(cell))})
+        for row in frame.with_columns(pl.exclude(ROW).cast(pl.String)).iter_rows(named=True)
+    ]
+    return items.item_table(study, [(number, row) for number, row in rows if row])
