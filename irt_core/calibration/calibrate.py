@@ -21,12 +21,13 @@ from irt_core.calibration.covariance import (
 )
 from irt_core.calibration.joint import constrained, problems_of, surveyed
 from irt_core.calibration.prepare import prepare
-from irt_core.calibration.screen import Reasons, exclusions
+from irt_core.calibration.screen import screen_items
 from irt_core.calibration.stages import Fitted, Selection, sensitivities
-from irt_core.data.frames import Data, check_names, to_samples
-from irt_core.data.parameters import Block, Covariance, ItemParameters
+from irt_core.data.frames import ByGroup, check_names, to_samples
+from irt_core.data.parameters import Covariance, CovarianceBlock, ItemParameters
 from irt_core.data.sample import Sample
 from irt_core.options.fit import FitOptions, check_priors
+from irt_core.options.reasons import Reason, Reasons, reason_columns
 from irt_core.options.strategy import Strategy
 
 
@@ -39,7 +40,7 @@ class Calibration(Result):
 
     strategy: Strategy
     fitted: Fitted
-    apart: Mapping[tuple[str, str], str]  # the items that a fit of several groups did not tie, and why
+    untied: Mapping[tuple[str, str], Reason]  # the items that a fit of several groups did not tie, and why
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -59,21 +60,21 @@ class Calibration(Result):
 
     @cached_property
     def parameters(self) -> ItemParameters:
-        return self.fitted.parameters(self.fitted.slots)
+        return self.fitted.parameters(self.fitted.params)
 
     @property
     def problems(self) -> Reasons:
         if self.strategy.calibration == "separate":
             return problems_of(self.fitted.cycles)
-        return dict(self.apart)
+        return dict(self.untied)
 
     @property
     def mean(self) -> FloatArray:
-        return self.fitted.moments(self.fitted.homes, self.fitted.slots)[0]
+        return self.fitted.moments(self.fitted.item_places, self.fitted.params)[0]
 
     @property
     def sd(self) -> FloatArray:
-        return self.fitted.moments(self.fitted.homes, self.fitted.slots)[1]
+        return self.fitted.moments(self.fitted.item_places, self.fitted.params)[1]
 
     @property
     def log_likelihoods(self) -> FloatArray:
@@ -82,7 +83,7 @@ class Calibration(Result):
         return np.array(
             [
                 (stages[s].selection or stages[s].solution.point).log_likelihoods[g]
-                for s, g in self.fitted.homes
+                for s, g in self.fitted.item_places
             ]
         )
 
@@ -97,7 +98,7 @@ class Calibration(Result):
 
     @property
     def bic(self) -> float:
-        persons = sum(cycle.group.weights.sum() for cycle in self.fitted.cycles)
+        persons = sum(cycle.data.weights.sum() for cycle in self.fitted.cycles)
         return float(-2 * self.log_likelihood + self.n_parameters * np.log(persons))
 
     @property
@@ -107,7 +108,7 @@ class Calibration(Result):
 
     @property
     def table(self) -> pl.DataFrame:
-        persons = [len(cycle.group.weights) for cycle in self.fitted.cycles]
+        persons = [len(cycle.data.weights) for cycle in self.fitted.cycles]
         return pl.DataFrame(
             {
                 "group": self.groups,
@@ -120,19 +121,21 @@ class Calibration(Result):
 
     @property
     def item_parameters(self) -> pl.DataFrame:
-        """group, item, a, b, c, tau1, ..., and `excluded_because`. An item without an estimate has nulls."""
-        reasons = exclusions(self, self.strategy.min_slope, self.strategy.exclude) | self.problems
+        """group, item, a, b, c, tau1, ..., `exclusion` and its message, `excluded_because`."""
+        reasons = (
+            screen_items(self.parameters, self.strategy.min_slope, self.strategy.exclude) | self.problems
+        )
         cells = [
-            (cycle.name, item, reasons.get((cycle.name, item)))
+            (cycle.name, item, *reason_columns(reasons.get((cycle.name, item))))
             for cycle in self.fitted.cycles
-            for item, persons in zip(cycle.group.items, cycle.persons_by_item, strict=True)
+            for item, persons in zip(cycle.data.items, cycle.persons_by_item, strict=True)
             if persons
         ]
         listed = pl.DataFrame(
-            cells, dict.fromkeys(["group", "item", "excluded_because"], pl.String), orient="row"
+            cells, dict.fromkeys(["group", "item", "exclusion", "excluded_because"], pl.String), orient="row"
         )
         table = listed.join(self.parameters.table, on=["group", "item"], how="left", maintain_order="left")
-        return table.select(pl.exclude("excluded_because"), "excluded_because")
+        return table.select(pl.exclude("exclusion", "excluded_because"), "exclusion", "excluded_because")
 
     @property
     def offsets(self) -> pl.DataFrame:
@@ -147,18 +150,20 @@ class Calibration(Result):
     def vcov(self) -> Covariance:
         """The covariance of the item parameters; a sandwich unless the sample is simple and unweighted."""
         entries = entries_of(self.parameters)
-        apart = self.strategy.calibration == "separate" and not is_dependent(self.fitted)
-        parts = [entries[entries[:, 0] == g] for g in range(len(self.groups))] if apart else [entries]
+        independent = self.strategy.calibration == "separate" and not is_dependent(self.fitted)
+        parts = [entries[entries[:, 0] == g] for g in range(len(self.groups))] if independent else [entries]
         blocks = []
         for part in parts:
             response = sensitivities(self.fitted, entry_gradients(self.fitted, part))
-            blocks.append(Block(labels_of(self.parameters, part), self._sandwich.covariance(response)))
+            blocks.append(
+                CovarianceBlock(labels_of(self.parameters, part), self._sandwich.covariance(response))
+            )
         return Covariance(tuple(blocks))
 
     @cached_property
     def moment_errors(self) -> pl.DataFrame:
         """group, mean_se and sd_se: the standard errors of `mean` and `sd`."""
-        response = sensitivities(self.fitted, moment_gradients(self.fitted, self.fitted.homes))
+        response = sensitivities(self.fitted, moment_gradients(self.fitted, self.fitted.item_places))
         errors = np.sqrt(np.diag(self._sandwich.covariance(response))).reshape(2, -1)
         return pl.DataFrame({"group": self.groups, "mean_se": errors[0], "sd_se": errors[1]})
 
@@ -172,13 +177,13 @@ class Calibration(Result):
 
 
 def calibrate(
-    data: Data,
+    data: ByGroup,
     model: str | Mapping[str, str] = "2pl",
     calibration: str = "separate",
     *,
-    pweights: Data | None = None,
-    designs: Data | None = None,
-    ids: Data | None = None,
+    pweights: ByGroup | None = None,
+    designs: ByGroup | None = None,
+    ids: ByGroup | None = None,
     max_scores: Mapping[str, int] | None = None,
     bank: Any = None,
     **options: Any,
@@ -203,5 +208,5 @@ def calibrate(
     if strategy.calibration == "separate":
         return Calibration(strategy, strategies.separate(cycles), {})
     cycles, weak = surveyed(cycles, strategy)
-    fitted, apart = constrained(cycles, strategy, "joint", weak, {}, bank)
-    return Calibration(strategy, fitted, apart)
+    fitted, untied = constrained(cycles, strategy, "joint", weak, {}, bank)
+    return Calibration(strategy, fitted, untied)

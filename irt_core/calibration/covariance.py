@@ -11,9 +11,9 @@ from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
 from irt_core.calibration.gradients import cluster_squares, gradient_sums
 from irt_core.calibration.stages import ByStage, Fitted, Place, refit
-from irt_core.data.parameters import ItemParameters, Label
+from irt_core.data.parameters import ItemParameters, ParameterLabel
 from irt_core.engine.optimize import Solution
-from irt_core.engine.slots import parameter_jacobian
+from irt_core.engine.parameterization import parameter_jacobian
 
 T = TypeVar("T")
 
@@ -26,22 +26,22 @@ def entries_of(parameters: ItemParameters) -> IntArray:
     return np.argwhere(listed)
 
 
-def labels_of(parameters: ItemParameters, entries: IntArray) -> tuple[Label, ...]:
+def labels_of(parameters: ItemParameters, entries: IntArray) -> tuple[ParameterLabel, ...]:
     groups, items, names = parameters.groups, parameters.items, parameters.names
     return tuple((groups[g], items[i], names[k]) for g, i, k in entries.tolist())
 
 
 def entry_gradients(fitted: Fitted, entries: IntArray) -> ByStage:
-    """The gradients of the listed item parameters in the stages' slots."""
+    """The gradients of the listed item parameters in the stages' params."""
     items, columns = fitted.columns
     gradients: ByStage = {}
     for g in np.unique(entries[:, 0]):
-        home, rows = fitted.homes[g], np.flatnonzero(entries[:, 0] == g)
-        slots, own = fitted.stages[home.stage].slots, np.zeros(len(items), int)
+        item_place, rows = fitted.item_places[g], np.flatnonzero(entries[:, 0] == g)
+        params, own = fitted.stages[item_place.stage].params, np.zeros(len(items), int)
         own[columns[g]] = np.arange(len(columns[g]))
-        jacobian = parameter_jacobian(fitted.group(home).layout, slots[fitted.part(home)])
-        gradient = gradients.setdefault(home.stage, np.zeros((len(entries), len(slots))))
-        gradient[rows, fitted.part(home)] = jacobian[own[entries[rows, 1]], entries[rows, 2]]
+        jacobian = parameter_jacobian(fitted.data(item_place).layout, params[fitted.part(item_place)])
+        gradient = gradients.setdefault(item_place.stage, np.zeros((len(entries), len(params))))
+        gradient[rows, fitted.part(item_place)] = jacobian[own[entries[rows, 1]], entries[rows, 2]]
     return gradients
 
 
@@ -49,9 +49,9 @@ def moment_gradients(fitted: Fitted, places: Sequence[Place]) -> ByStage:
     """The gradients of the places' means, then of their SDs."""
     gradients: ByStage = {}
     for k, place in enumerate(places):
-        slots, end = fitted.stages[place.stage].slots, fitted.part(place).stop
-        gradient = gradients.setdefault(place.stage, np.zeros((2 * len(places), len(slots))))
-        gradient[k, end - 2], gradient[len(places) + k, end - 1] = 1.0, np.exp(slots[end - 1])
+        params, end = fitted.stages[place.stage].params, fitted.part(place).stop
+        gradient = gradients.setdefault(place.stage, np.zeros((2 * len(places), len(params))))
+        gradient[k, end - 2], gradient[len(places) + k, end - 1] = 1.0, np.exp(params[end - 1])
     return gradients
 
 
@@ -146,12 +146,12 @@ class Sandwich:
 
     def _enters_once(self, cycle: int) -> bool:
         # Decided by the strategy and not by counting, so that a later cycle changes no earlier error.
-        return not (self._fitted.windows or self._fitted.cycles[cycle].reports_apart)
+        return not (self._fitted.windows or self._fitted.cycles[cycle].has_reporting_fit)
 
     def _is_simple(self, c: int) -> bool:
         """Whether the model's own information describes the sample."""
         cycle = self._fitted.cycles[c]
-        design, weights = cycle.sample.design, cycle.group.weights
+        design, weights = cycle.sample.design, cycle.data.weights
         unweighted = design.clusters is None and not design.n_replicates and weights.min() == weights.max()
         return cycle.options.covariance == "information" or (
             cycle.options.covariance == "auto" and unweighted

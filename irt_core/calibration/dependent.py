@@ -11,8 +11,8 @@ from irt_core.calibration.calibrate import Calibration
 from irt_core.calibration.covariance import entries_of, entry_gradients, labels_of
 from irt_core.calibration.gradients import gradient_sums
 from irt_core.calibration.stages import refit, sensitivities
-from irt_core.data.frames import Data, with_ids
-from irt_core.data.parameters import Block, Covariance
+from irt_core.data.frames import ByGroup, with_ids
+from irt_core.data.parameters import Covariance, CovarianceBlock
 from irt_core.options.checking import choice
 
 
@@ -26,7 +26,7 @@ class DependentCovariance(Covariance):
 
 
 def dependent_vcov(
-    x: Calibration, ids: Data, method: str = "stacked", *, B: int | None = None, seed: int | None = None
+    x: Calibration, ids: ByGroup, method: str = "stacked", *, B: int | None = None, seed: int | None = None
 ) -> DependentCovariance:
     """The joint covariance of all groups' item parameters, given each group's person ids in row order.
 
@@ -47,7 +47,7 @@ def dependent_vcov(
     if method == "stacked":
         response = sensitivities(x.fitted, entry_gradients(x.fitted, entries))
         influence = np.zeros((n_persons, len(entries)))
-        for place in x.fitted.homes:
+        for place in x.fitted.item_places:
             c = x.fitted.stages[place.stage].cycles[place.group]
             weights, shape = x.fitted.cycles[c].sample.design.weights, (n_persons, len(keys[c]))
             persons = sparse.csr_array((weights, (keys[c], np.arange(len(weights)))), shape=shape)
@@ -58,7 +58,7 @@ def dependent_vcov(
         matrix, n_discarded = _bootstrap(x, keys, entries, 200 if B is None else B, seed or 0)
 
     overlap = np.array([[np.isin(first, second).sum() for second in keys] for first in keys])
-    block = Block(labels_of(x.parameters, entries), matrix)
+    block = CovarianceBlock(labels_of(x.parameters, entries), matrix)
     return DependentCovariance((block,), overlap, _as_independent(x).vcov, n_discarded)
 
 
@@ -83,11 +83,11 @@ def _bootstrap(
         except IrtError:
             continue
         counts = [
-            (solutions[s].model.groups[g].counts, fitted.stages[s].model.groups[g].counts)
-            for s, g in fitted.homes
+            (solutions[s].model.cycles[g].counts, fitted.stages[s].model.cycles[g].counts)
+            for s, g in fitted.item_places
         ]
         if all(np.array_equal(drawn > 0, full > 0) for drawn, full in counts):
-            values = fitted.parameters([solution.point.slots for solution in solutions]).stacked
+            values = fitted.parameters([solution.point.params for solution in solutions]).stacked
             draws.append(values[tuple(entries.T)])
     # Past this the draws that remain are a selection, and understate the spread.
     if len(draws) < max(2, 0.8 * n_draws):

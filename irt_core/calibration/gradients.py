@@ -17,20 +17,20 @@ MOST_TOTALS = 2**25  # numbers in the clusters' sums that are held at once
 class GradientSums(NamedTuple):
     """Of gradients that are centred within their group, since a group's total weight is given."""
 
-    totals: FloatArray  # (n_rows, n_slots)
-    squares: FloatArray | None  # (n_slots, n_slots): Σ w² g gᵀ over the persons
+    totals: FloatArray  # (n_rows, n_params)
+    squares: FloatArray | None  # (n_params, n_params): Σ w² g gᵀ over the persons
 
 
 def gradient_sums(
     fitted: Fitted, place: Place, weights: sparse.csr_array, *, with_squares: bool = False
 ) -> GradientSums:
     """Sum by the rows of an (n_rows, all persons) matrix that is in the units of the design's weights."""
-    stage, group = fitted.stages[place.stage], fitted.group(place)
-    slots = stage.solution.point.slots[fitted.part(place)]
-    own = group.in_own_weights(weights, fitted.cycles[stage.cycles[place.group]].sample.design.weights)
-    totals, squares = np.zeros((own.shape[0], len(slots))), np.zeros((len(slots), len(slots)))
-    mean, by_square = np.zeros((2, len(slots)))
-    for persons, used, gradients in person_gradients(group, slots):
+    stage, group = fitted.stages[place.stage], fitted.data(place)
+    params = stage.solution.point.params[fitted.part(place)]
+    own = group.in_fit_weights(weights, fitted.cycles[stage.cycles[place.group]].sample.design.weights)
+    totals, squares = np.zeros((own.shape[0], len(params))), np.zeros((len(params), len(params)))
+    mean, by_square = np.zeros((2, len(params)))
+    for persons, used, gradients in person_gradients(group, params):
         _add_rows(
             own.indptr[persons.start : persons.stop + 1], own.indices, own.data, used, gradients, totals
         )

@@ -8,29 +8,30 @@ import numpy as np
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core._base.errors import IrtError
 from irt_core.data.sample import Responses, Sample
-from irt_core.engine.group import Group, normal_grid
+from irt_core.engine.cycle_data import CycleData, normal_grid
+from irt_core.engine.parameterization import make_layout, starting_values
 from irt_core.engine.patterns import category_counts, find_patterns
-from irt_core.engine.slots import make_layout, starting_slots
 from irt_core.options.conventions import Conventions
 from irt_core.options.fit import FitOptions, family
+from irt_core.options.reasons import Exclusion, Reason
 
 
 @dataclass(frozen=True, eq=False)
-class Cycle:
+class PreparedCycle:
     sample: Sample
     options: FitOptions
     families: tuple[str, ...]  # (n_items,): "1pl", "2pl" or "3pl"
-    group: Group  # laid out for a fit of this group alone
-    slots: FloatArray  # the best values so far for that layout
-    problems: Mapping[str, str]  # the items that cannot link, and why
+    data: CycleData  # laid out for a fit of this group alone
+    params: FloatArray  # the best values so far for that layout
+    problems: Mapping[str, Reason]  # the items that cannot link, and why
 
     @property
     def name(self) -> str:
-        return self.group.name
+        return self.data.name
 
     @property
     def unit_slopes(self) -> frozenset[str]:
-        pairs = zip(self.group.items, self.families, self.group.layout.steps, strict=True)
+        pairs = zip(self.data.items, self.families, self.data.layout.steps, strict=True)
         return frozenset(item for item, kind, steps in pairs if kind == "1pl" and steps)
 
     @property
@@ -38,15 +39,15 @@ class Cycle:
         return np.array(self.families) == "3pl"
 
     @property
-    def reports_apart(self) -> bool:
+    def has_reporting_fit(self) -> bool:
         """Whether the reported population has other scores or weights than the calibration."""
         return self.sample.scoring is not None or self.sample.senate is not None
 
     @property
     def persons_by_item(self) -> IntArray:
-        patterns = self.group.patterns
+        patterns = self.data.patterns
         sizes = np.repeat(np.diff(patterns.person_start), np.diff(patterns.item_start))
-        return np.bincount(patterns.item_index, sizes, len(self.group.items)).astype(np.int64)
+        return np.bincount(patterns.item_index, sizes, len(self.data.items)).astype(np.int64)
 
 
 def fit_weights(
@@ -65,7 +66,9 @@ def fit_weights(
     return np.asarray(weights * (len(weights) / weights.sum()))
 
 
-def make_group(name: str, sample: Sample, responses: Responses, options: FitOptions, senate: bool) -> Group:
+def make_group(
+    name: str, sample: Sample, responses: Responses, options: FitOptions, senate: bool
+) -> CycleData:
     """A group whose layout has every item in full."""
     patterns = find_patterns(responses.scores)
     if not len(patterns.rows):
@@ -73,7 +76,7 @@ def make_group(name: str, sample: Sample, responses: Responses, options: FitOpti
     weights = fit_weights(sample, options, patterns.rows, sample.design.weights, senate)
     max_scores = np.array(responses.max_scores, np.int64)
     span, n_nodes = options.theta_range, options.theta_nodes
-    return Group(
+    return CycleData(
         name,
         responses.items,
         max_scores,
@@ -85,7 +88,7 @@ def make_group(name: str, sample: Sample, responses: Responses, options: FitOpti
     )
 
 
-def prepare(name: str, sample: Sample, options: FitOptions, models: Mapping[str, str]) -> Cycle:
+def prepare(name: str, sample: Sample, options: FitOptions, models: Mapping[str, str]) -> PreparedCycle:
     group = make_group(name, sample, sample.responses, options, senate=True)
     families = tuple(family(models[item]) if item in models else options.model for item in group.items)
     for item, kind, top in zip(group.items, families, group.max_scores, strict=True):
@@ -98,9 +101,9 @@ def prepare(name: str, sample: Sample, options: FitOptions, models: Mapping[str,
     steps, problems = estimable_steps(seen), {}
     for i in np.flatnonzero(seen.any(axis=1) & (steps < group.max_scores)):
         if seen[i].sum() == 1:
-            problems[group.items[i]] = f"constant: every score is {seen[i].argmax()}"
+            problems[group.items[i]] = Reason.of(Exclusion.CONSTANT, score=seen[i].argmax())
         else:
-            problems[group.items[i]] = f"empty category: nobody scored {seen[i].argmin()}"
+            problems[group.items[i]] = Reason.of(Exclusion.EMPTY_CATEGORY, score=seen[i].argmin())
     needed = 2 if all(kind == "1pl" for kind in families) else 3
     if (steps > 0).sum() < needed:
         raise IrtError(
@@ -108,7 +111,9 @@ def prepare(name: str, sample: Sample, options: FitOptions, models: Mapping[str,
             "An item needs answers in each of its categories; check the scoring and the highest scores."
         )
     group = group.with_layout(steps, (np.array(families) == "3pl"))
-    return Cycle(sample, options, families, group, starting_slots(group.layout, group.counts), problems)
+    return PreparedCycle(
+        sample, options, families, group, starting_values(group.layout, group.counts), problems
+    )
 
 
 def estimable_steps(seen: BoolArray) -> IntArray:

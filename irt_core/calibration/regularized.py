@@ -8,12 +8,12 @@ import polars as pl
 
 from irt_core._base.arrays import FloatArray
 from irt_core.calibration import strategies
-from irt_core.calibration.prepare import Cycle
+from irt_core.calibration.prepare import PreparedCycle
 from irt_core.calibration.shrink import LASSO, SBIC, SCAD, Tuning
 from irt_core.calibration.stages import Selection, Stage
 from irt_core.calibration.surface import Position, Surface, kept, with_offsets
 from irt_core.data.connectivity import cut_off
-from irt_core.engine.constraints import Cell
+from irt_core.engine.constraints import CycleItem
 from irt_core.engine.optimize import Solution
 from irt_core.options.conventions import Conventions
 from irt_core.options.penalty import PenaltyOptions
@@ -22,18 +22,21 @@ DEFAULT_PATH = tuple(np.geomspace(1, 1e-5, 61).tolist())
 
 
 def regularized_stage(
-    cycles: Sequence[Cycle], members: Sequence[int], free: strategies.Invariance, options: PenaltyOptions
+    cycles: Sequence[PreparedCycle],
+    members: Sequence[int],
+    free: strategies.Invariance,
+    options: PenaltyOptions,
 ) -> Stage:
     """The stage's `selection` is the penalised estimate; its `solution` refits the offsets that were kept."""
     base, start = strategies.together(cycles, members, free)
-    fit_options, first = cycles[0].options, dict[Cell, int]()
+    fit_options, first = cycles[0].options, dict[CycleItem, int]()
     for item, groups in base.tied.items():
         first |= {(g, item): groups[0] for g in groups[1:]}
     rules = Conventions.named(fit_options.conventions)
     surface = Surface(base, start, first, options.penalty != "sbic", fit_options)
 
     # Unequal weights carry less information than their sum says: Kish's effective sample size.
-    weights = np.concatenate([group.weights for group in base.groups])
+    weights = np.concatenate([group.weights for group in base.cycles])
     total = float(weights.sum())
     efficiency = 1.0 if rules.weights_as_given else total / float(weights @ weights)
     prices = {"aic": 2.0, "bic": float(np.log(efficiency * total))}
@@ -44,13 +47,13 @@ def regularized_stage(
         values = {name: price * n - 2 * efficiency * log_likelihood for name, price in prices.items()}
         return {"log_likelihood": log_likelihood, "n_parameters": n, **values}
 
-    refits: dict[frozenset[Cell], Solution] = {}
+    refits: dict[frozenset[CycleItem], Solution] = {}
 
     def refitted(position: Position, tuning: Tuning) -> Solution:
         cells = _selected(surface, position, tuning)
         if cells not in refits:
-            slots = surface.settled_slots(position)
-            refits[cells] = strategies.solve(with_offsets(surface.model, cells, slots), slots, fit_options)
+            params = surface.settled_params(position)
+            refits[cells] = strategies.solve(with_offsets(surface.model, cells, params), params, fit_options)
         return refits[cells]
 
     criterion, rows, found = options.criterion or "bic", list[dict[str, Any]](), []
@@ -67,7 +70,7 @@ def regularized_stage(
             else:
                 still = position.settled - position.point.value
                 row = criteria(float(position.point.log_likelihoods.sum() + still), _count(offsets, tuning))
-            means = surface.settled_slots(position)[surface.model.starts[1:] - 2]
+            means = surface.settled_params(position)[surface.model.starts[1:] - 2]
             rows.append(_named(tuning) | row | {"mean": means.tolist()})
             found.append((tuning, position))
             previous, least = position, min(least, row[criterion])
@@ -82,7 +85,7 @@ def regularized_stage(
     tuning, position = found[chosen]
     position = surface.climb(position, tuning, tolerance=fit_options.conv)
     selection = Selection(
-        position.point.slots,
+        position.point.params,
         position.point.log_likelihoods,
         n_invariant + _count(position.z[surface.offsets], tuning),
         dict(zip(surface.cells, position.point.x[surface.offsets].tolist(), strict=True)),
@@ -111,13 +114,13 @@ def _count(offsets: FloatArray, tuning: Tuning) -> float:
     return float((offsets**2 / (offsets**2 + tuning.size) if tuning.kind == SBIC else offsets != 0).sum())
 
 
-def _selected(surface: Surface, position: Position, tuning: Tuning) -> frozenset[Cell]:
+def _selected(surface: Surface, position: Position, tuning: Tuning) -> frozenset[CycleItem]:
     """The offsets that the penalty kept, less the smallest of them where a group would be tied by no item."""
     offsets, tied = position.z[surface.offsets], surface.model.tied
     free = kept(offsets, tuning)
     cells = [surface.cells[j] for j in np.argsort(np.abs(offsets)) if free[j]]
     while True:
-        shifted, level = set(cells), [set[str]() for _ in surface.model.groups]
+        shifted, level = set(cells), [set[str]() for _ in surface.model.cycles]
         for item, groups in tied.items():
             for g in groups:
                 if (g, item) not in shifted:

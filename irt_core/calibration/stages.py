@@ -1,4 +1,4 @@
-"""A strategy is a sequence of stages: fits, each of which may hold slots at an earlier stage's values.
+"""A strategy is a sequence of stages: fits, each of which may hold params at an earlier stage's values.
 
 Errors are written once against that form. `sensitivities` linearises it, and `refit` repeats it.
 """
@@ -15,15 +15,15 @@ from scipy import linalg, sparse
 from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.errors import IrtError
 from irt_core._base.threads import unlocked_property
-from irt_core.calibration.prepare import Cycle, fit_weights
+from irt_core.calibration.prepare import PreparedCycle, fit_weights
 from irt_core.data.parameters import ItemParameters
-from irt_core.engine.group import Group
+from irt_core.engine.cycle_data import CycleData
 from irt_core.engine.model import Model
 from irt_core.engine.optimize import Solution, maximise
-from irt_core.engine.slots import to_parameters
+from irt_core.engine.parameterization import to_parameters
 
 REFIT_TOLERANCE = 1e-5
-# For each stage concerned, (n_outputs, the stage's slots).
+# For each stage concerned, (n_outputs, the stage's params).
 ByStage = dict[int, FloatArray]
 
 
@@ -32,33 +32,33 @@ class Place(NamedTuple):
     group: int  # within the stage
 
 
-class Feed(NamedTuple):
+class HeldParams(NamedTuple):
     stage: int
-    sources: IntArray  # slots of that stage
+    sources: IntArray  # params of that stage
     targets: IntArray
 
 
-class Curvature(NamedTuple):
+class Information(NamedTuple):
     model: Model
-    hessians: tuple[FloatArray, ...]  # of each group's slots
+    hessians: tuple[FloatArray, ...]  # of each group's params
     inverse: FloatArray  # of the information of the model's parameters
 
-    def released(self, columns: sparse.csr_array) -> "Curvature":
-        """The same with further free directions in the slots, by bordering the inverse."""
+    def released(self, columns: sparse.csr_array) -> "Information":
+        """The same with further free directions in the params, by bordering the inverse."""
         product = self.model.times(self.hessians, columns.toarray())
         border = self.model.design.T @ product
         pulled = self.inverse @ border
         corner = np.linalg.pinv(columns.T @ product - border.T @ pulled, hermitian=True)
         side = -pulled @ corner
         inverse = np.block([[self.inverse - side @ pulled.T, side], [side.T, corner]])
-        return Curvature(self.model.extended(columns), self.hessians, inverse)
+        return Information(self.model.extended(columns), self.hessians, inverse)
 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
     """A penalised fit. Its stage's solution is the plain fit of the offsets that it kept."""
 
-    slots: FloatArray
+    params: FloatArray
     log_likelihoods: FloatArray
     n_parameters: float
     offsets: Mapping[tuple[int, str], float]
@@ -70,7 +70,7 @@ class Selection:
 class Stage:
     cycles: tuple[int, ...]  # whose data its groups hold
     solution: Solution
-    feeds: tuple[Feed, ...] = ()
+    held_from: tuple[HeldParams, ...] = ()
     reporting: bool = False  # fits a population under the scores and weights for reporting
     selection: Selection | None = None
 
@@ -79,12 +79,12 @@ class Stage:
         return self.solution.model
 
     @property
-    def slots(self) -> FloatArray:
+    def params(self) -> FloatArray:
         """The estimate."""
-        return self.selection.slots if self.selection else self.solution.point.slots
+        return self.selection.params if self.selection else self.solution.point.params
 
     @unlocked_property
-    def curvature(self) -> Curvature:
+    def curvature(self) -> Information:
         model = self.model
         hessians = model.hessians(self.solution.point.x)
         information = model.information(hessians)
@@ -101,16 +101,16 @@ class Stage:
                 f"The data do not determine {model.describe(flat)}, so the fit has no standard errors. "
                 "Leave the item out, or choose a simpler model."
             )
-        return Curvature(model, hessians, linalg.cho_solve(factor, np.diag(scale)) * scale[:, None])
+        return Information(model, hessians, linalg.cho_solve(factor, np.diag(scale)) * scale[:, None])
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    cycles: tuple[Cycle, ...]
+    cycles: tuple[PreparedCycle, ...]
     stages: tuple[Stage, ...]
-    homes: tuple[Place, ...]  # where each cycle's reported item parameters are
-    populations: tuple[Place, ...]  # where its reported mean and SD are, on the same scale
-    # Whether each home stage is a window with a scale of its own, which its first group ties to the rest.
+    item_places: tuple[Place, ...]  # where each cycle's reported item parameters are
+    population_places: tuple[Place, ...]  # where its reported mean and SD are, on the same scale
+    # Whether each cycle's stage is a window with a scale of its own, which its first group ties to the rest.
     windows: bool = False
 
     @property
@@ -118,40 +118,40 @@ class Fitted:
         return tuple(cycle.name for cycle in self.cycles)
 
     @property
-    def slots(self) -> list[FloatArray]:
-        return [stage.slots for stage in self.stages]
+    def params(self) -> list[FloatArray]:
+        return [stage.params for stage in self.stages]
 
-    def group(self, place: Place) -> Group:
-        return self.stages[place.stage].model.groups[place.group]
+    def data(self, place: Place) -> CycleData:
+        return self.stages[place.stage].model.cycles[place.group]
 
     def part(self, place: Place) -> slice:
         return self.stages[place.stage].model.part(place.group)
 
-    def moments(self, places: Sequence[Place], slots: Sequence[FloatArray]) -> FloatArray:
+    def moments(self, places: Sequence[Place], params: Sequence[FloatArray]) -> FloatArray:
         """(2, n_places): means and SDs."""
-        mean, log_sd = np.array([slots[place.stage][self.part(place)][-2:] for place in places]).T
+        mean, log_sd = np.array([params[place.stage][self.part(place)][-2:] for place in places]).T
         return np.array([mean, np.exp(log_sd)])
 
     @cached_property
     def columns(self) -> tuple[tuple[str, ...], list[IntArray]]:
         """All items, and where each cycle's items are among them."""
         place: dict[str, int] = {}
-        columns = [np.array([place.setdefault(i, len(place)) for i in c.group.items]) for c in self.cycles]
+        columns = [np.array([place.setdefault(i, len(place)) for i in c.data.items]) for c in self.cycles]
         return tuple(place), columns
 
-    def parameters(self, slots: Sequence[FloatArray]) -> ItemParameters:
+    def parameters(self, params: Sequence[FloatArray]) -> ItemParameters:
         items, columns = self.columns
-        widest = max(int(self.group(home).layout.steps.max()) for home in self.homes)
+        widest = max(int(self.data(item_place).layout.steps.max()) for item_place in self.item_places)
         values = np.full((len(self.cycles), len(items), 3 + widest), np.nan)
         values[..., 2] = 0.0
-        for g, home in enumerate(self.homes):
-            own = to_parameters(self.group(home).layout, slots[home.stage][self.part(home)])
+        for g, item_place in enumerate(self.item_places):
+            own = to_parameters(self.data(item_place).layout, params[item_place.stage][self.part(item_place)])
             values[g, columns[g], : own.shape[1]] = own
         return ItemParameters.from_stacked(self.names, items, values)
 
 
 def sensitivities(fitted: Fitted, gradients: ByStage) -> ByStage:
-    """From outputs' gradients in the slots to their response to a change in the likelihoods' gradients."""
+    """From outputs' gradients in the params to their response to a change in the likelihoods' gradients."""
     pending, response = dict(gradients), {}
     for s in reversed(range(len(fitted.stages))):
         if s not in pending:
@@ -159,40 +159,43 @@ def sensitivities(fitted: Fitted, gradients: ByStage) -> ByStage:
         stage = fitted.stages[s]
         model, hessians, inverse = stage.curvature
         response[s] = pending[s] @ model.design @ inverse @ model.design.T
-        if stage.feeds:
-            # A fed slot acts directly, and through the parameters that adjust to it.
+        if stage.held_from:
+            # A fed position acts directly, and through the parameters that adjust to it.
             total = pending[s] - model.times(hessians, response[s].T).T
-            for feed in stage.feeds:
-                back = np.zeros((len(total), len(fitted.stages[feed.stage].slots)))
-                back[:, feed.sources] = total[:, feed.targets]
-                pending[feed.stage] = pending.get(feed.stage, 0) + back
+            for held_params in stage.held_from:
+                back = np.zeros((len(total), len(fitted.stages[held_params.stage].params)))
+                back[:, held_params.sources] = total[:, held_params.targets]
+                pending[held_params.stage] = pending.get(held_params.stage, 0) + back
     return response
 
 
 def refit(
     fitted: Fitted,
     weights: Mapping[int, FloatArray] | None = None,
-    released: Mapping[int, Curvature] | None = None,
+    released: Mapping[int, Information] | None = None,
 ) -> list[Solution]:
-    """Repeat the stages that other weights for some cycles, or released slots, can move."""
+    """Repeat the stages that other weights for some cycles, or released params, can move."""
     weights, released, solutions = weights or {}, released or {}, list[Solution]()
     for s, stage in enumerate(fitted.stages):
-        fed = any(solutions[feed.stage] is not fitted.stages[feed.stage].solution for feed in stage.feeds)
+        fed = any(
+            solutions[held_params.stage] is not fitted.stages[held_params.stage].solution
+            for held_params in stage.held_from
+        )
         if not (fed or s in released or weights.keys() & stage.cycles):
             solutions.append(stage.solution)
             continue
         model, _, inverse = released.get(s) or stage.curvature
-        groups, fixed = list(model.groups), model.fixed.copy()
+        groups, fixed = list(model.cycles), model.fixed.copy()
         for g, c in enumerate(stage.cycles):
             if c in weights:
                 cycle, rows = fitted.cycles[c], groups[g].patterns.rows
                 groups[g] = groups[g].weighted(
                     fit_weights(cycle.sample, cycle.options, rows, weights[c], not stage.reporting)
                 )
-        for feed in stage.feeds:
-            fixed[feed.targets] = solutions[feed.stage].point.slots[feed.sources]
+        for held_params in stage.held_from:
+            fixed[held_params.targets] = solutions[held_params.stage].point.params[held_params.sources]
         x = np.zeros(len(inverse))
         x[: len(stage.solution.point.x)] = stage.solution.point.x
-        model = replace(model, groups=tuple(groups), fixed=fixed)
+        model = replace(model, cycles=tuple(groups), fixed=fixed)
         solutions.append(maximise(model, x, inverse=inverse, tolerance=REFIT_TOLERANCE))
     return solutions

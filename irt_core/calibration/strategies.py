@@ -7,13 +7,13 @@ import numpy as np
 
 from irt_core._base.arrays import FloatArray
 from irt_core._base.errors import IrtError
-from irt_core.calibration.prepare import Cycle, estimable_steps, make_group
-from irt_core.calibration.stages import Feed, Fitted, Place, Stage
+from irt_core.calibration.prepare import PreparedCycle, estimable_steps, make_group
+from irt_core.calibration.stages import Fitted, HeldParams, Place, Stage
 from irt_core.data.connectivity import require_connected
 from irt_core.data.parameters import ItemParameters
-from irt_core.engine import slots as slot_maps
-from irt_core.engine.constraints import Cell, Constraints
-from irt_core.engine.group import Group, normal_grid
+from irt_core.engine import parameterization
+from irt_core.engine.constraints import Constraints, CycleItem
+from irt_core.engine.cycle_data import CycleData, normal_grid
 from irt_core.engine.model import Model, build_model
 from irt_core.engine.optimize import Solution, fit
 from irt_core.options.fit import FitOptions
@@ -23,56 +23,58 @@ from irt_core.options.fit import FitOptions
 class Invariance:
     """What a fit of several groups leaves free. Everything else is common to them."""
 
-    apart: Set[tuple[str, str]] = frozenset()  # (group, item) with parameters of its own
-    shifted: Set[str] = frozenset()  # items with an intercept offset in every group after their first
-    tilted: Set[str] = frozenset()  # the same for the slope
+    untied: Set[tuple[str, str]] = frozenset()  # (group, item) with parameters of its own
+    uniform_dif: Set[str] = frozenset()  # items with an intercept offset in every group after their first
+    nonuniform_dif: Set[str] = frozenset()  # the same for the slope
 
 
 def solve(model: Model, start: FloatArray, options: FitOptions, tolerance: float | None = None) -> Solution:
-    """Fit a model from the slots `start`. A `tolerance` asks for a rough fit, on the grid as it is."""
+    """Fit a model from the params `start`. A `tolerance` asks for a rough fit, on the grid as it is."""
     follow = options.theta_nodes is None and tolerance is None
     x = model.nearest(start)
     return fit(model, x, follow=follow, tolerance=tolerance or options.conv, most_evaluations=options.maxit)
 
 
-def _model(cycles: Sequence[Cycle], groups: Sequence[Group], rules: Constraints, start: FloatArray) -> Model:
+def _model(
+    cycles: Sequence[PreparedCycle], groups: Sequence[CycleData], rules: Constraints, start: FloatArray
+) -> Model:
     options = cycles[0].options
     mean, sd = options.prior_a or (0.0, np.inf)
     rules = replace(rules, unit_slopes=frozenset().union(*(cycle.unit_slopes for cycle in cycles)))
     return build_model(groups, rules, start, np.array([*options.prior_c, mean, sd**-2]))
 
 
-def _standardised(cycles: Sequence[Cycle], pinned_means: Set[int] = frozenset({0})) -> Constraints:
+def _standardised(cycles: Sequence[PreparedCycle], pinned_means: Set[int] = frozenset({0})) -> Constraints:
     """Unit slopes set the scale themselves; otherwise the first group's SD does."""
     in_logits = cycles[0].options.free_sigma and any(cycle.unit_slopes for cycle in cycles)
     return Constraints(pinned_means=pinned_means, pinned_sds=frozenset() if in_logits else {0})
 
 
-def alone(cycles: Sequence[Cycle], c: int, tolerance: float | None = None) -> Stage:
+def alone(cycles: Sequence[PreparedCycle], c: int, tolerance: float | None = None) -> Stage:
     cycle = cycles[c]
-    model = _model([cycle], [cycle.group], _standardised([cycle]), cycle.slots)
-    return Stage((c,), solve(model, cycle.slots, cycle.options, tolerance))
+    model = _model([cycle], [cycle.data], _standardised([cycle]), cycle.params)
+    return Stage((c,), solve(model, cycle.params, cycle.options, tolerance))
 
 
-def separate(cycles: Sequence[Cycle]) -> Fitted:
+def separate(cycles: Sequence[PreparedCycle]) -> Fitted:
     stages = [alone(cycles, c) for c in range(len(cycles))]
     return finished(cycles, stages, [Place(c, 0) for c in range(len(cycles))])
 
 
 def together(
-    cycles: Sequence[Cycle], members: Sequence[int], free: Invariance, *, common_slopes: bool = False
+    cycles: Sequence[PreparedCycle], members: Sequence[int], free: Invariance, *, common_slopes: bool = False
 ) -> tuple[Model, FloatArray]:
-    """Return the model of several groups, and its starting slots.
+    """Return the model of several groups, and its starting params.
 
     With `common_slopes` every item is shifted, and every mean is 0.
     """
     window = [cycles[c] for c in members]
     # Items that are tied need each category in one of their groups only.
     seen: dict[str, np.ndarray] = {}
-    candidates = [_tieable(cycle, free.apart) for cycle in window]
+    candidates = [_tieable(cycle, free.untied) for cycle in window]
     for cycle, items in zip(window, candidates, strict=True):
         for item, i in items.items():
-            scores = cycle.group.counts[i, : cycle.group.max_scores[i] + 1] > 0
+            scores = cycle.data.counts[i, : cycle.data.max_scores[i] + 1] > 0
             if len(scores) != len(seen.get(item, scores)):
                 raise IrtError(
                     f"Item {item} has another highest score in {cycle.name} than before. Rename it."
@@ -80,40 +82,42 @@ def together(
             seen[item] = seen.get(item, False) | scores
     steps_of = {item: 1 if len(s) == 2 else int(estimable_steps(s[None])[0]) for item, s in seen.items()}
 
-    groups, own, tied = [], set[Cell](), []
+    groups, own, tied = [], set[CycleItem](), []
     for g, (cycle, items) in enumerate(zip(window, candidates, strict=True)):
-        steps = cycle.group.layout.steps.copy()
+        steps = cycle.data.layout.steps.copy()
         tied.append({item for item in items if steps_of[item]})
         for item in tied[g]:
             steps[items[item]] = steps_of[item]
-        own |= {(g, item) for item in cycle.group.items if item not in tied[g]}
-        groups.append(cycle.group.with_layout(steps, cycle.guessing))
-    require_connected([cycle.name for cycle in window], [items - free.shifted for items in tied])
+        own |= {(g, item) for item in cycle.data.items if item not in tied[g]}
+        groups.append(cycle.data.with_layout(steps, cycle.guessing))
+    require_connected([cycle.name for cycle in window], [items - free.uniform_dif for items in tied])
 
     known: dict[str, FloatArray] = {}
     starts = []
     for g, cycle in enumerate(window):
-        groups[g], start = _roughly_linked(cycle, groups[g], known, tied[g] - free.shifted, common_slopes)
+        groups[g], start = _roughly_linked(cycle, groups[g], known, tied[g] - free.uniform_dif, common_slopes)
         starts.append(start)
     cells = [(g, item) for g, items in enumerate(tied) for item in items]
     rules = replace(
         _standardised(window, set(range(len(window) if common_slopes else 1))),
-        own=own,
-        shifted={cell for cell in cells if common_slopes or cell[1] in free.shifted},
-        tilted={cell for cell in cells if cell[1] in free.tilted},
+        unique=own,
+        uniform_dif={cell for cell in cells if common_slopes or cell[1] in free.uniform_dif},
+        nonuniform_dif={cell for cell in cells if cell[1] in free.nonuniform_dif},
     )
     start = np.concatenate(starts)
     return _model(window, groups, rules, start), start
 
 
 def concurrent_stage(
-    cycles: Sequence[Cycle], members: Sequence[int], free: Invariance, *, common_slopes: bool = False
+    cycles: Sequence[PreparedCycle], members: Sequence[int], free: Invariance, *, common_slopes: bool = False
 ) -> Stage:
     model, start = together(cycles, members, free, common_slopes=common_slopes)
     return Stage(tuple(members), solve(model, start, cycles[0].options))
 
 
-def composed(cycles: Sequence[Cycle], approach: str, fit_window: Callable[[Sequence[int]], Stage]) -> Fitted:
+def composed(
+    cycles: Sequence[PreparedCycle], approach: str, fit_window: Callable[[Sequence[int]], Stage]
+) -> Fitted:
     """One fit of all groups (`joint`), or one for each: with the group before it, or with all before it."""
     n = len(cycles)
     if approach == "joint" and n > 1:
@@ -124,14 +128,16 @@ def composed(cycles: Sequence[Cycle], approach: str, fit_window: Callable[[Seque
     return finished(cycles, stages, [Place(s, len(stages[s].cycles) - 1) for s in range(n)], windows=True)
 
 
-def fixed(cycles: Sequence[Cycle], apart: Set[tuple[str, str]], bank: ItemParameters | None) -> Fitted:
+def fixed(
+    cycles: Sequence[PreparedCycle], untied: Set[tuple[str, str]], bank: ItemParameters | None
+) -> Fitted:
     """Fit each group with the items of the bank and of the earlier groups held. Its new items then join."""
-    # For each banked item: its parameters, and the stage and slots that they came from, if any.
+    # For each banked item: its parameters, and the stage and params that they came from, if any.
     known = {} if bank is None else dict(zip(bank.items, bank.stacked[0], strict=True))
     origin: dict[str, tuple[int, np.ndarray]] = {}
     stages = []
     for c, cycle in enumerate(cycles):
-        items = _tieable(cycle, apart)
+        items = _tieable(cycle, untied)
         held = {item: i for item, i in items.items() if item in known}
         if c == 0 and bank is None:
             stages.append(alone(cycles, 0))
@@ -144,95 +150,103 @@ def fixed(cycles: Sequence[Cycle], apart: Set[tuple[str, str]], bank: ItemParame
         else:
             stages.append(_held_stage(cycle, c, held, known, origin))
         model = stages[c].model
-        values = slot_maps.to_parameters(model.groups[0].layout, stages[c].slots)
+        values = parameterization.to_parameters(model.cycles[0].layout, stages[c].params)
         for item, i in items.items():
             if item not in known and item not in cycle.problems:
-                known[item], origin[item] = values[i], (c, model.item_slots((0, item)))
+                known[item], origin[item] = values[i], (c, model.item_positions((0, item)))
     return finished(cycles, stages, [Place(c, 0) for c in range(len(cycles))])
 
 
 def _held_stage(
-    cycle: Cycle,
+    cycle: PreparedCycle,
     c: int,
     held: Mapping[str, int],
     known: Mapping[str, FloatArray],
     origin: Mapping[str, tuple[int, np.ndarray]],
 ) -> Stage:
-    steps, guessing, values = cycle.group.layout.steps.copy(), cycle.guessing, {}
+    steps, guessing, values = cycle.data.layout.steps.copy(), cycle.guessing, {}
     for item, i in held.items():
-        layout, values[item] = slot_maps.from_parameters(known[item][None])
+        layout, values[item] = parameterization.from_parameters(known[item][None])
         steps[i], guessing[i] = layout.steps[0], layout.guessing[0]
-        if steps[i] != cycle.group.max_scores[i] and (item in origin or cycle.group.max_scores[i] > 1):
+        if steps[i] != cycle.data.max_scores[i] and (item in origin or cycle.data.max_scores[i] > 1):
             raise IrtError(
-                f"Item {item} is scored 0 to {cycle.group.max_scores[i]} in {cycle.name}, but 0 to "
+                f"Item {item} is scored 0 to {cycle.data.max_scores[i]} in {cycle.name}, but 0 to "
                 f"{steps[i]} in the bank. Correct its highest score or its thresholds."
             )
-        if steps[i] > cycle.group.max_scores[i]:
+        if steps[i] > cycle.data.max_scores[i]:
             raise IrtError(f"Item {item} is binary in {cycle.name}, but has {steps[i]} steps in the bank.")
-    group = cycle.group.with_layout(steps, guessing)
+    group = cycle.data.with_layout(steps, guessing)
     group, start = _roughly_linked(cycle, group, dict(known), held.keys(), False)
-    feeds: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
+    held_from: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
     for item, i in held.items():
         targets = np.arange(group.layout.first[i], group.layout.first[i + 1])
         start[targets] = values[item][:-2]
         if item in origin:
-            feeds.setdefault(origin[item][0], []).append((origin[item][1], targets))
+            held_from.setdefault(origin[item][0], []).append((origin[item][1], targets))
     model = _model([cycle], [group], Constraints(fixed={(0, item) for item in held}), start)
-    fed = tuple(Feed(s, *map(np.concatenate, zip(*pairs, strict=True))) for s, pairs in feeds.items())
+    fed = tuple(
+        HeldParams(s, *map(np.concatenate, zip(*pairs, strict=True))) for s, pairs in held_from.items()
+    )
     return Stage((c,), solve(model, start, cycle.options), fed)
 
 
 def finished(
-    cycles: Sequence[Cycle], stages: Sequence[Stage], homes: Sequence[Place], *, windows: bool = False
+    cycles: Sequence[PreparedCycle],
+    stages: Sequence[Stage],
+    item_places: Sequence[Place],
+    *,
+    windows: bool = False,
 ) -> Fitted:
     """Add, where the reported population has other scores or weights, its fit with the items held."""
-    stages, populations = list(stages), list(homes)
-    for c, (cycle, home) in enumerate(zip(cycles, homes, strict=True)):
-        if not cycle.reports_apart:
+    stages, population_places = list(stages), list(item_places)
+    for c, (cycle, item_place) in enumerate(zip(cycles, item_places, strict=True)):
+        if not cycle.has_reporting_fit:
             continue
-        source, sample = stages[home.stage], cycle.sample
-        part, calibrated = source.model.part(home.group), source.model.groups[home.group]
+        source, sample = stages[item_place.stage], cycle.sample
+        part, calibrated = source.model.part(item_place.group), source.model.cycles[item_place.group]
         group = make_group(
             cycle.name, sample, sample.scoring or sample.responses, cycle.options, senate=False
         )
         group = replace(group, layout=calibrated.layout, nodes=calibrated.nodes)
         rules, start = (
             Constraints(fixed={(0, item) for item in group.items}),
-            source.solution.point.slots[part],
+            source.solution.point.params[part],
         )
         targets = np.arange(len(start) - 2)
         solution = solve(_model([cycle], [group], rules, start), start, cycle.options)
-        populations[c] = Place(len(stages), 0)
+        population_places[c] = Place(len(stages), 0)
         stages.append(
-            Stage((c,), solution, (Feed(home.stage, targets + part.start, targets),), reporting=True)
+            Stage(
+                (c,), solution, (HeldParams(item_place.stage, targets + part.start, targets),), reporting=True
+            )
         )
-    fitted = Fitted(tuple(cycles), tuple(stages), tuple(homes), tuple(populations), windows)
-    for name, sd in zip(fitted.names, fitted.moments(populations, fitted.slots)[1], strict=True):
+    fitted = Fitted(tuple(cycles), tuple(stages), tuple(item_places), tuple(population_places), windows)
+    for name, sd in zip(fitted.names, fitted.moments(population_places, fitted.params)[1], strict=True):
         if not 0.05 < sd < 20:
             raise IrtError(f"The SD of ability in {name} comes out as {sd:.2g}. Check the items' scoring.")
     return fitted
 
 
-def _tieable(cycle: Cycle, apart: Set[tuple[str, str]]) -> dict[str, int]:
-    """The items, with their places, that vary in this group and are not set apart."""
-    group, varies = cycle.group, (cycle.group.counts > 0).sum(axis=1) > 1
-    return {item: i for i, item in enumerate(group.items) if varies[i] and (cycle.name, item) not in apart}
+def _tieable(cycle: PreparedCycle, untied: Set[tuple[str, str]]) -> dict[str, int]:
+    """The items, with their places, that vary in this group and are not set untied."""
+    group, varies = cycle.data, (cycle.data.counts > 0).sum(axis=1) > 1
+    return {item: i for i, item in enumerate(group.items) if varies[i] and (cycle.name, item) not in untied}
 
 
 def _roughly_linked(
-    cycle: Cycle, group: Group, known: dict[str, FloatArray], tied: Set[str], centred: bool
-) -> tuple[Group, FloatArray]:
+    cycle: PreparedCycle, group: CycleData, known: dict[str, FloatArray], tied: Set[str], centred: bool
+) -> tuple[CycleData, FloatArray]:
     """Move a group's own solution and grid onto the scale of the `known` items, and add its own to them."""
-    start = slot_maps.starting_slots(group.layout, group.counts)
-    slot_maps.copy_items(cycle.group.layout, cycle.slots, group.layout, start)
-    values = slot_maps.to_parameters(group.layout, start)
+    start = parameterization.starting_values(group.layout, group.counts)
+    parameterization.copy_items(cycle.data.layout, cycle.params, group.layout, start)
+    values = parameterization.to_parameters(group.layout, start)
     usable = {item: i for i, item in enumerate(group.items) if item in tied and values[i, 0] > 0.1}
     pairs = np.array([(*known[item][:2], *values[i, :2]) for item, i in usable.items() if item in known])
     if len(pairs):
         stretch = 1.0 if cycle.unit_slopes else float(np.median(pairs[:, 2] / np.abs(pairs[:, 0])))
         shift = 0.0 if centred else float(np.median(pairs[:, 1] - stretch * pairs[:, 3]))
-        start = slot_maps.rescaled(group.layout, start, shift, stretch)
-        values = slot_maps.to_parameters(group.layout, start)
+        start = parameterization.rescaled(group.layout, start, shift, stretch)
+        values = parameterization.to_parameters(group.layout, start)
     for item, i in usable.items():
         known.setdefault(item, values[i])
     if cycle.options.theta_nodes is None:

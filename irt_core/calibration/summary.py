@@ -8,22 +8,22 @@ import polars as pl
 
 from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
 from irt_core.calibration import covariance, strategies
-from irt_core.calibration.prepare import Cycle, prepare
-from irt_core.calibration.screen import Reasons
+from irt_core.calibration.prepare import PreparedCycle, prepare
 from irt_core.calibration.stages import Fitted, sensitivities
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Sample
 from irt_core.engine.kernels import SLOPE_LIMIT
 from irt_core.engine.optimize import Solution
-from irt_core.engine.slots import from_parameters
+from irt_core.engine.parameterization import from_parameters
 from irt_core.options.fit import FitOptions
+from irt_core.options.reasons import Exclusion, Reason, Reasons, reason_columns
 
 # Below this a replicate's slope makes b = ν / a meaningless.
 UNSTABLE_SLOPE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Spread(Frozen):
+class SamplingVariation(Frozen):
     """How one cycle's sampling moves a fit's outputs: its entries, then its groups' means, then their SDs."""
 
     covariance: FloatArray  # (n_outputs, n_outputs)
@@ -43,14 +43,14 @@ class CycleFit(Frozen):
     standard_errors: FloatArray  # like `parameters.stacked`
     latent: FloatArray  # (2, n_groups): mean and SD in the calibration
     population: FloatArray  # (2, n_groups): of the reported population, on the same scale
-    spreads: tuple[Spread, ...]  # (n_groups,)
-    items: pl.DataFrame  # group, item, model, n_persons, problem
+    variations: tuple[SamplingVariation, ...]  # (n_groups,)
+    items: pl.DataFrame  # group, item, model, n_persons, exclusion, problem
     calibrations: pl.DataFrame
 
     @property
     def problems(self) -> Reasons:
-        rows = self.items.select("group", "item", "problem").drop_nulls().iter_rows()
-        return {(group, item): problem for group, item, problem in rows}
+        rows = self.items.select("group", "item", "exclusion", "problem").drop_nulls().iter_rows()
+        return {(cycle, item): Reason(Exclusion(code), message) for cycle, item, code, message in rows}
 
     @property
     def unit_slopes(self) -> bool:
@@ -64,16 +64,16 @@ def fit_cycle(
     return summarise(strategies.separate([prepare(name, sample, options, models)]), threads)
 
 
-def resumed(fit: CycleFit, sample: Sample, options: FitOptions, models: Mapping[str, str]) -> Cycle:
+def resumed(fit: CycleFit, sample: Sample, options: FitOptions, models: Mapping[str, str]) -> PreparedCycle:
     """The cycle, ready for a further fit that starts from its separate calibration."""
     cycle = prepare(fit.parameters.groups[0], sample, options, models)
-    return replace(cycle, slots=from_parameters(fit.parameters.stacked[0], *fit.latent[:, 0])[1])
+    return replace(cycle, params=from_parameters(fit.parameters.stacked[0], *fit.latent[:, 0])[1])
 
 
 def summarise(fitted: Fitted, threads: int) -> CycleFit:
-    parameters = fitted.parameters(fitted.slots)
+    parameters = fitted.parameters(fitted.params)
     entries = covariance.entries_of(parameters)
-    sandwich, spreads, variance, response = covariance.Sandwich(fitted), [], np.zeros(len(entries)), None
+    sandwich, variations, variance, response = covariance.Sandwich(fitted), [], np.zeros(len(entries)), None
     sandwich.prepare(
         [c for c, own in enumerate(fitted.cycles) if not own.sample.design.n_replicates], threads
     )
@@ -88,14 +88,16 @@ def summarise(fitted: Fitted, threads: int) -> CycleFit:
         else:
             if response is None:
                 outputs = covariance.entry_gradients(fitted, entries)
-                outputs = covariance.stack(outputs, covariance.moment_gradients(fitted, fitted.populations))
+                outputs = covariance.stack(
+                    outputs, covariance.moment_gradients(fitted, fitted.population_places)
+                )
                 response = sensitivities(fitted, outputs)
             deviations, matrix = sandwich.deviations(response, c), sandwich.share(response, c)
             variance += np.diag(matrix)[: len(entries)]
             held = np.zeros(parameters.a.shape, int)
         factor = design.factor if design.n_replicates else 0.0
-        spreads.append(
-            Spread(
+        variations.append(
+            SamplingVariation(
                 matrix,
                 deviations,
                 factor,
@@ -105,13 +107,13 @@ def summarise(fitted: Fitted, threads: int) -> CycleFit:
                 design.keys is not None,
             )
         )
-    notes = [_held_note(parameters, spread) for spread in spreads]
+    notes = [_held_note(parameters, spread) for spread in variations]
     return CycleFit(
         parameters,
         errors_like(parameters, entries, variance),
-        fitted.moments(fitted.homes, fitted.slots),
-        fitted.moments(fitted.populations, fitted.slots),
-        tuple(spreads),
+        fitted.moments(fitted.item_places, fitted.params),
+        fitted.moments(fitted.population_places, fitted.params),
+        tuple(variations),
         item_table(fitted),
         calibration_table(fitted, notes),
     )
@@ -125,15 +127,15 @@ def _recalibrated(
     floor = np.where(full.a > 0, np.minimum(UNSTABLE_SLOPE, full.a / 3), -np.inf)
 
     def read(solutions: list[Solution]) -> tuple[FloatArray, BoolArray]:
-        slots = [solution.point.slots for solution in solutions]
-        parameters = fitted.parameters(slots)
+        params = [solution.point.params for solution in solutions]
+        parameters = fitted.parameters(params)
         unstable = (parameters.a < floor) | ((parameters.a > SLOPE_LIMIT) & (full.a <= SLOPE_LIMIT))
-        home = fitted.homes[c]
-        emptied = (solutions[home.stage].model.groups[home.group].counts == 0) & (
-            fitted.group(home).counts > 0
+        item_place = fitted.item_places[c]
+        emptied = (solutions[item_place.stage].model.cycles[item_place.group].counts == 0) & (
+            fitted.data(item_place).counts > 0
         )
         unstable[c, columns[c]] |= emptied.any(axis=1) & full.present[c, columns[c]]
-        moments = fitted.moments(fitted.populations, slots)
+        moments = fitted.moments(fitted.population_places, params)
         return np.concatenate([parameters.stacked[where], moments.ravel()]), unstable
 
     values, unstable = zip(*covariance.under_replicates(fitted, c, read, threads), strict=True)
@@ -141,7 +143,7 @@ def _recalibrated(
     return (np.array(values) - centre) * np.sqrt(fitted.cycles[c].sample.design.factor), np.array(unstable)
 
 
-def _held_note(parameters: ItemParameters, spread: Spread) -> str | None:
+def _held_note(parameters: ItemParameters, spread: SamplingVariation) -> str | None:
     counts = spread.held.max(axis=0)
     listed = ", ".join(f"{parameters.items[i]} ({counts[i]})" for i in np.flatnonzero(counts))
     if not listed:
@@ -161,42 +163,43 @@ def errors_like(parameters: ItemParameters, entries: IntArray, variance: FloatAr
 
 def item_table(fitted: Fitted) -> pl.DataFrame:
     rows = []
-    for cycle, home in zip(fitted.cycles, fitted.homes, strict=True):
-        group = fitted.group(home)
+    for cycle, item_place in zip(fitted.cycles, fitted.item_places, strict=True):
+        group = fitted.data(item_place)
         for i, persons in enumerate(cycle.persons_by_item.tolist()):
             if persons:
                 item, unit = group.items[i], cycle.families[i] == "1pl"
                 binary = "3PL" if group.layout.guessing[i] else "1PL" if unit else "2PL"
                 model = binary if group.max_scores[i] == 1 else "PCM" if unit else "GPCM"
                 problem = cycle.problems.get(item) if group.layout.steps[i] < group.max_scores[i] else None
-                rows.append((cycle.name, item, model, persons, problem))
+                rows.append((cycle.name, item, model, persons, *reason_columns(problem)))
     schema = {
         "group": pl.String,
         "item": pl.String,
         "model": pl.String,
         "n_persons": pl.Int64,
+        "exclusion": pl.String,
         "problem": pl.String,
     }
     return pl.DataFrame(rows, pl.Schema(schema), orient="row")
 
 
 def calibration_table(fitted: Fitted, notes: list[str | None]) -> pl.DataFrame:
-    rows, latent = [], fitted.moments(fitted.homes, fitted.slots)
-    for c, (cycle, home) in enumerate(zip(fitted.cycles, fitted.homes, strict=True)):
-        stage, design = fitted.stages[home.stage], cycle.sample.design
-        weights = fitted.group(fitted.populations[c]).weights
+    rows, latent = [], fitted.moments(fitted.item_places, fitted.params)
+    for c, (cycle, item_place) in enumerate(zip(fitted.cycles, fitted.item_places, strict=True)):
+        stage, design = fitted.stages[item_place.stage], cycle.sample.design
+        weights = fitted.data(fitted.population_places[c]).weights
         rows.append(
             {
                 "group": cycle.name,
                 "n_persons": int(np.count_nonzero(weights)),
                 "n_without_response": len(design.weights) - len(weights),
-                "n_items": int((fitted.group(home).layout.steps > 0).sum()),
+                "n_items": int((fitted.data(item_place).layout.steps > 0).sum()),
                 "log_likelihood": float(
-                    (stage.selection or stage.solution.point).log_likelihoods[home.group]
+                    (stage.selection or stage.solution.point).log_likelihoods[item_place.group]
                 ),
                 "latent_mean": float(latent[0, c]),
                 "latent_sd": float(latent[1, c]),
-                "n_nodes": len(fitted.group(home).nodes),
+                "n_nodes": len(fitted.data(item_place).nodes),
                 "iterations": stage.solution.evaluations,
                 "max_gradient": stage.solution.gradient,
                 "sampling_method": design.method,

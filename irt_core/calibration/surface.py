@@ -15,7 +15,7 @@ from scipy import sparse
 from irt_core._base.arrays import FloatArray
 from irt_core._base.errors import IrtError
 from irt_core.calibration.shrink import LASSO, SBIC, Tuning, cost, descend
-from irt_core.engine.constraints import Cell
+from irt_core.engine.constraints import CycleItem
 from irt_core.engine.model import Model, Point, build_model
 from irt_core.engine.optimize import fit
 from irt_core.options.fit import FitOptions
@@ -41,12 +41,14 @@ class Position(NamedTuple):
     gradient: FloatArray  # of the offsets, after that step
 
 
-def with_offsets(model: Model, cells: Collection[Cell], slots: FloatArray, *, centred: bool = False) -> Model:
+def with_offsets(
+    model: Model, cells: Collection[CycleItem], params: FloatArray, *, centred: bool = False
+) -> Model:
     """With `centred`, every group's mean is held, which identifies a model with all offsets."""
-    rules = replace(model.constraints, shifted=set(cells))
+    rules = replace(model.constraints, uniform_dif=set(cells))
     if centred:
-        rules = replace(rules, pinned_means=set(range(len(model.groups))))
-    return build_model(model.groups, rules, slots, model.priors)
+        rules = replace(rules, pinned_means=set(range(len(model.cycles))))
+    return build_model(model.cycles, rules, params, model.priors)
 
 
 class Surface:
@@ -56,7 +58,12 @@ class Surface:
     """
 
     def __init__(
-        self, base: Model, start: FloatArray, first: dict[Cell, int], in_difficulty: bool, options: FitOptions
+        self,
+        base: Model,
+        start: FloatArray,
+        first: dict[CycleItem, int],
+        in_difficulty: bool,
+        options: FitOptions,
     ) -> None:
         centred = with_offsets(base, first, start, centred=True)
         follow, self._limit = options.theta_nodes is None, options.maxit
@@ -64,24 +71,24 @@ class Surface:
             centred, centred.nearest(start), follow=follow, tolerance=1e-2, most_evaluations=self._limit
         )
         self.unpenalised = float(free.point.log_likelihoods.sum()) + 2 * free.shortfall
-        self.model = model = with_offsets(replace(base, groups=free.model.groups), first, free.point.slots)
+        self.model = model = with_offsets(replace(base, cycles=free.model.cycles), first, free.point.params)
         self.cells, self.offsets = list(model.offsets), np.array(list(model.offsets.values()))
-        x = model.nearest(free.point.slots)
+        x = model.nearest(free.point.params)
         self._others = np.setdiff1d(np.arange(len(x)), self.offsets)
 
-        slope_slots = [model.item_slots(cell)[0] for cell in self.cells]
-        slopes = sparse.coo_array(model.design[slope_slots] if in_difficulty else (0, 0))
+        slope_positions = [model.item_positions(cell)[0] for cell in self.cells]
+        slopes = sparse.coo_array(model.design[slope_positions] if in_difficulty else (0, 0))
         self._scaled, self._slopes = self.offsets[slopes.row], slopes.col
         z = x.copy()
         z[self._scaled] /= x[self._slopes]
         self._centre = self._at(z, self._quadratic(z))
 
-        groups = np.arange(1, len(model.groups))[:, None]
+        groups = np.arange(1, len(model.cycles))[:, None]
         own, earliest = np.array([(cell[0], first[cell]) for cell in self.cells]).T
         moved = np.vstack(
             [(own == groups) * 1.0 - (earliest == groups), (own >= groups) * 1.0 - (earliest >= groups)]
         )
-        flat = np.unique(moved, axis=0) * (1.0 if in_difficulty else free.point.slots[slope_slots])
+        flat = np.unique(moved, axis=0) * (1.0 if in_difficulty else free.point.params[slope_positions])
         self._starts = _alignments(z[self.offsets], np.diag(self._centre.quadratic.curvature), flat)
         self._seen: dict[bytes, Position] = {}
 
@@ -141,10 +148,10 @@ class Surface:
                 position, damping = trial, max(damping / 1.5, 1.0)
             else:
                 damping *= 2
-        names = ", ".join(group.name for group in self.model.groups)
+        names = ", ".join(group.name for group in self.model.cycles)
         raise IrtError(f"The regularised calibration of {names} did not converge. Check the items' scoring.")
 
-    def settled_slots(self, position: Position) -> FloatArray:
+    def settled_params(self, position: Position) -> FloatArray:
         z = position.z.copy()
         z[self._others] += position.settle
         return np.asarray(self.model.fixed + self.model.design @ self._to_x(z))

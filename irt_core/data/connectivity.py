@@ -1,67 +1,31 @@
-"""Which groups share which items."""
+"""Whether common items join all cycles."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
+from scipy.sparse.csgraph import connected_components
 
 from irt_core._base.arrays import BoolArray
-from irt_core._base.display import Result
 from irt_core._base.errors import IrtError
 
-if TYPE_CHECKING:
-    from irt_core.data.frames import Data
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class LinkingDesign(Result):
-    groups: tuple[str, ...]
-    items: tuple[str, ...]  # sorted by name
-    matrix: BoolArray  # (n_items, n_groups): whether anybody in the group answered the item
-
-    @property
-    def successive_common(self) -> tuple[int, ...]:
-        return tuple((self.matrix[:, :-1] & self.matrix[:, 1:]).sum(axis=0).tolist())
-
-    @property
-    def table(self) -> pl.DataFrame:
-        """One row for each pair of groups, with the number of items that they share."""
-        shared = self.matrix.T.astype(int) @ self.matrix
-        rows = [
-            (self.groups[g], self.groups[h], shared[g, h])
-            for g, h in np.transpose(np.triu_indices_from(shared, 1))
-        ]
-        schema = pl.Schema({"from_group": pl.String, "to_group": pl.String, "n_common": pl.Int64})
-        return pl.DataFrame(rows, schema, orient="row")
-
-
-def linking_design(data: "Data") -> LinkingDesign:
-    """The items-by-groups incidence matrix of responses as `calibrate` takes them."""
-    from irt_core.data.frames import to_samples
-
-    answered = {}
-    for name, sample in to_samples(data).items():
-        responses = sample.responses
-        answered[name] = set(np.array(responses.items)[responses.scores.max(axis=0) >= 0].tolist())
-    items = sorted(set().union(*answered.values()))
-    matrix = np.array([[item in own for own in answered.values()] for item in items], bool)
-    return LinkingDesign(tuple(answered), tuple(items), matrix.reshape(len(items), len(answered)))
+def unreachable(adjacent: BoolArray) -> list[int]:
+    """The cycles that no path joins to the first, given (n_cycles, n_cycles) which pairs are linked."""
+    if adjacent[0, 1:].all() or adjacent.diagonal(1).all():  # the usual designs, without scipy's overhead
+        return []
+    component = connected_components(adjacent, directed=False)[1]
+    return [int(cycle) for cycle in np.flatnonzero(component != component[0])]
 
 
 def cut_off(items: Sequence[Set[str]]) -> list[int]:
-    """The groups that no path of shared items joins to the first."""
-    reached, rest = set(items[0]), list(range(1, len(items)))
-    while joined := [g for g in rest if not reached.isdisjoint(items[g])]:
-        reached = reached.union(*(items[g] for g in joined))
-        rest = [g for g in rest if g not in joined]
-    return rest
+    """The cycles that no path of common items joins to the first, given each cycle's items."""
+    return unreachable(np.array([[not first.isdisjoint(second) for second in items] for first in items]))
 
 
-def require_connected(groups: Sequence[str], items: Sequence[Set[str]]) -> None:
+def require_connected(cycles: Sequence[str], items: Sequence[Set[str]]) -> None:
+    """Refuse a design in which some cycle is cut off."""
     if lost := cut_off(items):
         raise IrtError(
-            f"The design is disconnected: no usable common item joins {', '.join(groups[g] for g in lost)} "
-            f"to {groups[0]}. Check the items' names, and which are excluded, freed or too weak to link."
+            f"The design is disconnected: no usable common item joins {', '.join(cycles[c] for c in lost)} "
+            f"to {cycles[0]}. Check the items' names, and which are excluded, freed or too weak to link."
         )

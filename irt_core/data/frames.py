@@ -12,11 +12,11 @@ from irt_core._base.arrays import ScoreArray
 from irt_core._base.errors import IrtError
 from irt_core.data.sample import MISSING, MOST_STEPS, Responses, Sample
 
-Data = Mapping[Any, Any] | Sequence[Any]
+ByGroup = Mapping[Any, Any] | Sequence[Any]
 """For each group a polars or pandas frame, an array, or a `Sample`. A list numbers its groups from 1."""
 
 
-def by_group(values: Data, what: str, groups: Sequence[str] | None = None) -> dict[str, Any]:
+def by_group(values: ByGroup, what: str, groups: Sequence[str] | None = None) -> dict[str, Any]:
     """Name the entries of a mapping or a list, and check them against the groups if those are given."""
     if isinstance(values, Mapping):
         named = {str(name): value for name, value in values.items()}
@@ -33,10 +33,10 @@ def by_group(values: Data, what: str, groups: Sequence[str] | None = None) -> di
 
 
 def to_samples(
-    data: Data,
-    pweights: Data | None = None,
-    designs: Data | None = None,
-    ids: Data | None = None,
+    data: ByGroup,
+    pweights: ByGroup | None = None,
+    designs: ByGroup | None = None,
+    ids: ByGroup | None = None,
     max_scores: Mapping[str, int] | None = None,
 ) -> dict[str, Sample]:
     """Check the responses. An item's highest score is taken over all groups, unless it is given."""
@@ -75,7 +75,7 @@ def to_responses(name: str, table: Any) -> Responses:
     return Responses(items, scores, scores.max(axis=0, initial=1).astype(np.int64))
 
 
-def with_ids(samples: Mapping[str, Sample], ids: Data) -> dict[str, Sample]:
+def with_ids(samples: Mapping[str, Sample], ids: ByGroup) -> dict[str, Sample]:
     """Mark the persons who recur across the groups."""
     named, numbers, marked = by_group(ids, "ids", list(samples)), dict[str, int](), {}
     for name, sample in samples.items():

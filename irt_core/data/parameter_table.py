@@ -9,9 +9,11 @@ import polars as pl
 from scipy import sparse
 
 from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.derivatives import jacobian
 from irt_core._base.errors import IrtError
+from irt_core._base.frames import as_frame
 from irt_core._base.names import PARAMETER_COLUMN, natural
-from irt_core.data.parameters import Block, Covariance, ItemParameters, Label
+from irt_core.data.parameters import Covariance, CovarianceBlock, ItemParameters, ParameterLabel
 from irt_core.options.checking import is_finite
 
 _OFF_CENTRE = 0.011  # what thresholds printed with two decimals can miss a mean of 0 by
@@ -56,8 +58,7 @@ class ParameterTable:
             position[known[name]] = k
 
         # The delta method, by complex steps. A parameter has an entry if all that it is made of has one.
-        steps = self.values + 1e-20j * np.eye(len(self.columns))[:, None]
-        slopes = np.stack([_standard(step, self.columns, self.D).imag * 1e20 for step in steps], axis=2)
+        slopes = jacobian(lambda values: _standard(values, self.columns, self.D), self.values)
         used = np.nan_to_num(slopes) != 0
         lacking = position < 0
         lacking[:, 0] &= self.values[:, 0] != 1  # a unit slope is not estimated
@@ -67,11 +68,11 @@ class ParameterTable:
         label, column = np.nonzero(used[row, parameter] & (position[row] >= 0))
         entries = slopes[row[label], parameter[label], column], (label, position[row[label], column])
         change = sparse.csr_array(entries, shape=(len(row), len(names)))
-        labels: list[Label] = [
+        labels: list[ParameterLabel] = [
             (groups[g], items[i], self.parameters.names[p])
             for (g, i), p in zip(self.cells[row].tolist(), parameter.tolist(), strict=True)
         ]
-        return Covariance((Block(tuple(labels), np.asarray(change @ (change @ matrix).T)),))
+        return Covariance((CovarianceBlock(tuple(labels), np.asarray(change @ (change @ matrix).T)),))
 
 
 def read_parameters(frame: Any, D: float = 1.0, groups: Sequence[str] | None = None) -> ItemParameters:
@@ -88,7 +89,7 @@ def read_table(
     """
     if not (is_finite(D) and D > 0):
         raise IrtError(f"D = {D!r} must be a number above 0, usually 1 or 1.7.")
-    frame = _as_frame(frame, "The item parameters")
+    frame = as_frame(frame, "The item parameters")
     if unit_slopes and "a" not in frame.columns:
         frame = frame.with_columns(a=pl.lit(1.0))
     for name in ("group", "item", "a"):
@@ -116,24 +117,6 @@ def read_table(
     whole[places[:, 0], places[:, 1]] = stacked
     parameters = ItemParameters.from_stacked(order, items, whole)
     return ParameterTable(parameters, _testlets(frame, item_names), columns, values, places, D)
-
-
-def _as_frame(table: Any, what: str) -> pl.DataFrame:
-    if isinstance(table, pl.DataFrame):
-        return table
-    if not hasattr(table, "items"):
-        raise IrtError(
-            f"{what} must be a polars or pandas table with named columns, not {type(table).__name__}."
-        )
-    # Column by column, since converting a pandas frame whole would need pyarrow.
-    columns = {
-        str(name): [None if _blank(cell) else cell for cell in column] for name, column in table.items()
-    }
-    return pl.DataFrame(columns, strict=False)
-
-
-def _blank(cell: Any) -> bool:
-    return str(cell) in ("nan", "<NA>")
 
 
 def _text(column: pl.Series) -> list[Any]:
@@ -235,7 +218,7 @@ def _testlets(frame: pl.DataFrame, items: Sequence[str]) -> dict[str, str]:
 def _labelled_matrix(table: Any) -> tuple[list[str], FloatArray]:
     if hasattr(table, "reset_index") and len(table) == len(table.columns):
         table = table.reset_index()  # pandas keeps the rows' labels in its index
-    frame = _as_frame(table, "The covariance, whose entries are matched by label,")
+    frame = as_frame(table, "The covariance, whose entries are matched by label,")
     rows, names = _text(frame[:, 0]), frame.columns[1:]
     if len(rows) != len(names) or set(rows) != set(names):
         odd = sorted(map(str, set(rows) ^ set(names))) or ["a repeated label"]

@@ -12,7 +12,7 @@ from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
 from irt_core._base.display import Result
 from irt_core._base.errors import IrtError
 
-Label = tuple[str, str, str]  # group, item, and "a", "b", "c", "tau1", "tau2", ...
+ParameterLabel = tuple[str, str, str]  # group, item, and "a", "b", "c", "tau1", "tau2", ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,8 +76,8 @@ class ItemParameters(Result):
 
 
 @dataclass(frozen=True, eq=False)
-class Block(Frozen):
-    labels: tuple[Label, ...]
+class CovarianceBlock(Frozen):
+    labels: tuple[ParameterLabel, ...]
     matrix: FloatArray  # (n_labels, n_labels)
 
 
@@ -90,10 +90,10 @@ class Covariance(Result):
     all of its thresholds if it has more than one.
     """
 
-    blocks: tuple[Block, ...]
+    blocks: tuple[CovarianceBlock, ...]
 
     @staticmethod
-    def from_blocks(blocks: Iterable[tuple[Sequence[Label], ArrayLike]]) -> "Covariance":
+    def from_blocks(blocks: Iterable[tuple[Sequence[ParameterLabel], ArrayLike]]) -> "Covariance":
         """From independent blocks, each its (group, item, parameter) labels and their matrix, with D = 1."""
         checked = []
         for labels, values in blocks:
@@ -104,14 +104,14 @@ class Covariance(Result):
                 np.allclose(matrix, matrix.T) and np.isfinite(matrix).all() and (matrix.diagonal() >= 0).all()
             ):
                 raise IrtError("A block must be finite and symmetric, without a negative variance.")
-            checked.append(Block(tuple((str(g), str(i), name) for g, i, name in labels), matrix))
+            checked.append(CovarianceBlock(tuple((str(g), str(i), name) for g, i, name in labels), matrix))
         covariance = Covariance(tuple(checked))
         if len(set(covariance.labels)) < len(covariance.labels):
             raise IrtError("The blocks have a label twice. Give each parameter one row.")
         return covariance
 
     @property
-    def labels(self) -> tuple[Label, ...]:
+    def labels(self) -> tuple[ParameterLabel, ...]:
         return tuple(label for block in self.blocks for label in block.labels)
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from irt_core._base.errors import IrtError
 from irt_core.calibration.calibrate import Calibration
-from irt_core.calibration.screen import exclusions
+from irt_core.calibration.screen import screen_items
 from irt_core.data.parameters import Covariance
 from irt_core.drift.evidence import Evidence, usable_cells, variance_df
 from irt_core.drift.result import Dif, detect
@@ -45,12 +45,14 @@ def detect_dif(
     designs = [cycle.sample.design for cycle in fitted.cycles]
     evidence = Evidence(
         parameters,
-        usable_cells(parameters, exclusions(calibration, strategy.min_slope, strategy.exclude)),
+        usable_cells(
+            parameters, screen_items(parameters, strategy.min_slope, strategy.exclude, calibration.problems)
+        ),
         np.array([calibration.mean, calibration.sd]),
         n_persons,
         variance_df((design.method, design.degrees_of_freedom) for design in designs),
         lambda: vcov or calibration.vcov,
-        lambda: [replace(c, slots=slots) for c, slots in zip(fitted.cycles, fitted.slots, strict=False)],
+        lambda: [replace(c, params=params) for c, params in zip(fitted.cycles, fitted.params, strict=False)],
     )
     dif = detect(evidence, chosen)
     if dif.item_drift.is_empty() and chosen.dif_type == "nonuniform":

@@ -10,7 +10,7 @@ from scipy import special
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
-from irt_core.calibration.prepare import Cycle
+from irt_core.calibration.prepare import PreparedCycle
 from irt_core.calibration.stages import Stage
 from irt_core.calibration.strategies import Invariance, concurrent_stage
 from irt_core.data.connectivity import require_connected
@@ -28,7 +28,7 @@ class Evidence:
     n_persons: IntArray  # (n_groups, n_items)
     degrees_of_freedom: float  # of the sampling covariance
     vcov: Callable[[], Covariance]
-    cycles: Callable[[], list[Cycle]]
+    cycles: Callable[[], list[PreparedCycle]]
     first_tested: int = 0  # the groups before this one serve only for comparison
 
     @cached_property
@@ -62,12 +62,12 @@ class Evidence:
         tested = (k for k, g in enumerate(groups) if g >= self.first_tested and (pooled or k))
         return [(int(groups[k]), identity[k] - target) for k in tested]
 
-    def concurrent(self, cycles: list[Cycle], anchor: BoolArray) -> Stage:
+    def concurrent(self, cycles: list[PreparedCycle], anchor: BoolArray) -> Stage:
         """The fit of all groups in which only the anchor is invariant."""
         groups, items = self.parameters.groups, self.parameters.items
         tied = {(groups[g], items[i]) for g, i in np.argwhere(self.common & anchor).tolist()}
-        apart = {(cycle.name, item) for cycle in cycles for item in cycle.group.items} - tied
-        return concurrent_stage(cycles, range(len(cycles)), Invariance(apart))
+        untied = {(cycle.name, item) for cycle in cycles for item in cycle.data.items} - tied
+        return concurrent_stage(cycles, range(len(cycles)), Invariance(untied))
 
 
 class Findings(NamedTuple):

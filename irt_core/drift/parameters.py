@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from irt_core._base import derivatives
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core._base.errors import IrtError
+from irt_core.data.item_response import category_probabilities, intercepts
 from irt_core.data.parameters import ItemParameters
 from irt_core.drift.evidence import Evidence, Findings, rmsd, tail
 from irt_core.linking.link import Link, fit_link
@@ -27,13 +29,11 @@ class Batch(NamedTuple):
 
     def linearised(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[FloatArray, FloatArray]:
         """A function of each cell's parameters, (items, groups, n), and its errors like `root`."""
-        width = self.values.shape[-1]
+        values = function(self.values)
         if not self.root.shape[1]:
-            values = function(self.values)
             return values, np.zeros((len(values), 0, *values.shape[1:]))
-        moved = function(self.values[:, :, None] + 1e-7 * np.vstack([np.zeros(width), np.eye(width)]))
-        slopes = (moved[:, :, 1:] - moved[:, :, :1]) / 1e-7
-        return moved[:, :, 0], (self.root.swapaxes(1, 2) @ slopes).swapaxes(1, 2)
+        slopes = derivatives.jacobian(function, self.values).swapaxes(-1, -2)
+        return values, (self.root.swapaxes(1, 2) @ slopes).swapaxes(1, 2)
 
 
 class LinkedItems:
@@ -165,22 +165,16 @@ class LinkedItems:
             yield Batch(self._columns[items], groups, values, root)
 
 
-def _intercepts(values: FloatArray) -> FloatArray:
-    return values[..., :1] * np.cumsum(values[..., 1:2] + values[..., 3:], axis=-1)
-
-
 def _curves(values: FloatArray, nodes: FloatArray) -> FloatArray:
     """The scores' probabilities at the nodes, end to end. One curve tells all of a binary item."""
-    scores = np.arange(1, values.shape[-1] - 2)[:, None]
-    logits = values[..., :1, None] * scores * nodes - _intercepts(values)[..., None]
-    if len(scores) == 1:
-        return np.asarray(values[..., 2:3] + (1 - values[..., 2:3]) * special.expit(logits[..., 0, :]))
-    logits = np.concatenate([np.zeros_like(logits[..., :1, :]), logits], axis=-2)
-    return np.asarray(special.softmax(logits, axis=-2).reshape(*values.shape[:-1], -1))
+    probabilities = category_probabilities(values, nodes)
+    if probabilities.shape[-2] == 2:
+        return probabilities[..., 1, :]
+    return probabilities.reshape(*values.shape[:-1], -1)
 
 
 def _tested(values: FloatArray, kind: str | None) -> FloatArray:
     """Intercepts are closer to normal than difficulties, which divide by the slope."""
     if kind == "both":
-        return np.concatenate([values[..., :1], values[..., 2:3], _intercepts(values)], axis=-1)
+        return np.concatenate([values[..., :1], values[..., 2:3], intercepts(values)], axis=-1)
     return values[..., 1:2] if kind == "uniform" else values[..., :1]

@@ -7,11 +7,11 @@ from scipy import sparse
 
 from irt_core._base.arrays import BoolArray, FloatArray
 from irt_core.calibration.covariance import Sandwich
-from irt_core.calibration.prepare import Cycle
-from irt_core.calibration.stages import Curvature, Fitted, Place, Stage
+from irt_core.calibration.prepare import PreparedCycle
+from irt_core.calibration.stages import Fitted, Information, Place, Stage
 from irt_core.drift.evidence import Evidence, Findings, critical, tail
 from irt_core.engine.optimize import Solution, maximise
-from irt_core.engine.slots import rescaled
+from irt_core.engine.parameterization import rescaled
 
 # A fit stops this far below its maximum and adds the rest, which it knows to within a third.
 SHORTFALL = 5e-4
@@ -20,14 +20,14 @@ LEADING = 0.6
 # Their fits may also fall short by this share of the χ², which leaves it about three right digits.
 ROUGH = 1e-3
 
-Direction = dict[int, int]  # slots and their coefficients
+Direction = dict[int, int]  # params and their coefficients
 
 
 class RatioTests:
     """The anchor may only shrink from one call to the next."""
 
     def __init__(
-        self, evidence: Evidence, cycles: list[Cycle], links: list[tuple[int, int]], kind: str | None
+        self, evidence: Evidence, cycles: list[PreparedCycle], links: list[tuple[int, int]], kind: str | None
     ) -> None:
         self._evidence, self._links = evidence, links
         self._anchor, self._steps = evidence.full_anchor, evidence.parameters.n_steps
@@ -50,14 +50,16 @@ class RatioTests:
             found.value[cell], found.df[cell] = max(2 * gain, 0) / self._effects[i], len(directions)
         return found._replace(p=tail(found.value, found.df, evidence.degrees_of_freedom))
 
-    def _design_effects(self, stage: Stage, cycles: list[Cycle]) -> dict[int, float]:
+    def _design_effects(self, stage: Stage, cycles: list[PreparedCycle]) -> dict[int, float]:
         """How much weights, clusters and recurring persons inflate each χ²: Rao and Scott's correction."""
         if not (items := self._testable()):
             return {}
         columns, pulled, information = self._profiled(items)
-        homes = tuple(Place(0, g) for g in range(len(cycles)))
+        item_places = tuple(Place(0, g) for g in range(len(cycles)))
         efficient = columns.toarray() - stage.model.design @ pulled
-        covariance = Sandwich(Fitted(tuple(cycles), (stage,), homes, homes)).covariance({0: efficient.T})
+        covariance = Sandwich(Fitted(tuple(cycles), (stage,), item_places, item_places)).covariance(
+            {0: efficient.T}
+        )
         return {
             i: np.trace(np.linalg.solve(block, covariance[own, own])) / len(block)
             for i, (own, block) in zip(items, information, strict=True)
@@ -68,7 +70,7 @@ class RatioTests:
         freed = [direction for i in leaving for direction in self._directions(i, "both", 0)]
         model, hessians, inverse = self._curvature.released(self._columns(freed))
         # Rounding errors that are not symmetric grow with each further bordering.
-        self._curvature = Curvature(model, hessians, (inverse + inverse.T) / 2)
+        self._curvature = Information(model, hessians, (inverse + inverse.T) / 2)
         self._anchor, self._null = anchor, self._refit(self._curvature, 1e-5)
 
     def _testable(self) -> list[int]:
@@ -83,24 +85,26 @@ class RatioTests:
         model, parameters, directions = self._null.model, self._evidence.parameters, []
         later = np.flatnonzero(self._evidence.common[:, i])[1:]
         for g in later[later >= first_tested]:
-            slope, *intercepts = model.item_slots((g, parameters.items[i]))[: 1 + self._steps[g, i]]
+            slope, *intercepts = model.item_positions((g, parameters.items[i]))[: 1 + self._steps[g, i]]
             if kind != "uniform" and parameters.items[i] not in model.constraints.unit_slopes:
                 directions.append({slope: 1})
             if kind == "uniform":
-                directions.append({slot: m + 1 for m, slot in enumerate(intercepts)})
+                directions.append({position: m + 1 for m, position in enumerate(intercepts)})
             elif kind == "both":
-                directions += [{slot: 1} for slot in intercepts]
+                directions += [{position: 1} for position in intercepts]
         return directions
 
     def _columns(self, directions: list[Direction]) -> sparse.csr_array:
-        entries = [(slot, k, value) for k, own in enumerate(directions) for slot, value in own.items()]
-        slots, columns, values = np.array(entries, np.int32).T
-        shape = len(self._null.point.slots), len(directions)
-        return sparse.csr_array((values.astype(float), (slots, columns)), shape=shape)
+        entries = [
+            (position, k, value) for k, own in enumerate(directions) for position, value in own.items()
+        ]
+        params, columns, values = np.array(entries, np.int32).T
+        shape = len(self._null.point.params), len(directions)
+        return sparse.csr_array((values.astype(float), (params, columns)), shape=shape)
 
-    def _refit(self, curvature: Curvature, shortfall: float) -> Solution:
+    def _refit(self, curvature: Information, shortfall: float) -> Solution:
         model, _, inverse = curvature
-        x = inverse @ (model.design.T @ self._null.point.slot_gradient)
+        x = inverse @ (model.design.T @ self._null.point.params_gradient)
         x /= max(np.abs(x).max(), 1)
         x[: len(self._null.point.x)] += self._null.point.x
         return maximise(model, x, inverse=inverse, shortfall=shortfall)
@@ -120,7 +124,7 @@ class RatioTests:
     def _leading(self, items: list[int]) -> dict[int, float]:
         """The items with the largest score tests, which need no fit, and their fits' shortfalls."""
         columns, _, information = self._profiled(items)
-        gradient = self._null.point.slot_gradient @ columns
+        gradient = self._null.point.params_gradient @ columns
         scores = np.array(
             [gradient[own] @ np.linalg.solve(block, gradient[own]) for own, block in information]
         )
@@ -131,16 +135,16 @@ class RatioTests:
         }
 
 
-def _at_own_maxima(invariant: Solution, cycles: list[Cycle]) -> Stage:
+def _at_own_maxima(invariant: Solution, cycles: list[PreparedCycle]) -> Stage:
     """The invariant model at the separate calibrations' values, moved to its scale.
 
     There the information is positive whichever items are freed. At the invariant fit it need not be.
     """
-    model, slots = invariant.model, []
+    model, params = invariant.model, []
     for g, cycle in enumerate(cycles):
-        mean, log_sd = invariant.point.slots[model.part(g)][-2:]
-        stretch = 1.0 if cycle.unit_slopes else np.exp(log_sd - cycle.slots[-1])
-        slots.append(rescaled(cycle.group.layout, cycle.slots, mean, stretch))
-    model = replace(model, fixed=np.concatenate(slots))
+        mean, log_sd = invariant.point.params[model.part(g)][-2:]
+        stretch = 1.0 if cycle.unit_slopes else np.exp(log_sd - cycle.params[-1])
+        params.append(rescaled(cycle.data.layout, cycle.params, mean, stretch))
+    model = replace(model, fixed=np.concatenate(params))
     point = model.evaluate(np.zeros(len(invariant.point.x)))
     return Stage(tuple(range(len(cycles))), replace(invariant, model=model, point=point))

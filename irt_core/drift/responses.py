@@ -3,35 +3,33 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from irt_core._base.arrays import BoolArray, FloatArray
-from irt_core.calibration.prepare import Cycle
+from irt_core.calibration.prepare import PreparedCycle
+from irt_core.data.item_response import category_probabilities
 from irt_core.drift.evidence import Evidence, Findings, rmsd
 from irt_core.engine import kernels
-from irt_core.engine.group import Group
+from irt_core.engine.cycle_data import CycleData
+from irt_core.engine.parameterization import to_parameters
 from irt_core.engine.posterior import posteriors
 
 
 class _Observed:
     """One group's posteriors, on a grid that all groups share."""
 
-    def __init__(self, cycle: Cycle, group: Group, slots: FloatArray) -> None:
-        self._group, self._slots = group, slots
+    def __init__(self, cycle: PreparedCycle, group: CycleData, params: FloatArray) -> None:
+        self._group = group
         self._scores = cycle.sample.responses.scores
-        self._curves = kernels.item_curves(group.layout, slots, group.nodes).probability
-        self._posterior = np.vstack([posterior for *_, posterior in posteriors(group, slots)])
-        self.prior = np.exp(kernels.log_prior(group.nodes, slots[-2], slots[-1]))
-        self._spread = group.in_own_weights(cycle.sample.design.spread(), cycle.sample.design.weights)
+        self._curves = category_probabilities(to_parameters(group.layout, params), group.nodes)
+        self._posterior = np.vstack([posterior for *_, posterior in posteriors(group, params)])
+        self.prior = np.exp(kernels.log_prior(group.nodes, params[-2], params[-1]))
+        self._spread = group.in_fit_weights(cycle.sample.design.spread(), cycle.sample.design.weights)
 
     def residuals(self, item: str) -> tuple[FloatArray, FloatArray]:
         """Observed less fitted curves, (curves, nodes), and their deviations by the design's rows."""
         group, i = self._group, self._group.items.index(item)
         scores, steps = self._scores[group.patterns.rows, i], group.layout.steps[i]
         fitted = self._curves[i, : steps + 1]
-        if group.layout.guessing[i]:
-            c = special.expit(self._slots[group.layout.first[i] + 2])
-            fitted = np.array([(1 - c) * fitted[0], c + (1 - c) * fitted[1]])
         counts, deviations = np.empty_like(fitted), np.empty((self._spread.shape[0], *fitted.shape))
         for score in range(steps + 1):
             persons = np.flatnonzero(scores == score)
@@ -47,15 +45,15 @@ class _Observed:
         return (counts - total * fitted)[own] / size, deviations / size
 
 
-def data_rmsd(evidence: Evidence, cycles: list[Cycle], anchor: BoolArray, pooled: bool) -> Findings:
+def data_rmsd(evidence: Evidence, cycles: list[PreparedCycle], anchor: BoolArray, pooled: bool) -> Findings:
     """The RMSD of the anchor's items, with all others free."""
     stage, found = evidence.concurrent(cycles, anchor), Findings.empty(evidence)
-    grids = [group.nodes for group in stage.model.groups]
+    grids = [group.nodes for group in stage.model.cycles]
     low, high, spacing = min(n[0] for n in grids), max(n[-1] for n in grids), min(n[1] - n[0] for n in grids)
     nodes = np.linspace(low, high, round((high - low) / spacing) + 1)
     observed = [
-        _Observed(cycle, replace(group, nodes=nodes), stage.slots[stage.model.part(g)])
-        for g, (cycle, group) in enumerate(zip(cycles, stage.model.groups, strict=True))
+        _Observed(cycle, replace(group, nodes=nodes), stage.params[stage.model.part(g)])
+        for g, (cycle, group) in enumerate(zip(cycles, stage.model.cycles, strict=True))
     ]
     dependent = all(cycle.sample.design.keys is not None for cycle in cycles)
     for i in np.flatnonzero(anchor & evidence.candidates):

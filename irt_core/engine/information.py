@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
 from irt_core.engine import kernels
-from irt_core.engine.group import Group
+from irt_core.engine.cycle_data import CycleData
 from irt_core.engine.posterior import posteriors
 
 NEGLIGIBLE = 1e-11  # posterior mass
@@ -23,9 +23,9 @@ class _Block(NamedTuple):
     """
 
     table: FloatArray  # see `_node_gradients`
-    used: IntArray  # the slots of the items, then of the mean and SD
-    owners: IntArray  # for each of the items' slots, its row in `scores`
-    places: IntArray  # and its place among that item's slots
+    used: IntArray  # the params of the items, then of the mean and SD
+    owners: IntArray  # for each of the items' params, its row in `scores`
+    places: IntArray  # and its place among that item's params
     slopes: IntArray  # where the slopes are in `used`
     scores: ScoreArray  # (items, persons)
     posterior: FloatArray  # (persons, nodes)
@@ -33,10 +33,10 @@ class _Block(NamedTuple):
     has_guessing: bool
 
 
-def missing_information(group: Group, slots: FloatArray) -> FloatArray:
-    """(n_slots, n_slots): Σ w·Cov(gradient given θ), the covariance being over each person's posterior."""
-    total, nodes = np.zeros((len(slots), len(slots))), group.nodes
-    for _, block in _blocks(group, slots):
+def missing_information(group: CycleData, params: FloatArray) -> FloatArray:
+    """(n_params, n_params): Σ w·Cov(gradient given θ), the covariance being over each person's posterior."""
+    total, nodes = np.zeros((len(params), len(params))), group.nodes
+    for _, block in _blocks(group, params):
         if block.has_guessing:
             spread = _node_by_node(block, True)[1]
             own = spread.T @ spread
@@ -55,9 +55,9 @@ def missing_information(group: Group, slots: FloatArray) -> FloatArray:
     return total
 
 
-def person_gradients(group: Group, slots: FloatArray) -> Iterator[tuple[slice, IntArray, FloatArray]]:
-    """For each block: its place in `patterns.rows`, its slots, and its persons' unweighted gradients."""
-    for persons, block in _blocks(group, slots):
+def person_gradients(group: CycleData, params: FloatArray) -> Iterator[tuple[slice, IntArray, FloatArray]]:
+    """For each block: its place in `patterns.rows`, its params, and its persons' unweighted gradients."""
+    for persons, block in _blocks(group, params):
         if block.has_guessing:
             yield persons, block.used, _node_by_node(block, False)[0]
             continue
@@ -68,9 +68,9 @@ def person_gradients(group: Group, slots: FloatArray) -> Iterator[tuple[slice, I
         yield persons, block.used, np.ascontiguousarray(by_slot.T)
 
 
-def _blocks(group: Group, slots: FloatArray) -> Iterator[tuple[slice, _Block]]:
-    table, first = _node_gradients(group, slots), group.layout.first
-    for persons, items, scores, posterior in posteriors(group, slots):
+def _blocks(group: CycleData, params: FloatArray) -> Iterator[tuple[slice, _Block]]:
+    table, first = _node_gradients(group, params), group.layout.first
+    for persons, items, scores, posterior in posteriors(group, params):
         fitted = group.layout.steps[items] > 0
         items, sizes = items[fitted], np.diff(first)[items[fitted]]
         owners, slopes = np.repeat(np.arange(len(items)), sizes), np.cumsum(sizes) - sizes
@@ -83,16 +83,16 @@ def _blocks(group: Group, slots: FloatArray) -> Iterator[tuple[slice, _Block]]:
         )
 
 
-def _node_gradients(group: Group, slots: FloatArray) -> FloatArray:
-    """(n_slots, highest score + 1, n_nodes): the derivative of log P(score | θ_k) in each slot."""
+def _node_gradients(group: CycleData, params: FloatArray) -> FloatArray:
+    """(n_params, highest score + 1, n_nodes): the derivative of log P(score | θ_k) in each position."""
     layout, nodes = group.layout, group.nodes
-    probability = kernels.item_curves(layout, slots, nodes).probability
-    table = np.zeros((len(slots), *probability.shape[1:]))
+    probability = kernels.item_curves(layout, params, nodes).probability
+    table = np.zeros((len(params), *probability.shape[1:]))
     scores = np.arange(probability.shape[1])
     for i in np.flatnonzero(layout.steps):
         own, p = table[layout.first[i] : layout.first[i + 1]], probability[i]
         if layout.guessing[i]:
-            c = expit(slots[layout.first[i] + 2])
+            c = expit(params[layout.first[i] + 2])
             share = p[1] / (c + (1 - c) * p[1])
             own[1, 0], own[1, 1] = p[1], p[1] - share
             own[0] = -own[1] * nodes
@@ -100,8 +100,8 @@ def _node_gradients(group: Group, slots: FloatArray) -> FloatArray:
         else:
             own[0] = (scores[:, None] - scores @ p) * nodes
             own[1:] = p[1 : len(own), None] - np.eye(len(scores))[1 : len(own), :, None]
-    sd, prior = np.exp(slots[-1]), np.exp(kernels.log_prior(nodes, slots[-2], slots[-1]))
-    z = (nodes - slots[-2]) / sd
+    sd, prior = np.exp(params[-1]), np.exp(kernels.log_prior(nodes, params[-2], params[-1]))
+    z = (nodes - params[-2]) / sd
     table[-2, 0], table[-1, 0] = (z - prior @ z) / sd, z * z - prior @ (z * z)
     return table
 
@@ -112,7 +112,7 @@ def _node_by_node(block: _Block, with_spread: bool) -> tuple[FloatArray, FloatAr
     table, used, owner, scores = block.table, block.used, block.owners, block.scores
     posterior, weights = block.posterior, block.weights
     (n_persons, n_nodes), width = posterior.shape, len(used)
-    # Node-major, so that the loops below run along the slots.
+    # Node-major, so that the loops below run along the params.
     by_node = np.ascontiguousarray(table[used].transpose(1, 2, 0))
     gradients = np.zeros((n_persons, width))
     spread = np.empty(((posterior > NEGLIGIBLE).sum() if with_spread else 0, width))

@@ -8,7 +8,7 @@ from numba import njit
 
 from irt_core._base.arrays import FloatArray
 from irt_core._base.errors import IrtError
-from irt_core.engine.group import following_grid
+from irt_core.engine.cycle_data import following_grid
 from irt_core.engine.model import Model, Point
 
 TOLERANCE = 1e-6
@@ -39,14 +39,14 @@ def fit(
     evaluations = 0
     for _ in range(6):
         solution = maximise(model, x, tolerance=tolerance, most_evaluations=most_evaluations)
-        x, slots, evaluations = solution.point.x, solution.point.slots, evaluations + solution.evaluations
+        x, params, evaluations = solution.point.x, solution.point.params, evaluations + solution.evaluations
         groups = tuple(
-            following_grid(group, slots[model.part(g)]) if follow else group
-            for g, group in enumerate(model.groups)
+            following_grid(group, params[model.part(g)]) if follow else group
+            for g, group in enumerate(model.cycles)
         )
-        if groups == model.groups:
+        if groups == model.cycles:
             return replace(solution, evaluations=evaluations)
-        model = replace(model, groups=groups)
+        model = replace(model, cycles=groups)
     raise IrtError(f"The ability distribution of {_names(model)} does not settle. Check the items' scoring.")
 
 
@@ -147,7 +147,7 @@ def _safe_inverse(model: Model, point: Point) -> FloatArray:
 
 
 def _names(model: Model) -> str:
-    return ", ".join(group.name for group in model.groups)
+    return ", ".join(group.name for group in model.cycles)
 
 
 def _failure(model: Model, step: FloatArray, evaluations: int) -> str:

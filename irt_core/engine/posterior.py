@@ -9,16 +9,18 @@ from irt_core._base.errors import IrtError
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
 from irt_core.engine import kernels
-from irt_core.engine.group import Group
+from irt_core.engine.cycle_data import CycleData
+from irt_core.engine.parameterization import from_parameters
 from irt_core.engine.patterns import blocks, find_patterns
-from irt_core.engine.slots import from_parameters
 
 
-def posteriors(group: Group, slots: FloatArray) -> Iterator[tuple[slice, IntArray, ScoreArray, FloatArray]]:
+def posteriors(
+    group: CycleData, params: FloatArray
+) -> Iterator[tuple[slice, IntArray, ScoreArray, FloatArray]]:
     """For each block: its place in `patterns.rows`, its items, their scores, and the persons' posteriors."""
     patterns, layout, nodes = group.patterns, group.layout, group.nodes
-    curves = kernels.item_curves(layout, slots, nodes)
-    prior = kernels.log_prior(nodes, slots[-2], slots[-1])
+    curves = kernels.item_curves(layout, params, nodes)
+    prior = kernels.log_prior(nodes, params[-2], params[-1])
     for block, (persons, items, scores) in enumerate(blocks(patterns)):
         posterior = kernels.block_log_likelihoods(patterns, block, layout, curves, nodes, prior)
         kernels.normalise(posterior)
@@ -28,27 +30,27 @@ def posteriors(group: Group, slots: FloatArray) -> Iterator[tuple[slice, IntArra
 def aligned(
     responses: Responses, parameters: ItemParameters, group: str
 ) -> tuple[kernels.Layout, FloatArray]:
-    """A group's parameters as slots, in the order of the responses' items. Unknown items are left out."""
+    """A group's parameters as params, in the order of the responses' items. Unknown items are left out."""
     stacked = parameters.stacked[parameters.groups.index(group)]
     place = {item: i for i, item in enumerate(parameters.items)}
     padded = np.vstack([stacked, np.full(stacked.shape[1], np.nan)])
-    layout, slots = from_parameters(padded[[place.get(item, -1) for item in responses.items]])
+    layout, params = from_parameters(padded[[place.get(item, -1) for item in responses.items]])
     highest = responses.scores.max(axis=0, initial=0)
     for i in np.flatnonzero((highest > layout.steps) & (layout.steps > 0)):
         raise IrtError(
             f"Item {responses.items[i]} has a score of {highest[i]} in group {group}, but its parameters "
             f"reach only to {layout.steps[i]}. Check the item's scoring."
         )
-    return layout, slots
+    return layout, params
 
 
 def log_likelihoods(
     responses: Responses, parameters: ItemParameters, group: str, nodes: FloatArray
 ) -> FloatArray:
     """(n_persons, n_nodes): each person's log-likelihood up to a constant; 0 without a response."""
-    layout, slots = aligned(responses, parameters, group)
+    layout, params = aligned(responses, parameters, group)
     patterns, nodes = find_patterns(responses.scores), np.array(nodes, float)
-    curves, flat = kernels.item_curves(layout, slots, nodes), np.zeros(len(nodes))
+    curves, flat = kernels.item_curves(layout, params, nodes), np.zeros(len(nodes))
     values = np.zeros((len(responses.scores), len(nodes)))
     for block, (persons, _, _) in enumerate(blocks(patterns)):
         part = kernels.block_log_likelihoods(patterns, block, layout, curves, nodes, flat)

@@ -18,6 +18,7 @@ from irt_core.linking.parts import fit_parts
 from irt_core.linking.routes import Routes
 from irt_core.linking.source import Source, source_of
 from irt_core.options.link import LinkOptions
+from irt_core.options.reasons import Exclusion, Reason
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,10 +78,10 @@ class Link(Result):
         """One row for each item and group that a screen kept out: group, item, reason."""
         reasons = dict(self.source.exclusions)
         for g, i in np.argwhere(self.outliers):
-            reasons[self.groups[g], self.parameters.items[i]] = "an outlier by the MAD rule"
+            reasons[self.groups[g], self.parameters.items[i]] = Reason.of(Exclusion.OUTLIER)
         schema = dict.fromkeys(("group", "item", "reason"), pl.String)
         return pl.DataFrame(
-            [(*cell, reason) for cell, reason in sorted(reasons.items())], schema, orient="row"
+            [(*cell, reason.message) for cell, reason in sorted(reasons.items())], schema, orient="row"
         )
 
     @cached_property

@@ -8,10 +8,11 @@ import numpy as np
 
 from irt_core._base.errors import IrtError
 from irt_core.calibration.calibrate import Calibration
-from irt_core.calibration.screen import exclusions
+from irt_core.calibration.screen import screen_items
 from irt_core.data.parameter_table import ParameterTable, read_table
 from irt_core.data.parameters import Covariance, ItemParameters
 from irt_core.options.conventions import Conventions
+from irt_core.options.reasons import Exclusion, Reason, Reasons
 from irt_core.options.strategy import Strategy
 
 
@@ -23,7 +24,7 @@ class Source:
     calibration: Calibration | None = None  # its covariance is computed only when an error needs it
     table: ParameterTable | None = None
     fixed_scale: bool = False
-    exclusions: Mapping[tuple[str, str], str] = field(default_factory=dict)  # why, for each (group, item)
+    exclusions: Mapping[tuple[str, str], Reason] = field(default_factory=dict)  # why, for each (group, item)
 
     @property
     def testlets(self) -> Mapping[str, str]:
@@ -67,8 +68,11 @@ def source_of(
             'no difference. Read its `mean` and `sd`, or link a calibration = "separate".'
         )
     inherited = min_slope is None and conventions == calibration.options.conventions
-    reasons = exclusions(
-        calibration, (own if inherited else screen).min_slope, {*own.exclude, *screen.exclude}
+    reasons = screen_items(
+        parameters,
+        (own if inherited else screen).min_slope,
+        {*own.exclude, *screen.exclude},
+        calibration.problems,
     )
     in_logits = calibration.unit_slopes and not Conventions.named(conventions).scale_from_slopes
     fixed_scale = in_logits or own.calibration == "common_slopes"
@@ -77,7 +81,7 @@ def source_of(
     )
 
 
-def _screened(parameters: ItemParameters, screen: Strategy, refuse: bool) -> dict[tuple[str, str], str]:
+def _screened(parameters: ItemParameters, screen: Strategy, refuse: bool) -> Reasons:
     """Unless `min_slope` was chosen, a slope of 0 or less is taken for a mistake in the table."""
     reasons, listed = {}, np.isin(parameters.items, screen.exclude)
     suspect = listed | (parameters.a < screen.min_slope) | (parameters.a <= 0)
@@ -88,6 +92,6 @@ def _screened(parameters: ItemParameters, screen: Strategy, refuse: bool) -> dic
                 f"Item {item} of group {group} has the slope {a:g}, but a link needs slopes above 0. Check "
                 "its key, list it under `exclude`, or set `min_slope` to leave out all such items."
             )
-        weak = f"slope {a:.3g} is below min_slope {screen.min_slope:g}"
-        reasons[group, item] = "listed in exclude" if listed[i] else weak
+        weak = Reason.of(Exclusion.LOW_SLOPE, slope=a, min_slope=screen.min_slope, hint="")
+        reasons[group, item] = Reason.of(Exclusion.LISTED) if listed[i] else weak
     return reasons

@@ -10,7 +10,8 @@ import polars as pl
 from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.display import Result
 from irt_core._base.errors import IrtError
-from irt_core.data.frames import Data, by_group
+from irt_core._base.frames import as_frame, as_series
+from irt_core.data.frames import ByGroup, by_group
 from irt_core.options.population import PopulationOptions
 from irt_core.reporting.changes import population_tables
 from irt_core.reporting.estimates import estimate_cycle, to_reporting_scale
@@ -34,10 +35,10 @@ class Population(Result):
 
 def estimate_population(
     trend: Trend,
-    groups: Data | None = None,
+    groups: ByGroup | None = None,
     *,
-    covariates: Data | None = None,
-    schools: Data | None = None,
+    covariates: ByGroup | None = None,
+    schools: ByGroup | None = None,
     mean: float = 0.0,
     sd: float = 1.0,
     levels: Sequence[float] = (),
@@ -68,25 +69,17 @@ def estimate_population(
     return Population(*population_tables(cycles, trend.errors, sd), plausible)
 
 
-def _tables(given: Data | None, what: str, trend: Trend) -> dict[str, pl.DataFrame]:
+def _tables(given: ByGroup | None, what: str, trend: Trend) -> dict[str, pl.DataFrame]:
     tables = {} if given is None else by_group(given, what, trend.groups)
     for name, table in tables.items():
         if not hasattr(table, "columns") and not isinstance(table, Mapping):
             raise IrtError(f'{what} needs a table with named columns for {name}, such as {{"sex": [...]}}.')
-        if not isinstance(table, pl.DataFrame):
-            tables[name] = pl.DataFrame([_column(str(key), values) for key, values in table.items()])
+        tables[name] = as_frame(table, what)
     return tables
 
 
-def _column(name: str, values: Any) -> pl.Series:
-    # pandas has several marks for a blank, and polars reads its text columns only through pyarrow.
-    if hasattr(values, "isna"):
-        values = values.to_numpy(dtype=object, na_value=None).tolist()
-    return pl.Series(name, values, strict=False)
-
-
 def _school_numbers(ids: Any, cycle: str, n_persons: int) -> IntArray:
-    numbers = Grouping.of(_column("schools", ids)).codes
+    numbers = Grouping.of(as_series("schools", ids)).codes
     if len(numbers) != n_persons or (numbers == BLANK).any():
         raise IrtError(f"schools needs one id, not blank, for each of the {n_persons} persons of {cycle}.")
     return numbers

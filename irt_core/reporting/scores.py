@@ -8,11 +8,11 @@ from numba import njit
 
 from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
 from irt_core._base.errors import IrtError
-from irt_core.data.frames import Data, by_group, to_responses
+from irt_core.data.frames import ByGroup, by_group, to_responses
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
 from irt_core.engine import kernels
-from irt_core.engine.group import normal_grid
+from irt_core.engine.cycle_data import normal_grid
 from irt_core.engine.patterns import blocks, find_patterns
 from irt_core.engine.posterior import aligned
 from irt_core.options.checking import choice
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def person_scores(
-    x: "Calibration | Trend", method: str = "eap", *, link: "Link | None" = None, data: Data | None = None
+    x: "Calibration | Trend", method: str = "eap", *, link: "Link | None" = None, data: ByGroup | None = None
 ) -> pl.DataFrame:
     """One row for each input row: group, person (the row, from 1), estimate and standard_error.
 
@@ -35,7 +35,7 @@ def person_scores(
     from irt_core.calibration.calibrate import Calibration
 
     if isinstance(x, Calibration):
-        mean, sd = x.fitted.moments(x.fitted.populations, x.fitted.slots)
+        mean, sd = x.fitted.moments(x.fitted.population_places, x.fitted.params)
         if link is not None and link.groups != x.groups:
             raise IrtError(
                 "The link has other groups than the calibration. Pass the link of this calibration."
@@ -68,14 +68,14 @@ def score_persons(
 ) -> tuple[FloatArray, FloatArray]:
     """Estimates and standard errors on the parameters' scale; NaN without an answer to a calibrated item."""
     choice("method", method, ("eap", "wle"))
-    layout, slots = aligned(responses, parameters, group)
+    layout, params = aligned(responses, parameters, group)
     patterns = find_patterns(np.where(layout.steps > 0, responses.scores, np.int8(-1)))
-    information = kernels.most_information(patterns, layout, slots, normal_grid(mean, sd))
+    information = kernels.most_information(patterns, layout, params, normal_grid(mean, sd))
     # Wider than the calibration's grid, since a single posterior can lie in the population's tail.
     nodes = normal_grid(mean, 1.5 * sd, min(0.2 * sd, 0.7 * (information + sd**-2) ** -0.5))
-    curves, prior = kernels.item_curves(layout, slots, nodes), kernels.log_prior(nodes, mean, np.log(sd))
+    curves, prior = kernels.item_curves(layout, params, nodes), kernels.log_prior(nodes, mean, np.log(sd))
     search = mean + sd * np.linspace(-20, 20, 161)
-    terms = _warm_table(layout, slots, search) if method == "wle" else np.empty((0, 0, 0))
+    terms = _warm_table(layout, params, search) if method == "wle" else np.empty((0, 0, 0))
     out = np.full((2, len(responses.scores)), np.nan)
     for block, (persons, items, scores) in enumerate(blocks(patterns)):
         rows = patterns.rows[persons]
@@ -85,18 +85,18 @@ def score_persons(
             out[0, rows] = centre = posterior @ nodes
             out[1, rows] = np.sqrt((posterior * (nodes - centre[:, None]) ** 2).sum(axis=1))
         else:
-            out[:, rows] = _warm(layout, slots, items, scores, search, terms)
+            out[:, rows] = _warm(layout, params, items, scores, search, terms)
     return out[0], out[1]
 
 
 @njit(cache=True, nogil=True)
-def _warm_terms(layout: kernels.Layout, slots: FloatArray, i: int, theta: float, out: FloatArray) -> None:
+def _warm_terms(layout: kernels.Layout, params: FloatArray, i: int, theta: float, out: FloatArray) -> None:
     """Fill `out` with the item's information I, Warm's J = Σ P′P″/P, and each score's log-derivative."""
     first, steps = layout.first[i], layout.steps[i]
-    a, p = slots[first], out[2 : steps + 3]
+    a, p = params[first], out[2 : steps + 3]
     p[0] = 0.0
     for m in range(1, steps + 1):
-        p[m] = m * a * theta - slots[first + m]
+        p[m] = m * a * theta - params[first + m]
     top, total, mean = p.max(), 0.0, 0.0
     for m in range(steps + 1):
         p[m] = np.exp(p[m] - top)
@@ -104,7 +104,7 @@ def _warm_terms(layout: kernels.Layout, slots: FloatArray, i: int, theta: float,
         mean += m * p[m]
     mean /= total
     if layout.guessing[i]:
-        c, fails = 1 / (1 + np.exp(-slots[first + 2])), p[0] / total
+        c, fails = 1 / (1 + np.exp(-params[first + 2])), p[0] / total
         p[0], p[1] = -a * mean, a * (1 - c) * mean * fails / (c + (1 - c) * mean)
         out[0] = -p[0] * p[1]
         out[1] = out[0] * a * (fails - mean)
@@ -117,18 +117,18 @@ def _warm_terms(layout: kernels.Layout, slots: FloatArray, i: int, theta: float,
 
 
 @njit(cache=True, nogil=True)
-def _warm_table(layout: kernels.Layout, slots: FloatArray, nodes: FloatArray) -> FloatArray:
+def _warm_table(layout: kernels.Layout, params: FloatArray, nodes: FloatArray) -> FloatArray:
     table = np.zeros((len(layout.steps), len(nodes), layout.steps.max() + 3))
     for i in range(len(layout.steps)):
         for k in range(len(nodes) if layout.steps[i] else 0):
-            _warm_terms(layout, slots, i, nodes[k], table[i, k])
+            _warm_terms(layout, params, i, nodes[k], table[i, k])
     return np.ascontiguousarray(table.transpose(0, 2, 1))
 
 
 @njit(cache=True, nogil=True)
 def _warm(
     layout: kernels.Layout,
-    slots: FloatArray,
+    params: FloatArray,
     items: IntArray,
     scores: ScoreArray,
     nodes: FloatArray,
@@ -155,7 +155,7 @@ def _warm(
             theta = last - at_last * (last - kept) / (at_last - at_kept)
             information = third = value = 0.0
             for j in range(len(items)):
-                _warm_terms(layout, slots, items[j], theta, terms)
+                _warm_terms(layout, params, items[j], theta, terms)
                 information += terms[0]
                 third += terms[1]
                 value += terms[2 + scores[j, p]]

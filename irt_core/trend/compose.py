@@ -8,11 +8,12 @@ import polars as pl
 
 from irt_core._base.errors import IrtError
 from irt_core.calibration.joint import constrained
-from irt_core.calibration.screen import Reasons, exclusions
+from irt_core.calibration.screen import screen_items
 from irt_core.calibration.summary import CycleFit, resumed, summarise
 from irt_core.data.parameters import Covariance
 from irt_core.data.sample import Sample
 from irt_core.options.analysis import Analysis
+from irt_core.options.reasons import Reasons
 from irt_core.trend import tables
 from irt_core.trend.constrained import constrained_trend
 from irt_core.trend.drift import find_drift
@@ -84,7 +85,10 @@ def compose(
 
 def screened(fits: Mapping[str, CycleFit], analysis: Analysis) -> Reasons:
     strategy = analysis.strategy
-    reasons = (exclusions(fit, strategy.min_slope, strategy.exclude) for fit in fits.values())
+    reasons = (
+        screen_items(fit.parameters, strategy.min_slope, strategy.exclude, fit.problems)
+        for fit in fits.values()
+    )
     return {cell: why for own in reasons for cell, why in own.items()}
 
 

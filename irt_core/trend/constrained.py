@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.derivatives import jacobian
 from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
 from irt_core.calibration import covariance
@@ -21,7 +22,7 @@ from irt_core.data.parameters import ItemParameters
 from irt_core.engine.optimize import Solution
 from irt_core.options.analysis import Analysis
 from irt_core.trend.result import TrendErrors
-from irt_core.trend.scale import Scaled, figures, jacobian, rebased
+from irt_core.trend.scale import Scaled, figures, rebased
 
 
 class _Trend:
@@ -30,30 +31,30 @@ class _Trend:
     def __init__(self, fitted: Fitted, reference: int) -> None:
         self.fitted, self.reference = fitted, reference
         self.places = [Place(s, g) for s, stage in enumerate(fitted.stages) for g in range(len(stage.cycles))]
-        self.estimate = fitted.moments(self.places, fitted.slots).ravel()
+        self.estimate = fitted.moments(self.places, fitted.params).ravel()
         self.centre = self.moments([stage.solution for stage in fitted.stages])
         self.jacobian = jacobian(self.figures, self.estimate)
         self.gradients = covariance.moment_gradients(fitted, self.places)
 
     def moments(self, solutions: Sequence[Solution]) -> FloatArray:
-        return self.fitted.moments(self.places, [solution.point.slots for solution in solutions]).ravel()
+        return self.fitted.moments(self.places, [solution.point.params for solution in solutions]).ravel()
 
     def maps(self, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fitted, at = self.fitted, dict(zip(self.places, moments.reshape(2, -1).T, strict=True))
         maps = np.array([[0, 1]] * len(fitted.cycles), moments.dtype)
         for c in range(1, len(maps) if fitted.windows else 0):
             # A window's scale is tied to the rest by its first group, which is placed already.
-            first = fitted.stages[fitted.homes[c].stage].cycles[0]
-            mean, sd = figures(maps[first, :, None], at[fitted.homes[first]][:, None])
-            own_mean, own_sd = at[Place(fitted.homes[c].stage, 0)]
+            first = fitted.stages[fitted.item_places[c].stage].cycles[0]
+            mean, sd = figures(maps[first, :, None], at[fitted.item_places[first]][:, None])
+            own_mean, own_sd = at[Place(fitted.item_places[c].stage, 0)]
             maps[c] = mean - sd / own_sd * own_mean, sd / own_sd
-        population = np.array([at[place] for place in fitted.populations]).T
+        population = np.array([at[place] for place in fitted.population_places]).T
         return rebased(maps.T, population, self.reference), population
 
     def figures(self, moments: np.ndarray) -> np.ndarray:
         return figures(*self.maps(moments))
 
-    def slot_gradients(self, jacobian: FloatArray) -> ByStage:
+    def params_gradients(self, jacobian: FloatArray) -> ByStage:
         return {s: jacobian @ gradient for s, gradient in self.gradients.items()}
 
 
@@ -62,7 +63,7 @@ def constrained_trend(
 ) -> Scaled:
     trend, sandwich, n = _Trend(fitted, reference), covariance.Sandwich(fitted), len(fitted.cycles)
     sandwich.prepare(range(n), threads)
-    response = sensitivities(fitted, trend.slot_gradients(trend.jacobian))
+    response = sensitivities(fitted, trend.params_gradients(trend.jacobian))
     deviations, shares = [], []
     for c, cycle in enumerate(fitted.cycles):
         if cycle.sample.design.n_replicates:
@@ -80,7 +81,7 @@ def constrained_trend(
     if dependent:
         shares = [covariance.summed(deviations).T @ covariance.summed(deviations)]
 
-    parameters = fitted.parameters(fitted.slots)
+    parameters = fitted.parameters(fitted.params)
     entries, variances = covariance.entries_of(parameters), []
     for g in range(n):
         own = sensitivities(fitted, covariance.entry_gradients(fitted, entries[entries[:, 0] == g]))
@@ -90,12 +91,15 @@ def constrained_trend(
     lone = _lone_units(fitted, releases, units)
     # Each stage has the jackknife factor of its own units, so that a later cycle changes no earlier error.
     counts = np.array(
-        [len(releases[s.feeds[0].stage] if s.reporting else releases[k]) for k, s in enumerate(fitted.stages)]
+        [
+            len(releases[s.held_from[0].stage] if s.reporting else releases[k])
+            for k, s in enumerate(fitted.stages)
+        ]
     )
     scaled = trend.jacobian * np.tile(
         [np.sqrt(1 - 1 / counts[s]) if counts[s] else 1.0 for s, _ in trend.places], 2
     )
-    gradients = trend.slot_gradients(scaled)
+    gradients = trend.params_gradients(scaled)
     full = sensitivities(fitted, gradients)
     moved = [sandwich.deviations(full, c) for c in range(n)]
 
@@ -142,7 +146,9 @@ def constrained_trend(
         tuple(names),
         shifts @ trend.jacobian.T,
         item_table(fitted),
-        calibration_table(fitted, [_tuning_note(fitted.stages[home.stage]) for home in fitted.homes]),
+        calibration_table(
+            fitted, [_tuning_note(fitted.stages[item_place.stage]) for item_place in fitted.item_places]
+        ),
         None,
     )
 
@@ -178,21 +184,21 @@ def _anchors(stage: Stage) -> list[set[str]]:
 
 
 def _releases(stage: Stage, units: Mapping[str, str]) -> dict[str, sparse.csr_array]:
-    """For each unit of the stage's link, the directions in the slots that set its items free.
+    """For each unit of the stage's link, the directions in the params that set its items free.
 
     Guessing stays common: it says nothing about the scale.
     """
-    model, rules, slots = stage.model, stage.model.constraints, dict[str, list[int]]()
+    model, rules, params = stage.model, stage.model.constraints, dict[str, list[int]]()
     for item, groups in _tied(stage).items():
         for g in groups if (groups[0], item) in rules.fixed else groups[1:]:
-            group, own = model.groups[g], model.item_slots((g, item))
+            group, own = model.cycles[g], model.item_positions((g, item))
             intercepts = own[
                 1 + ((g, item) in model.offsets) : 1 + group.layout.steps[group.items.index(item)]
             ]
-            slope = own[:0] if item in rules.unit_slopes or (g, item) in rules.tilted else own[:1]
-            slots.setdefault(units.get(item, item), []).extend([*slope, *intercepts])
+            slope = own[:0] if item in rules.unit_slopes or (g, item) in rules.nonuniform_dif else own[:1]
+            params.setdefault(units.get(item, item), []).extend([*slope, *intercepts])
     identity = sparse.identity(len(model.fixed), format="csc")
-    return {unit: sparse.csr_array(identity[:, own]) for unit, own in slots.items() if own}
+    return {unit: sparse.csr_array(identity[:, own]) for unit, own in params.items() if own}
 
 
 def _lone_units(
@@ -223,7 +229,7 @@ def _pairs(
             between: Sequence[int] = range(pair[1] + 1)
         else:
             between = range(pair[0] + 1, pair[1] + 1) if analysis.approach == "chain" else pair
-        stages = {fitted.homes[c].stage for c in between if releases[fitted.homes[c].stage]}
+        stages = {fitted.item_places[c].stage for c in between if releases[fitted.item_places[c].stage]}
         cells = (pair, pair[::-1])
         n_units[cells] = len({unit for s in stages for unit in releases[s]})
         degrees[cells] = min(len(releases[s]) for s in stages) - 1
@@ -241,18 +247,18 @@ def _in_link(fitted: Fitted, parameters: ItemParameters) -> tuple[BoolArray, Boo
     for stage in fitted.stages:
         for c, items in zip(stage.cycles, _anchors(stage), strict=True):
             in_link[c, [place[item] for item in items]] = True
-        for feed in () if stage.reporting else stage.feeds:
-            source = fitted.stages[feed.stage]
-            group = source.model.groups[0]
-            lent = np.unique(np.searchsorted(group.layout.first, feed.sources, side="right") - 1)
+        for held_params in () if stage.reporting else stage.held_from:
+            source = fitted.stages[held_params.stage]
+            group = source.model.cycles[0]
+            lent = np.unique(np.searchsorted(group.layout.first, held_params.sources, side="right") - 1)
             in_link[source.cycles[0], [place[group.items[i]] for i in lent]] = True
     links_back = np.zeros_like(in_link)
-    for c, home in enumerate(fitted.homes):
-        stage = fitted.stages[home.stage]
+    for c, item_place in enumerate(fitted.item_places):
+        stage = fitted.stages[item_place.stage]
         anchors, held = _anchors(stage), {item for _, item in stage.model.constraints.fixed}
-        links_back[c, [place[item] for item in anchors[home.group] & held.union(*anchors[: home.group])]] = (
-            True
-        )
+        links_back[
+            c, [place[item] for item in anchors[item_place.group] & held.union(*anchors[: item_place.group])]
+        ] = True
     return in_link, links_back
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from irt_core._base.errors import IrtError
-from irt_core.calibration.joint import Survey, read_bank
-from irt_core.calibration.prepare import Cycle
-from irt_core.calibration.screen import Reasons, exclusions
+from irt_core.calibration.joint import read_bank
+from irt_core.calibration.prepare import PreparedCycle
+from irt_core.calibration.screen import screen_items
 from irt_core.calibration.summary import CycleFit, resumed
 from irt_core.data.parameters import Covariance, ItemParameters
 from irt_core.data.sample import Sample
@@ -19,6 +19,7 @@ from irt_core.drift.evidence import Evidence, usable_cells, variance_df
 from irt_core.drift.result import Dif, detect, joined
 from irt_core.options.analysis import Analysis
 from irt_core.options.drift import DifOptions
+from irt_core.options.reasons import Reasons
 from irt_core.trend.linked import Calibrations
 
 
@@ -51,7 +52,7 @@ def find_drift(
     }
 
     @cache
-    def cycle(name: str) -> Cycle:
+    def cycle(name: str) -> PreparedCycle:
         return resumed(fits[name], samples[name], analysis.fit, models)
 
     def evidence_of(window: Sequence[str]) -> Evidence:
@@ -66,7 +67,7 @@ def find_drift(
             usable_cells(parameters, unusable),
             np.hstack([fit.latent for fit in every.fits]),
             n_persons,
-            variance_df((spread.method, spread.degrees_of_freedom) for _, spread in every.spreads),
+            variance_df((spread.method, spread.degrees_of_freedom) for _, spread in every.variations),
             lambda: vcov or every.vcov(),
             lambda: [cycle(name) for name in window],
         )
@@ -117,7 +118,7 @@ def _after_bank(evidence: Evidence, bank: ItemParameters, min_slope: float) -> E
         bank.groups + own.groups, own.items, np.vstack([values, own.stacked])
     )
     # Fixed calibration never holds an item whose banked slope fails the screen.
-    weak = np.isin(own.items, [item for _, item in exclusions(Survey(bank, {}), min_slope)])
+    weak = np.isin(own.items, [item for _, item in screen_items(bank, min_slope)])
     return replace(
         evidence,
         parameters=parameters,

@@ -6,7 +6,7 @@ from typing import Any
 from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
 from irt_core.calibration.summary import fit_cycle
-from irt_core.data.frames import Data, check_names, to_samples
+from irt_core.data.frames import ByGroup, check_names, to_samples
 from irt_core.data.parameters import Covariance
 from irt_core.options.analysis import Analysis
 from irt_core.options.checking import whole
@@ -16,12 +16,12 @@ from irt_core.trend.result import Trend
 
 
 def estimate_trend(
-    data: Data,
+    data: ByGroup,
     *,
     model: str | Mapping[str, str] = "2pl",
-    pweights: Data | None = None,
-    designs: Data | None = None,
-    ids: Data | None = None,
+    pweights: ByGroup | None = None,
+    designs: ByGroup | None = None,
+    ids: ByGroup | None = None,
     max_scores: Mapping[str, int] | None = None,
     testlets: Mapping[str, str] | None = None,
     ref: object = None,

@@ -7,15 +7,16 @@ import numpy as np
 import polars as pl
 
 from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.derivatives import jacobian
 from irt_core._base.errors import IrtError
 from irt_core.calibration.covariance import entries_of, labels_of, summed
-from irt_core.calibration.summary import CycleFit, Spread
-from irt_core.data.parameters import Block, Covariance, ItemParameters
+from irt_core.calibration.summary import CycleFit, SamplingVariation
+from irt_core.data.parameters import Covariance, CovarianceBlock, ItemParameters
 from irt_core.linking.error import estimate_errors
 from irt_core.linking.link import Link, fit_link
 from irt_core.options.analysis import Analysis
 from irt_core.trend.result import TrendErrors
-from irt_core.trend.scale import Scaled, figures, jacobian, rebased
+from irt_core.trend.scale import Scaled, figures, rebased
 
 
 class Calibrations:
@@ -43,23 +44,26 @@ class Calibrations:
             self.moments.append(np.concatenate([rows, len(groups) + rows]))
         self.parameters = ItemParameters.from_stacked(groups, list(place), values)
         self.population = np.hstack([fit.population for fit in fits])
-        self.spreads = [(f, spread) for f, fit in enumerate(fits) for spread in fit.spreads]
-        self.dependent = all(spread.recurs for _, spread in self.spreads)
+        self.variations = [(f, spread) for f, fit in enumerate(fits) for spread in fit.variations]
+        self.dependent = all(spread.recurs for _, spread in self.variations)
         self.unit_slopes = all(fit.unit_slopes for fit in fits)
 
     def vcov(self) -> Covariance:
         labels = [labels_of(fit.parameters, entries_of(fit.parameters)) for fit in self.fits]
         parts = list(zip(labels, self.fits, strict=True))
         if self.dependent:
-            summed([spread.deviations[:, :1] for _, spread in self.spreads])  # refuses unequal designs
+            summed([spread.deviations[:, :1] for _, spread in self.variations])  # refuses unequal designs
             rows = np.hstack(
-                [summed([s.deviations[:, : len(own)] for s in fit.spreads]) for own, fit in parts]
+                [summed([s.deviations[:, : len(own)] for s in fit.variations]) for own, fit in parts]
             )
-            return Covariance((Block(tuple(label for own in labels for label in own), rows.T @ rows),))
+            return Covariance(
+                (CovarianceBlock(tuple(label for own in labels for label in own), rows.T @ rows),)
+            )
         matrices = [
-            np.sum([s.covariance[: len(own), : len(own)] for s in fit.spreads], axis=0) for own, fit in parts
+            np.sum([s.covariance[: len(own), : len(own)] for s in fit.variations], axis=0)
+            for own, fit in parts
         ]
-        return Covariance(tuple(map(Block, labels, matrices)))
+        return Covariance(tuple(map(CovarianceBlock, labels, matrices)))
 
     def link(
         self,
@@ -114,7 +118,7 @@ def linked(
     by_link, by_population = gradient[:, : 2 * n], gradient[:, 2 * n :]
 
     deviations, sampling = [], np.zeros((2 * n, 2 * n))
-    for f, spread in every.spreads:
+    for f, spread in every.variations:
         own = np.hstack([by_link @ slopes[:, *every.entries[f]], by_population[:, every.moments[f]]])
         # A robust minimum jumps about under small changes, so its replicates go through the smoothed slopes.
         if spread.replicate_factor and link is not None and not link.options.robust and vcov is None:
@@ -136,8 +140,8 @@ def linked(
         not_estimable={},
         deviations=tuple(deviations),
         dependent=every.dependent,
-        sampling_df=np.array([spread.degrees_of_freedom for _, spread in every.spreads], float),
-        sampling_methods=tuple(spread.method for _, spread in every.spreads),
+        sampling_df=np.array([spread.degrees_of_freedom for _, spread in every.variations], float),
+        sampling_methods=tuple(spread.method for _, spread in every.variations),
     )
     if found is not None:
         names, shifts = tuple(found.unit_names), found.unit_shifts @ by_link.T
@@ -166,7 +170,9 @@ def linked(
     )
 
 
-def _relinked(every: Calibrations, link: Link, f: int, spread: Spread, reference: int) -> FloatArray:
+def _relinked(
+    every: Calibrations, link: Link, f: int, spread: SamplingVariation, reference: int
+) -> FloatArray:
     """The trend's deviations when the link is repeated on each of one cycle's recalibrations."""
     full, entries, root = every.parameters, every.entries[f], np.sqrt(spread.replicate_factor)
     stacked, rows = full.stacked, []

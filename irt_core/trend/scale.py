@@ -1,6 +1,5 @@
 """The trend's scale, on which the reference group has mean 0 and SD 1."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,8 +46,3 @@ def rebased(
 def figures(maps: np.ndarray, population: np.ndarray) -> np.ndarray:
     """The groups' means, then their SDs."""
     return np.concatenate([maps[0] + maps[1] * population[0], maps[1] * population[1]])
-
-
-def jacobian(function: Callable[[np.ndarray], np.ndarray], at: FloatArray) -> FloatArray:
-    """By the complex step, which is exact to rounding."""
-    return np.array([function(at + 1e-30j * step).imag for step in np.eye(len(at))]).T * 1e30

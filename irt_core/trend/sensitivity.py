@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from irt_core._base.derivatives import jacobian
 from irt_core._base.errors import IrtError
 from irt_core.calibration.summary import CycleFit
 from irt_core.linking.error import estimate_errors
 from irt_core.options.analysis import Analysis
 from irt_core.trend.compose import screened, units_of
 from irt_core.trend.linked import Calibrations
-from irt_core.trend.scale import jacobian
 
 METHODS: dict[str, dict[str, Any]] = {
     "mean-mean chain": {"link": "mm"},

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import polars as pl
 
-from irt_core.calibration.screen import Reasons
 from irt_core.options.analysis import Analysis
+from irt_core.options.reasons import Exclusion, Reason, Reasons, reason_columns
 from irt_core.trend.scale import Scaled
 
 NO_DRIFT = pl.Schema(
@@ -42,16 +42,19 @@ def item_parameters(
     left_out = {item for _, item in excluded}
     outliers = set(np.array(parameters.items)[scaled.link.outliers.any(axis=0)]) if scaled.link else set()
     elsewhere = listed["item"].is_duplicated()
-    reasons = [
-        None
-        if used
-        else excluded.get((group, item))
-        or problem
-        or _reason(item, shared, analysis, drifting, outliers, left_out)
-        for (group, item, problem), used, shared in zip(
-            listed["group", "item", "problem"].rows(), in_link, elsewhere, strict=True
-        )
-    ]
+    reasons = []
+    for (cycle, item, code, problem), used, shared in zip(
+        listed["group", "item", "exclusion", "problem"].rows(), in_link, elsewhere, strict=True
+    ):
+        if used:
+            reason = None
+        elif (cycle, item) in excluded:
+            reason = excluded[cycle, item]
+        elif code is not None:
+            reason = Reason(Exclusion(code), problem)
+        else:
+            reason = Reason.of(_link_exclusion(item, shared, analysis, drifting, outliers, left_out))
+        reasons.append(reason_columns(reason))
 
     def thresholds(table: np.ndarray) -> pl.Series:
         rows = [own[3 : 3 + n].tolist() if n > 1 else None for own, n in zip(table, steps, strict=True)]
@@ -78,27 +81,28 @@ def item_parameters(
     return _with_dif_effects(table, scaled).with_columns(
         in_link=in_link,
         links_back=scaled.links_back[g, i],
-        excluded_because=pl.Series(reasons, dtype=pl.String),
+        exclusion=pl.Series([code for code, _ in reasons], dtype=pl.String),
+        excluded_because=pl.Series([message for _, message in reasons], dtype=pl.String),
     )
 
 
-def _reason(
+def _link_exclusion(
     item: str, shared: bool, analysis: Analysis, drifting: set[str], outliers: set[str], left_out: set[str]
-) -> str:
+) -> Exclusion:
     """Why an item that is sound in its own group does not link there."""
     anchor = analysis.link.anchor if analysis.link else None
     for applies, reason in (
-        (not shared, "in no other cycle"),
-        (item in drifting, "flagged for drift"),
-        (item in outliers, "an outlier by the MAD rule"),
-        (anchor is not None and item not in anchor, "not in anchor"),
-        (item in analysis.strategy.free_items, "listed in free_items"),
-        (item in left_out, "left out in the cycles that it would link to"),
-        (analysis.calibration == "regularized", "freed by the regularisation, or in no neighbouring cycle"),
+        (not shared, Exclusion.NO_OTHER_CYCLE),
+        (item in drifting, Exclusion.DRIFT),
+        (item in outliers, Exclusion.OUTLIER),
+        (anchor is not None and item not in anchor, Exclusion.NOT_IN_ANCHOR),
+        (item in analysis.strategy.free_items, Exclusion.FREE_ITEM),
+        (item in left_out, Exclusion.EXCLUDED_ELSEWHERE),
+        (analysis.calibration == "regularized", Exclusion.REGULARIZED),
     ):
         if applies:
             return reason
-    return "in no neighbouring cycle"
+    return Exclusion.NO_NEIGHBOUR
 
 
 def _with_dif_effects(table: pl.DataFrame, scaled: Scaled) -> pl.DataFrame:

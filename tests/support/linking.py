@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from irt_core.data.parameters import Block, Covariance, ItemParameters
+from irt_core.data.parameters import Covariance, CovarianceBlock, ItemParameters
 from support import ROOT
 
 MU, SIGMA = np.array([0, 0.3, -0.2, 0.6, 0.4]), np.array([1, 1.2, 0.9, 1.1, 1.3])
@@ -86,7 +86,7 @@ def covariance_for(parameters, own=0.003, shared=0.001):
         ]
         size = np.array([own if name in "ab" else own / 100 for _, _, name in cells])
         location = np.array([name == "b" for _, _, name in cells])
-        blocks.append(Block(tuple(cells), np.diag(size) + shared * np.outer(location, location)))
+        blocks.append(CovarianceBlock(tuple(cells), np.diag(size) + shared * np.outer(location, location)))
     return Covariance(tuple(blocks))
 
 

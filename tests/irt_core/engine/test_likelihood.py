@@ -40,12 +40,12 @@ def test_gradient_and_information_equal_finite_differences(stage):
 
 def test_the_persons_gradients_sum_to_the_groups(stage):
     model, point = stage.model, stage.solution.point
-    group = model.groups[1]  # which carries no prior
-    slots = point.slots[model.part(1)]
-    total = np.zeros(len(slots))
-    for persons, used, gradients in person_gradients(group, slots):
+    group = model.cycles[1]  # which carries no prior
+    params = point.params[model.part(1)]
+    total = np.zeros(len(params))
+    for persons, used, gradients in person_gradients(group, params):
         total[used] += group.weights[persons] @ gradients
-    np.testing.assert_allclose(total, point.slot_gradient[model.part(1)], atol=1e-7)
+    np.testing.assert_allclose(total, point.params_gradient[model.part(1)], atol=1e-7)
 
 
 @pytest.mark.parametrize(

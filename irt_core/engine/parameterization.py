@@ -1,4 +1,4 @@
-"""Between the engine's slots (slopes and intercepts) and reported parameters (a, b, c, thresholds)."""
+"""Between the engine's params (slopes and intercepts) and reported parameters (a, b, c, thresholds)."""
 
 import numpy as np
 from scipy.special import expit, logit
@@ -13,28 +13,28 @@ def make_layout(steps: IntArray, guessing: BoolArray) -> Layout:
     return Layout(steps.astype(np.int64), guessing, np.concatenate([[0], np.cumsum(sizes)]))
 
 
-def n_slots(layout: Layout) -> int:
+def n_params(layout: Layout) -> int:
     return int(layout.first[-1]) + 2
 
 
 def intercepts(layout: Layout) -> tuple[IntArray, IntArray, IntArray]:
-    """Return the item, the score m and the slot of every intercept ν_m."""
+    """Return the item, the score m and the position of every intercept ν_m."""
     item, step = np.nonzero(np.arange(layout.steps.max()) < layout.steps[:, None])
     return item, step + 1, layout.first[item] + step + 1
 
 
-def to_parameters(layout: Layout, slots: FloatArray) -> FloatArray:
+def to_parameters(layout: Layout, params: FloatArray) -> FloatArray:
     """(n_items, 3 + most steps): a, b, c and thresholds, as in `ItemParameters.stacked`."""
     values = np.full((len(layout.steps), 3 + max(layout.steps.max(), 1)), np.nan)
     fitted = np.flatnonzero(layout.steps)
     first, steps = layout.first[fitted], layout.steps[fitted]
-    values[fitted, 0] = slots[first]
+    values[fitted, 0] = params[first]
     values[:, 2] = 0.0
-    values[layout.guessing, 2] = expit(slots[layout.first[:-1][layout.guessing] + 2])
-    item, score, slot = intercepts(layout)
+    values[layout.guessing, 2] = expit(params[layout.first[:-1][layout.guessing] + 2])
+    item, score, position = intercepts(layout)
     with np.errstate(divide="ignore", invalid="ignore"):
-        values[fitted, 1] = slots[first + steps] / (steps * slots[first])
-        step = (slots[slot] - np.where(score > 1, slots[slot - 1], 0)) / values[item, 0]
+        values[fitted, 1] = params[first + steps] / (steps * params[first])
+        step = (params[position] - np.where(score > 1, params[position - 1], 0)) / values[item, 0]
         values[item, 2 + score] = step - values[item, 1]
     return values
 
@@ -43,19 +43,19 @@ def from_parameters(values: FloatArray, mean: float = 0.0, sd: float = 1.0) -> t
     """The inverse of `to_parameters`. An item without a location is left out."""
     steps = np.where(np.isnan(values[:, 1]), 0, (~np.isnan(values[:, 3:])).sum(axis=1))
     layout = make_layout(steps, values[:, 2] > 0)
-    slots = np.empty(n_slots(layout))
-    slots[layout.first[:-1][steps > 0]] = values[steps > 0, 0]
-    slots[layout.first[:-1][layout.guessing] + 2] = logit(values[layout.guessing, 2])
-    item, score, slot = intercepts(layout)
-    slots[slot] = (values[:, :1] * np.cumsum(values[:, 1:2] + values[:, 3:], axis=1))[item, score - 1]
-    slots[-2:] = mean, np.log(sd)
-    return layout, slots
+    params = np.empty(n_params(layout))
+    params[layout.first[:-1][steps > 0]] = values[steps > 0, 0]
+    params[layout.first[:-1][layout.guessing] + 2] = logit(values[layout.guessing, 2])
+    item, score, position = intercepts(layout)
+    params[position] = (values[:, :1] * np.cumsum(values[:, 1:2] + values[:, 3:], axis=1))[item, score - 1]
+    params[-2:] = mean, np.log(sd)
+    return layout, params
 
 
-def parameter_jacobian(layout: Layout, slots: FloatArray) -> FloatArray:
-    """(n_items, 3 + most steps, n_slots): the derivatives of `to_parameters`."""
-    values = to_parameters(layout, slots)
-    jacobian = np.zeros((*values.shape, len(slots)))
+def parameter_jacobian(layout: Layout, params: FloatArray) -> FloatArray:
+    """(n_items, 3 + most steps, n_params): the derivatives of `to_parameters`."""
+    values = to_parameters(layout, params)
+    jacobian = np.zeros((*values.shape, len(params)))
     for i in np.flatnonzero(layout.steps):
         first, steps = layout.first[i], layout.steps[i]
         a, b, c = values[i, :3]
@@ -71,32 +71,32 @@ def parameter_jacobian(layout: Layout, slots: FloatArray) -> FloatArray:
     return jacobian
 
 
-def rescaled(layout: Layout, slots: FloatArray, shift: float, stretch: float) -> FloatArray:
+def rescaled(layout: Layout, params: FloatArray, shift: float, stretch: float) -> FloatArray:
     """The same model on the scale shift + stretch·θ."""
-    moved = slots.copy()
+    moved = params.copy()
     moved[layout.first[:-1][layout.steps > 0]] /= stretch
-    item, score, slot = intercepts(layout)
-    moved[slot] += score * moved[layout.first[item]] * shift
-    moved[-2:] = shift + stretch * slots[-2], slots[-1] + np.log(stretch)
+    item, score, position = intercepts(layout)
+    moved[position] += score * moved[layout.first[item]] * shift
+    moved[-2:] = shift + stretch * params[-2], params[-1] + np.log(stretch)
     return moved
 
 
-def starting_slots(layout: Layout, counts: FloatArray) -> FloatArray:
+def starting_values(layout: Layout, counts: FloatArray) -> FloatArray:
     """Unit slopes, and intercepts from the log odds of the scores, which a spread of ability shrinks."""
-    slots = np.zeros(n_slots(layout))
-    slots[layout.first[:-1][layout.steps > 0]] = 1.0
+    params = np.zeros(n_params(layout))
+    params[layout.first[:-1][layout.steps > 0]] = 1.0
     smoothed = counts + counts.sum(axis=1, keepdims=True) * 1e-3 + 1e-300
     lucky = 0.2 * smoothed[:, 0] * layout.guessing
     smoothed[:, 1] = np.maximum(smoothed[:, 1] - lucky, smoothed[:, 1] / 4)
-    item, score, slot = intercepts(layout)
-    slots[slot] = 1.2 * np.log(smoothed[item, 0] / smoothed[item, score])
-    slots[layout.first[:-1][layout.guessing] + 2] = logit(0.2)
-    return slots
+    item, score, position = intercepts(layout)
+    params[position] = 1.2 * np.log(smoothed[item, 0] / smoothed[item, score])
+    params[layout.first[:-1][layout.guessing] + 2] = logit(0.2)
+    return params
 
 
-def copy_items(source: Layout, values: FloatArray, target: Layout, slots: FloatArray) -> None:
-    """Overwrite `slots` for the items that both layouts hold alike, and the mean and SD."""
+def copy_items(source: Layout, values: FloatArray, target: Layout, params: FloatArray) -> None:
+    """Overwrite `params` for the items that both layouts hold alike, and the mean and SD."""
     sizes = np.diff(source.first)
     alike = (source.steps == target.steps) & (source.guessing == target.guessing)
-    slots[:-2][np.repeat(alike, np.diff(target.first))] = values[:-2][np.repeat(alike, sizes)]
-    slots[-2:] = values[-2:]
+    params[:-2][np.repeat(alike, np.diff(target.first))] = values[:-2][np.repeat(alike, sizes)]
+    params[-2:] = values[-2:]
