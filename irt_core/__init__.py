@@ -8,6 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from irt_core._base.errors import IrtError as IrtError
+    from irt_core.calibration.calibrate import calibrate as calibrate
+    from irt_core.calibration.dependent import dependent_vcov as dependent_vcov
+    from irt_core.data.connectivity import linking_design as linking_design
+    from irt_core.data.parameters import Covariance as Covariance
+    from irt_core.drift.detect import detect_dif as detect_dif
+    from irt_core.linking.error import linking_error as linking_error
+    from irt_core.linking.link import link_groups as link_groups
+    from irt_core.reporting.results import estimate_population as estimate_population
+    from irt_core.reporting.scores import person_scores as person_scores
+    from irt_core.simulate import sim_trend_data as sim_trend_data
+    from irt_core.trend.estimate import estimate_trend as estimate_trend
 
 _MODULES = {
     "IrtError": "_base.errors",
@@ -23,13 +34,28 @@ _MODULES = {
     "person_scores": "reporting.scores",
     "sim_trend_data": "simulate",
 }
-__all__ = list(_MODULES)
+__all__ = [
+    "Covariance",
+    "IrtError",
+    "calibrate",
+    "dependent_vcov",
+    "detect_dif",
+    "estimate_population",
+    "estimate_trend",
+    "link_groups",
+    "linking_design",
+    "linking_error",
+    "person_scores",
+    "sim_trend_data",
+]
 
+# A type checker that saw this function would accept any name.
+if not TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'irt_core' has no attribute {name!r}")
-    return getattr(import_module(f"irt_core.{_MODULES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'irt_core' has no attribute {name!r}")
+        return getattr(import_module(f"irt_core.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

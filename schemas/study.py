@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from irt_core._base.errors import IrtError
 from irt_core.options.analysis import Analysis
 from irt_core.options.population import PopulationOptions
+from irt_core.options.validation import explain
 from trendlink.schemas import limits
-from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
+from trendlink.schemas.problems import Problem, Problems, Refusal, some
 from trendlink.schemas.spelling import PACKED, natural, tidy
 from trendlink.schemas.study_file import (
     Data,
@@ -151,30 +153,15 @@ def _parsed(file: Path) -> StudyFile:
         raise Refusal(*(Problem(file=file.name, rule=rule, fix=fix) for rule, fix in faults)) from None
 
 
-def _explained(fault: Any) -> tuple[str, str]:
-    place = fault["loc"]
+def _explained(error: ErrorDetails) -> tuple[str, str]:
+    place = error["loc"]
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-    known = _keys_at(place[:-1])
-    if fault["type"] == "extra_forbidden":
-        fix = f"{suggestion(place[-1], known)}The keys here are {', '.join(known)}."
-        return f"the setting {key} is unknown", fix
-    if fault["type"] == "missing":
-        return f"the setting {key} is missing", "Add it."
-    if fault["type"] == "value_error":
-        return f"{key} {fault['ctx']['error']}", "Correct the setting."
-    wanted = {
-        "model_type": f"Give a table with keys among {', '.join(_keys_at(place))}",
-        "dict_type": 'Give a table, as in { name = "value" }',
-        "tuple_type": "Give [[cycles]] two brackets" if key == "cycles" else "Give a list in square brackets",
-        "string_type": "Give text in quotes",
-        "string_too_short": "Give a name that is not empty",
-        "float_type": "Give a number, without quotes",
-        "bool_type": "Give true or false",
-    }.get(fault["type"], fault["msg"].replace("Input", "It"))
-    return (
-        f"{key} cannot be {some([json.dumps(fault['input'], default=str, ensure_ascii=False)])}",
-        f"{wanted}.",
-    )
+    rule, fix = explain(key, error, _keys_at(place[:-1]))
+    if error["type"] == "model_type":
+        fix = f"Give a table with keys among {', '.join(_keys_at(place))}."
+    elif (key, error["type"]) == ("cycles", "tuple_type"):
+        fix = "Give [[cycles]] two brackets."
+    return rule, fix
 
 
 def _keys_at(place: tuple[str | int, ...]) -> list[str]:

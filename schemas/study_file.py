@@ -14,15 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from irt_core.options.validation import Number, Switch, as_list, as_text
 from trendlink.schemas.spelling import BLANKS, tidy
-
-
-def _as_text(value: Any) -> Any:
-    return str(value) if type(value) is int else value
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 def _usable(name: str) -> str:
@@ -34,13 +27,11 @@ def _usable(name: str) -> str:
 Name = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=1000),
-    BeforeValidator(_as_text),
+    BeforeValidator(as_text),
     AfterValidator(_usable),
 ]
 Label = Annotated[Name, AfterValidator(tidy)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-Switch = Annotated[bool, Field(strict=True)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
 Treatment = Literal["wrong", "ignore"]
 
 

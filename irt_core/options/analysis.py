@@ -1,38 +1,42 @@
 """An analysis: every choice between responses and a trend, checked before anything is fitted."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
-from difflib import get_close_matches
+from dataclasses import asdict, dataclass, replace
 from math import isinf
-from typing import Any
+from typing import Any, Literal
 
 from irt_core._base.errors import IrtError
-from irt_core.options.checking import choice
 from irt_core.options.drift import DifOptions
-from irt_core.options.fit import STRATEGIES, FitOptions
-from irt_core.options.link import MOMENT_METHODS, ErrorOptions, LinkOptions
-from irt_core.options.strategy import Strategy
+from irt_core.options.fit import FitOptions, StrategyName
+from irt_core.options.link import MOMENT_METHODS, Approach, ErrorOptions, Estimator, LinkOptions, Method
+from irt_core.options.strategy import STRATEGY_KEYS, Strategy
+from irt_core.options.validation import Switch, checked, refuse_unknown, refuse_unused
 
-CHOICES = {
-    "calibration": STRATEGIES,
-    "approach": ("chain", "joint", "joint_restricted"),
-    "units": ("testlet", "item"),
-    "dif": ("none", "purify"),
-}
+Units = Literal["testlet", "item"]
+DriftHandling = Literal["none", "purify"]
+
 # These have other names in an analysis, or are set elsewhere.
 _NOT_FLAT = {"method", "approach", "ref", "conventions"}
-LINK_KEYS = ("link", *(field.name for field in fields(LinkOptions) if field.name not in _NOT_FLAT))
-ERROR_KEYS = tuple(field.name for field in fields(ErrorOptions) if field.name not in _NOT_FLAT)
-DRIFT_KEYS = tuple(key for key in DifOptions.keys() if key != "conventions")
+LINK_KEYS = ("link", *(key for key in LinkOptions.keys() if key not in _NOT_FLAT))
+ERROR_KEYS = tuple(key for key in ErrorOptions.keys() if key not in _NOT_FLAT)
+DRIFT_KEYS = tuple(key for key in DifOptions.keys() if key not in _NOT_FLAT)
+KEYS = (
+    *("calibration", "approach", "units", "dif", "errors", "bank"),
+    *FitOptions.keys(),
+    *STRATEGY_KEYS,
+    *LINK_KEYS,
+    *ERROR_KEYS,
+    *DRIFT_KEYS,
+)
 
 
 @dataclass(frozen=True)
 class Analysis:
     fit: FitOptions
     strategy: Strategy
-    approach: str
-    units: str
-    dif: str
+    approach: Approach
+    units: Units
+    dif: DriftHandling
     drift: DifOptions
     link: LinkOptions | None  # None where the calibration itself gives the trend
     error_options: ErrorOptions
@@ -61,16 +65,21 @@ class Analysis:
         steps = [self.model.upper(), f"{self.calibration.replace('_', ' ')} calibration"]
         if self.calibration != "fixed":
             steps.append(f"{self.approach.replace('_', ' ')} {self.link.method if self.link else ''}".strip())
-        return ", ".join(steps + ["purified"] * (self.dif == "purify"))
+        if self.dif == "purify":
+            steps.append("purified")
+        return ", ".join(steps)
 
     def link_options(self, unit_slopes: bool) -> LinkOptions:
-        """Where every slope is 1 the groups are in logits already, and only a shift remains to be found."""
+        """Where every slope is 1 the cycles are in logits already, and only a shift remains to be found."""
         assert self.link is not None
         in_logits = unit_slopes and self.fit.free_sigma and not self.scale_chosen
         return replace(self.link, fixed_scale=True) if in_logits else self.link
 
     def settings(self) -> dict[str, Any]:
-        """Every option under its flat name, with the defaults filled in, as JSON can hold them."""
+        """Every option under its flat name, with the defaults filled in, as JSON can hold them.
+
+        `Analysis.of(**settings)` gives this analysis again, whatever the defaults have become since.
+        """
         strategy, errors = asdict(self.strategy), asdict(self.error_options)
         link = asdict(self.link) if self.link else {}
         if link and not self.scale_chosen and self.calibration == "separate":
@@ -82,52 +91,63 @@ class Analysis:
             **(strategy.pop("penalty") or {}),
             **strategy,
             **asdict(self.fit),
-            **{key: getattr(self, key) for key in CHOICES},
+            **{key: getattr(self, key) for key in ("approach", "units", "dif")},
             "link": link.get("method"),
             "errors": errors["method"],
         }
         return {key: _plain(flat[key]) for key in sorted(flat.keys() - {"method", "ref"})}
 
     @classmethod
-    def of(cls, *, bank: bool = False, **keys: Any) -> "Analysis":
-        """Refuse an unknown option, and one that the chosen strategy cannot honour."""
-        keys = {key: value for key, value in keys.items() if value is not None}
-        fit = FitOptions.of(**_take(keys, FitOptions.keys()))
-        conventions, approach_given = fit.conventions, keys.get("approach")
-        calibration, approach, units, dif = (
-            choice(key, keys.pop(key, allowed[0]), allowed) for key, allowed in CHOICES.items()
-        )
-        strategy = Strategy.of(calibration, conventions, bank=bank, **_take(keys, Strategy.keys(calibration)))
-        if calibration == "common_slopes" or (calibration, conventions) == ("regularized", "irtlink"):
-            approach = approach_given or "joint"
-        _check_meaning(fit, calibration, approach, dif)
+    def of(cls, **keys: Any) -> "Analysis":
+        """Refuse an unknown option, and one that the chosen strategy cannot honour.
 
-        drift_keys = _take(keys, DRIFT_KEYS)
-        if drift_keys and dif == "none":
-            raise IrtError(f'{min(drift_keys)} has no effect without dif = "purify". Set that, or remove it.')
-        drift = DifOptions.of(conventions=conventions, **drift_keys)
+        `bank` says whether there is an item bank.
+        """
+        stated = {key: value for key, value in keys.items() if value is not None}
+        # Resolved settings show this, though it follows from the conventions and is no option.
+        frees_slopes = stated.pop("frees_slopes", None)
+        refuse_unknown(keys.keys() - {"frees_slopes"}, KEYS)
+        fit = FitOptions.of(**_take(stated, FitOptions.keys()))
+        conventions = fit.conventions
+        bank = checked("bank", stated.pop("bank", False), Switch)
+        calibration = checked("calibration", stated.pop("calibration", "separate"), StrategyName)
+        strategy = Strategy.of(
+            calibration, conventions, bank=bank, **_take(stated, Strategy.keys(calibration))
+        )
+        if frees_slopes not in (None, strategy.frees_slopes):
+            refuse_unknown(["frees_slopes"], KEYS)
+        one_fit = calibration == "common_slopes" or (calibration, conventions) == ("regularized", "irtlink")
+        approach = checked("approach", stated.pop("approach", "joint" if one_fit else "chain"), Approach)
+        units = checked("units", stated.pop("units", "testlet"), Units)
+        dif = checked("dif", stated.pop("dif", "none"), DriftHandling)
+        _check_meaning(calibration, approach, dif)
+
+        drift = _drift(_take(stated, DRIFT_KEYS), dif, conventions)
         if bank and drift.needs_responses:
             raise IrtError('An item bank has no responses. Use the parameter RMSD, or dif_method = "wald".')
 
-        link, scale_chosen = None, "fixed_scale" in keys
+        link, scale_chosen = None, calibration == "separate" and "fixed_scale" in stated
+        estimator = checked("errors", stated.pop("errors", None), Estimator | None)
         if calibration in ("separate", "common_slopes"):
-            link = _link(_take(keys, LINK_KEYS), calibration, approach, conventions)
-            method, given = keys.pop("errors", None), _take(keys, ERROR_KEYS)
-            errors = ErrorOptions.of(conventions=conventions, method=method, **given).for_link(link)
-        elif keys.pop("errors", "jackknife") == "jackknife":
+            link = _link(_take(stated, LINK_KEYS), calibration, approach, conventions)
+            errors = ErrorOptions.of(conventions, method=estimator, **_take(stated, ERROR_KEYS)).for_link(
+                link
+            )
+        elif estimator in (None, "jackknife"):
             errors = ErrorOptions.of(method="jackknife")
+            if stated.get("jk_scale") == errors.jk_scale:
+                del stated["jk_scale"]
         else:
             # One Newton step overstates this error by up to a third: the likelihood is far from quadratic.
             raise IrtError(
                 f'calibration = "{calibration}" has no link, and its linking error comes from refits. '
                 'Use errors = "jackknife".'
             )
-        for key in sorted(keys):
-            raise IrtError(_unknown(key, calibration))
+        refuse_unused(stated, f'under calibration = "{calibration}"')
         return cls(fit, strategy, approach, units, dif, drift, link, errors, scale_chosen)
 
 
-def _check_meaning(fit: FitOptions, calibration: str, approach: str, dif: str) -> None:
+def _check_meaning(calibration: str, approach: str, dif: str) -> None:
     if calibration == "fixed" and approach != "chain":
         raise IrtError('calibration = "fixed" adds one cycle after another. Remove approach.')
     if calibration == "common_slopes" and approach != "joint":
@@ -139,8 +159,21 @@ def _check_meaning(fit: FitOptions, calibration: str, approach: str, dif: str) -
         raise IrtError('calibration = "regularized" frees drifting items itself. Remove dif = "purify".')
 
 
+def _drift(keys: dict[str, Any], dif: str, conventions: str) -> DifOptions:
+    if dif == "purify":
+        return DifOptions.of(conventions=conventions, **keys)
+    defaults = DifOptions.of(conventions=conventions)
+    # Resolved settings list all the defaults, in use or not. Anything else was meant to have an effect.
+    resolved = {key: getattr(defaults, key) for key in DRIFT_KEYS if getattr(defaults, key) is not None}
+    if keys and DifOptions.validated(keys) != resolved:
+        raise IrtError(f'{min(keys)} has no effect without dif = "purify". Set that, or remove it.')
+    return defaults
+
+
 def _link(keys: dict[str, Any], calibration: str, approach: str, conventions: str) -> LinkOptions:
-    method = keys.pop("link", "haberman" if conventions == "irtlink" else None)
+    method = checked(
+        "link", keys.pop("link", "haberman" if conventions == "irtlink" else None), Method | None
+    )
     if conventions == "irtlink" and method in ("haebara", "sl"):
         keys.setdefault("weights", "uniform")
     if calibration == "common_slopes":
@@ -152,17 +185,6 @@ def _link(keys: dict[str, Any], calibration: str, approach: str, conventions: st
 
 def _take(keys: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     return {name: keys.pop(name) for name in names if name in keys}
-
-
-def _unknown(key: str, calibration: str) -> str:
-    of_strategies = (name for strategy in STRATEGIES for name in Strategy.keys(strategy))
-    known = {*CHOICES, "errors", *FitOptions.keys(), *LINK_KEYS, *ERROR_KEYS, *DRIFT_KEYS, *of_strategies}
-    if key in known:
-        return f'{key} is not an option of calibration = "{calibration}". Remove it.'
-    close = get_close_matches(key, sorted(known), n=1)
-    return f"{key} is not an option of an analysis. " + (
-        f"Did you mean {close[0]}?" if close else "Remove it."
-    )
 
 
 def _plain(value: Any) -> Any:

@@ -1,8 +1,11 @@
 """The choices in which trendlink's defaults differ from irtlink's, as one record."""
 
 from dataclasses import dataclass, fields
+from typing import Literal
 
-from irt_core.options.checking import choice
+from irt_core.options.validation import checked
+
+ConventionsName = Literal["trendlink", "irtlink"]
 
 
 @dataclass(frozen=True)
@@ -40,5 +43,5 @@ class Conventions:
 
     @classmethod
     def named(cls, name: str) -> "Conventions":
-        choice("conventions", name, ("trendlink", "irtlink"))
+        checked("conventions", name, ConventionsName)
         return cls(*[name == "irtlink"] * len(fields(cls)))

@@ -1,49 +1,49 @@
 """The options of regularised calibration."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from irt_core._base.errors import IrtError
-from irt_core.options.checking import choice, numbers
+from irt_core.options.validation import Number, Options, Positives, as_list, expecting, refuse_unused
 
-_APPLY = {"sbic": ("eps",), "scad": ("lam", "scad_a", "criterion", "search"), "lasso": ("lam", "criterion")}
+_DESCENDING = AfterValidator(lambda values: tuple(sorted(set(values), reverse=True)))
+_Path = Annotated[Positives, _DESCENDING]
+_ScadShapes = Annotated[
+    tuple[Annotated[Number, Field(gt=2)], ...],
+    Field(min_length=1),
+    BeforeValidator(as_list),
+    _DESCENDING,
+    expecting("a number above 2, or a list of such"),
+]
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "sbic": {"eps": (0.001,)},
+    "scad": {"lam": None, "scad_a": (3.7,), "criterion": "bic", "search": "global"},
+    "lasso": {"lam": None, "criterion": "bic"},
+}
 
 
 @dataclass(frozen=True)
-class PenaltyOptions:
+class PenaltyOptions(Options):
     """Where several values are given, each is fitted and one chosen. None stands for "does not apply"."""
 
-    penalty: str = "sbic"
-    eps: tuple[float, ...] | None = None
-    lam: tuple[float, ...] | None = None  # None under SCAD or the lasso: a path that suits the data
-    scad_a: tuple[float, ...] | None = None
-    criterion: str | None = None
-    search: str | None = None  # "local" climbs from the unpenalised fit, and stays at the nearest maximum
+    penalty: Literal["sbic", "scad", "lasso"] = "sbic"
+    eps: _Path | None = None
+    lam: _Path | None = None  # None under SCAD or the lasso: a path that suits the data
+    scad_a: _ScadShapes | None = None
+    criterion: Literal["bic", "aic"] | None = None
+    # "local" starts from the unpenalised fit, and stays at the nearest maximum
+    search: Literal["global", "local"] | None = None
 
     @classmethod
-    def keys(cls) -> tuple[str, ...]:
-        return tuple(field.name for field in fields(cls))
-
-    @classmethod
-    def of(cls, *, conventions: str = "trendlink", **keys: Any) -> "PenaltyOptions":
-        keys = {key: value for key, value in keys.items() if value is not None}
-        penalty = choice("penalty", keys.pop("penalty", "sbic"), tuple(_APPLY))
-        for key in sorted(keys.keys() - set(_APPLY[penalty])):
-            raise IrtError(
-                f'{key} is not an option of penalty = "{penalty}", which takes {", ".join(_APPLY[penalty])}.'
-            )
-
-        def descending(key: str, above: float, default: float | None = None) -> tuple[float, ...]:
-            return tuple(sorted(set(numbers(key, keys.get(key, default), above)), reverse=True))
-
-        if penalty == "sbic":
-            return cls(penalty, eps=descending("eps", 0, 0.001))
-        lam = descending("lam", 0) if "lam" in keys else None
-        scad_a = descending("scad_a", 2, 3.7) if penalty == "scad" else None
-        search = choice("search", keys.get("search", "global"), ("global", "local")) if scad_a else None
-        criterion: str | None = choice("criterion", keys.get("criterion", "bic"), ("bic", "aic"))
-        if lam is not None and len(lam) == 1 and len(scad_a or ()) <= 1:
-            if "criterion" in keys:
+    def of(cls, **keys: Any) -> "PenaltyOptions":
+        stated = cls.validated(keys)
+        penalty = stated.pop("penalty", cls.penalty)
+        refuse_unused(stated.keys() - _DEFAULTS[penalty].keys(), f'under penalty = "{penalty}"')
+        resolved = _DEFAULTS[penalty] | stated
+        if len(resolved.get("lam") or ()) == 1 and len(resolved.get("scad_a", ())) <= 1:
+            if "criterion" in stated:
                 raise IrtError("With one value of lam, criterion has nothing to choose. Remove one of them.")
-            criterion = None
-        return cls(penalty, None, lam, scad_a, criterion, search)
+            resolved["criterion"] = None
+        return cls(penalty, **resolved)

@@ -2,44 +2,58 @@
 
 from dataclasses import dataclass
 from math import inf
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
 
 from irt_core._base.errors import IrtError
-from irt_core.options.checking import choice, is_number, item_names
 from irt_core.options.conventions import Conventions
-from irt_core.options.fit import STRATEGIES
+from irt_core.options.fit import FitOptions, StrategyName
 from irt_core.options.penalty import PenaltyOptions
+from irt_core.options.validation import ItemNames, checked, expecting, refuse_unknown, refuse_unused
+
+# JSON has no infinity, so resolved settings hold it as text.
+_Slope = Annotated[
+    float,
+    Field(strict=True, ge=-inf),
+    BeforeValidator(lambda value: float(value) if value in ("inf", "-inf") else value),
+    expecting("a number"),
+]
+STRATEGY_KEYS = ("min_slope", "exclude", "free_items", *PenaltyOptions.keys())
 
 
 @dataclass(frozen=True)
 class Strategy:
-    calibration: str
-    min_slope: float  # an item with a lower slope in a group does not link there
-    exclude: tuple[str, ...]  # items that are calibrated in each group apart, and never link
-    free_items: tuple[str, ...]  # partial invariance: a common slope, and an intercept for each group
+    """How the cycles are calibrated, and which items may tie them. Build it with `of`."""
+
+    calibration: StrategyName
+    min_slope: float  # an item with a lower slope in a cycle does not link there
+    exclude: tuple[str, ...]  # items that are calibrated in each cycle apart, and never link
+    free_items: tuple[str, ...]  # partial invariance: a common slope, and an intercept for each cycle
     frees_slopes: bool  # whether an item that is flagged for drift loses its common slope too
     bank: bool
     penalty: PenaltyOptions | None
 
     @staticmethod
     def keys(calibration: str) -> tuple[str, ...]:
-        own = {"concurrent": ("free_items",), "regularized": PenaltyOptions.keys()}
-        return ("min_slope", "exclude", *own.get(calibration, ()))
+        """The options that this calibration takes."""
+        penalty = PenaltyOptions.keys() if calibration == "regularized" else ()
+        return ("min_slope", "exclude", "free_items", *penalty)
 
     @classmethod
     def of(cls, calibration: str, conventions: str, *, bank: bool = False, **keys: Any) -> "Strategy":
-        choice("calibration", calibration, STRATEGIES)
-        keys = {key: value for key, value in keys.items() if value is not None}
-        for key in sorted(keys.keys() - set(cls.keys(calibration))):
-            raise IrtError(f'{key} is not an option of calibration = "{calibration}". Remove it.')
-        if bank and calibration != "fixed":
+        name = checked("calibration", calibration, StrategyName)
+        refuse_unknown(keys, ("calibration", *FitOptions.keys(), *STRATEGY_KEYS))
+        if bank and name != "fixed":
             raise IrtError('An item bank needs calibration = "fixed".')
-        rules = Conventions.named(conventions)
-        min_slope = keys.pop("min_slope", -inf if rules.no_slope_screen else 0.3)
-        if not is_number(min_slope):
-            raise IrtError(f"min_slope must be a number, not {min_slope!r}.")
-        exclude, free = (item_names(key, keys.pop(key, ())) for key in ("exclude", "free_items"))
-        penalty = PenaltyOptions.of(conventions=conventions, **keys) if calibration == "regularized" else None
-        return cls(
-            calibration, float(min_slope), exclude, free, not rules.freed_items_keep_slope, bank, penalty
-        )
+        stated = {key: value for key, value in keys.items() if value is not None}
+        rules, context = Conventions.named(conventions), f'under calibration = "{name}"'
+        default_slope = -inf if rules.no_slope_screen else 0.3
+        min_slope = checked("min_slope", stated.pop("min_slope", default_slope), _Slope)
+        exclude, free = (checked(key, stated.pop(key, ()), ItemNames) for key in ("exclude", "free_items"))
+        if free and name != "concurrent":
+            refuse_unused(["free_items"], context)
+        if name != "regularized":
+            refuse_unused(stated, context)
+        penalty = PenaltyOptions.of(**stated) if name == "regularized" else None
+        return cls(name, min_slope, exclude, free, not rules.freed_items_keep_slope, bank, penalty)

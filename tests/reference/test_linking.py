@@ -32,7 +32,9 @@ def test_case(case, request):
     found = {"group": [int(group) for group in link.groups], "mu": link.mu, "sigma": link.sigma}
     if "error" in case:
         vcov = read(folder, case["vcov"]) if "vcov" in case else None
-        table = linking_error(link, vcov=vcov, **case["error"]).table
+        # Both the raw and the corrected error are always given, so irtlink's suffixes add nothing.
+        method = case["error"]["method"].removesuffix("_bc").removesuffix("_analytic")
+        table = linking_error(link, vcov=vcov, **case["error"] | {"method": method}).table
         for (statistic,), rows in table.group_by("statistic"):
             columns = {
                 "le": rows["raw"],

@@ -235,7 +235,7 @@ def test_screened_items_are_neither_flagged_nor_anchors(options):
     ("options", "message"),
     [
         ({"method": "mantel"}, "is unknown"),
-        ({"cutof": 0.1}, "not an option"),
+        ({"cutof": 0.1}, "cutof is unknown"),
         ({"method": "lrt", "cutoff": 0.1}, "cutoff has no effect"),
         ({"tau": 2}, "tau has no effect"),
         ({"flag_on": "data"}, "flag_on has no effect"),

@@ -139,11 +139,11 @@ def test_errors_survive_pickling_and_print():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"method": "sandwich_osw", "jk_scale": "classical"}, "`jk_scale` has no meaning"),
-        ({"n_draws": 100}, "`n_draws` has no meaning"),
-        ({"method": "jackknife_bc"}, "needs the item parameters' covariance"),
+        ({"method": "sandwich_osw", "jk_scale": "classical"}, "jk_scale has no effect"),
+        ({"n_draws": 100}, "n_draws has no effect"),
+        ({"method": "jackknife_bc"}, "is unknown"),
         ({"cluster": {"I99": "T"}}, "I99"),
-        ({"h": 1e-5}, "`h` is unknown"),
+        ({"h": 1e-5}, "option h is unknown"),
     ],
 )
 def test_an_error_option_that_cannot_hold_is_refused(keys, message):
