@@ -10,10 +10,13 @@ from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.errors import IrtError
 from irt_core._base.names import natural
 from irt_core.reporting.estimates import KEYS, CycleEstimates
+from irt_core.reporting.nulls import REASON_COLUMNS, NullCode, NullReason, reason_table
 from irt_core.trend.result import TrendErrors
 from irt_core.uncertainty import TotalErrors, satterthwaite, total_errors
 
-NO_VARIATION = "no test: the change has no error, as when nobody is at a level in either cycle"
+NO_VARIATION = NullReason(
+    "no test: the change has no error, as when nobody is at a level in either cycle", NullCode.NO_VARIATION
+)
 
 
 def population_tables(
@@ -66,16 +69,19 @@ def _listed_in(figures: pl.DataFrame, cycle: str, part: CycleEstimates) -> pl.Da
     reasons = [
         next(
             (
-                f'group "{label}" is absent in cycle {cycle}'
+                NullReason(f'group "{label}" is absent in cycle {cycle}', NullCode.ABSENT_GROUP)
                 for label in labels
                 if label is not None and (grouping, label) not in present
             ),
-            f"cycle {cycle} has too many groups to compare every pair; name one under versus",
+            NullReason(
+                f"cycle {cycle} has too many groups to compare every pair; name one under versus",
+                NullCode.TOO_MANY_GROUPS,
+            ),
         )
         for grouping, *labels in table[absent].select(KEYS[:3]).iter_rows()
     ]
     return table.with_columns(
-        table["reason"].scatter(absent, pl.Series(reasons, dtype=pl.String))
+        table[column.name].scatter(absent, column) for column in reason_table(reasons)
     ).with_columns(
         row=pl.when(pl.col("reason").is_null()).then("row"),
         n_persons=pl.when(pl.col("row").is_null() & pl.col("versus").is_null())
@@ -102,7 +108,7 @@ def _estimates(listed: pl.DataFrame, part: CycleEstimates) -> pl.DataFrame:
     return table.with_columns(
         pl.when(is_share).then(ends.clip(0, 1)).otherwise(ends),
         pl.when(is_gap).then("p_value").alias("p_value"),
-        listed["reason"],
+        *listed[REASON_COLUMNS],
     )
 
 
@@ -133,13 +139,20 @@ def _changes(earlier: pl.DataFrame, later: pl.DataFrame, moves: "_Moves", s: int
     }
     table = later.select(*KEYS, "n_persons", earlier["n_persons"].alias("from_n_persons"))
     table = table.hstack(_filled(columns | _tests(estimate, errors), known))
-    reason = pl.coalesce(
-        pl.lit(earlier["reason"]),
-        pl.lit(later["reason"]),
-        pl.lit(moves.errors.not_estimable.get((s, t)), pl.String),
-        pl.when(pl.col("total_error") == 0).then(pl.lit(NO_VARIATION)),
+    text = moves.errors.not_estimable.get((s, t))
+    unlinked, untested = reason_table(
+        [NullReason(text, NullCode.NO_LINKING_ERROR) if text else None, NO_VARIATION]
+    ).to_dicts()
+    reasons = (
+        pl.coalesce(
+            pl.lit(earlier[name]),
+            pl.lit(later[name]),
+            pl.lit(unlinked[name], pl.String),
+            pl.when(pl.col("total_error") == 0).then(pl.lit(untested[name])),
+        ).alias(name)
+        for name in REASON_COLUMNS
     )
-    return table.with_columns(pl.col("truncated").cast(pl.Boolean), reason=reason)
+    return table.with_columns(pl.col("truncated").cast(pl.Boolean), *reasons)
 
 
 class _Moves:

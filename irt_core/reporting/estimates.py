@@ -14,8 +14,9 @@ from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
 from irt_core.options.population import PopulationOptions
 from irt_core.reporting.groups import ALL, BLANK, Grouping, columns_of, count_distinct
+from irt_core.reporting.nulls import NullReason, reason_table
 from irt_core.reporting.statistics import Statistics, Summary, deviations, moments, summarise
-from irt_core.reporting.suppression import share_out_blanks, suppress
+from irt_core.reporting.suppression import suppress
 from irt_core.sampling import SamplingDesign
 
 MOST_COMPARED = 100  # groups in a grouping whose every pair is a gap
@@ -89,8 +90,10 @@ def estimate_cycle(
 
     units = design.primary_units()
     schools = units if schools is None else schools
-    members = _number_groups(groupings, weights, options)
-    reasons = suppress(members, None if schools is None else schools[rows], options)
+    members = _number_groups(groupings)
+    reasons = suppress(
+        members, None if schools is None else schools[rows], options.min_persons, options.min_schools
+    )
     shown = np.flatnonzero([reason is None for reason in reasons])
     place = np.full(len(reasons) + 1, BLANK)  # among the shown groups; BLANK itself reads the last entry
     place[shown] = np.arange(len(shown))
@@ -135,11 +138,9 @@ def estimate_cycle(
     )
 
 
-def _number_groups(
-    groupings: Sequence[Grouping], weights: FloatArray, options: PopulationOptions
-) -> IntArray:
+def _number_groups(groupings: Sequence[Grouping]) -> IntArray:
     """(n_persons, n_groupings): each person's groups, numbered through all groupings, or BLANK."""
-    codes = np.column_stack([share_out_blanks(grouping, weights, options) for grouping in groupings])
+    codes = np.column_stack([grouping.codes for grouping in groupings])
     sizes = np.array([len(grouping.labels) for grouping in groupings])
     return np.where(codes == BLANK, BLANK, codes + np.cumsum(sizes) - sizes)
 
@@ -152,13 +153,13 @@ def _persons_of_groups(members: IntArray) -> list[IntArray]:
 
 def _list_figures(
     groupings: Sequence[Grouping],
-    reasons: Sequence[str | None],
+    reasons: Sequence[NullReason | None],
     statistics: Statistics,
     options: PopulationOptions,
 ) -> tuple[pl.DataFrame, IntArray, IntArray]:
     """The figures' table, their (n_figures, 2) groups with BLANK unless a gap, and their statistics."""
     names, start = statistics.names, 0
-    rows: list[tuple[str, str, str | None, str, int | None, str | None]] = []
+    rows: list[tuple[str, str, str | None, str, int | None, NullReason | None]] = []
     numbers = []
     for grouping in groupings:
         labels, own = grouping.labels, reasons[start:]
@@ -174,9 +175,10 @@ def _list_figures(
             rows += [(grouping.name, labels[g], labels[h], name, size, reason) for _, name in compared]
             numbers += [(start + g, start + h, k) for k, _ in compared]
         start += len(labels)
-    schema = dict.fromkeys(KEYS, pl.String) | {"n_persons": pl.Int64, "reason": pl.String}
+    schema = dict.fromkeys(KEYS, pl.String) | {"n_persons": pl.Int64}
     table = np.array(numbers)
-    return pl.DataFrame(rows, schema, orient="row"), table[:, :2], table[:, 2]
+    figures = pl.DataFrame([row[:-1] for row in rows], schema, orient="row")
+    return figures.hstack(reason_table(row[-1] for row in rows)), table[:, :2], table[:, 2]
 
 
 def _gaps(grouping: Grouping, options: PopulationOptions) -> list[tuple[int, int]]:

@@ -30,7 +30,9 @@ def figure(table, statistic="mean", group="all", versus=None, **where):
 def table_of(part):
     errors = np.sqrt(part.variance.sampling + part.variance.imputation)
     columns = {"estimate": part.estimate, "standard_error": errors, "df": part.sampling_df}
-    return part.figures.select(*KEYS, "n_persons", "reason").hstack(pl.DataFrame(columns, nan_to_null=True))
+    return part.figures.select(*KEYS, "n_persons", "reason", "reason_code").hstack(
+        pl.DataFrame(columns, nan_to_null=True)
+    )
 
 
 def plainly(statistic, values, weights):

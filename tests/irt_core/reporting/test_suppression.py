@@ -33,7 +33,10 @@ def test_a_small_group_takes_the_next_smallest_with_it_and_leaves_no_count_or_ga
     table = published({("a",): 29, ("b",): 200, ("c",): 30, ("d",): 100})
     assert hidden(table) == {"a", "c"}
     assert "fewer than 30 persons" in figure(table, group="a")["reason"]
-    assert "subtraction" in figure(table, group="c")["reason"]
+    assert [figure(table, group=group)["reason_code"] for group in "ac"] == [
+        "too_few_persons",
+        "complementary",
+    ]
     touched = pl.col("group_value").is_in(["a", "c"]) | pl.col("versus").is_in(["a", "c"]).fill_null(False)
     numbers = ["n_persons", "estimate", "standard_error"]
     assert table.filter(touched).select(pl.col(numbers).is_null().all()).row(0) == (True, True, True)
@@ -48,7 +51,8 @@ def test_a_small_group_takes_the_next_smallest_with_it_and_leaves_no_count_or_ga
         ({"a": 20, "b": 20, "c": 50, "d": 90}, {"a", "b"}),
         ({"a": 5, "b": 5, "c": 50, "d": 90}, {"a", "b", "c"}),
         ({"a": 5, None: 60, "c": 50, "d": 90}, {"a"}),
-        ({None: 20, "c": 50, "d": 90}, {"c"}),
+        ({None: 20, "c": 50, "d": 90}, set()),
+        ({"a": 5, None: 3, "c": 50, "d": 90}, {"a", "c"}),
         ({None: 200}, set()),
         ({"a": 10, "b": 10}, {"all", "a", "b"}),
     ],
@@ -92,18 +96,26 @@ def test_an_unrelated_grouping_loses_nothing():
     assert hidden(published(cells, ("region", "sex"))) == {"a", "b"}
 
 
-def test_a_lone_blank_costs_no_group_and_cannot_be_recovered():
-    cells = {("f",): 500, ("m",): 480, (None,): 1}
-    values, groups = sample(cells, ["sex"])
-    values[-1] = 3
-    table = table_of(estimated(values, sampling.independent(np.ones(981)), groups))
-    whole, girls, boys = (figure(table, group=group) for group in ("all", "f", "m"))
-    assert (whole["n_persons"], girls["n_persons"], boys["n_persons"]) == (981, 500, 480)
-    scores = to_reporting_scale(values, np.ones(981), 500, 100)
-    assert girls["estimate"] == pytest.approx(scores[:500].mean(), abs=girls["standard_error"] / 4)
-    left = 981 * whole["estimate"] - 500 * girls["estimate"] - 480 * boys["estimate"]
-    assert left == pytest.approx(girls["estimate"])
-    assert scores[-1].mean() > left + 200
+def test_a_blank_is_in_no_group_however_heavy_and_weak():
+    values, groups = sample({("east",): 500, ("island",): 150, ("west",): 480, (None,): 1}, ["region"])
+    weights = np.where(groups["region"].eq_missing("island"), 1.0, 25.0)
+    values[-1] = -3
+    table = table_of(estimated(values, sampling.independent(weights), groups))
+    scores = to_reporting_scale(values, weights, 500, 100)
+    assert figure(table)["n_persons"] == 1131
+    for region in ("east", "island", "west"):
+        inside, row = groups["region"].eq_missing(region).to_numpy(), figure(table, group=region)
+        assert (row["n_persons"], row["estimate"]) == (inside.sum(), pytest.approx(scores[inside].mean()))
+
+
+def test_blanks_inside_a_nested_grouping_hide_nothing():
+    cells = {("north", "n1"): 90, ("north", "n2"): 300, ("north", None): 2, ("south", "s1"): 200}
+    assert hidden(published(cells | {(None, None): 3}, ("region", "state"))) == set()
+
+
+def test_a_small_group_stays_protected_when_another_grouping_is_blank_for_it():
+    cells = {("a", None): 5, ("b", "f"): 60, ("b", "m"): 60, ("c", "f"): 90, ("c", "m"): 90}
+    assert {"a", "b"} <= hidden(published(cells, ("region", "sex")))
 
 
 @given(st.lists(st.sampled_from([0, 0, 0, 3, 12, 40, 70]), min_size=9, max_size=9).filter(any))
