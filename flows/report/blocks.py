@@ -1,4 +1,4 @@
-"""What a page is made of. A plain string is a paragraph, and only a drawn chart is trusted as markup."""
+"""The blocks of a page. A plain string is a paragraph, and only a drawn chart is trusted as markup."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Table:
     caption: str
     head: Sequence[str]
     rows: Sequence[Sequence[Cell | str]]  # a string is words, which align left; a Cell is a figure
-    key: str = ""  # how to read it
+    key: str = ""  # the note below it, on how to read it
 
     @cached_property
     def notes(self) -> dict[str, str]:
@@ -35,7 +35,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Chart:
+class CaptionedChart:
     figure: Figure
     caption: str
 
@@ -44,7 +44,7 @@ class Chart:
 class Exhibit:
     """Charts, and the table of their figures."""
 
-    charts: Sequence[Chart]
+    charts: Sequence[CaptionedChart]
     table: Table
 
 
@@ -84,6 +84,6 @@ Block = str | Table | Exhibit | Bullets | Quote | Note | Folded | Section
 
 
 def section(title: str, blocks: Iterable[Block]) -> list[Section]:
-    """A list of one, or of none where there is nothing to show."""
+    """A list with the section, or an empty list where it has no content."""
     content = list(blocks)
     return [Section(title, content)] if content else []

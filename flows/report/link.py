@@ -6,8 +6,17 @@ import polars as pl
 
 from irt_core.plots import items as charts
 from irt_core.plots import series
-from trendlink.flows.report.blocks import Block, Cell, Chart, Exhibit, Folded, Section, Table, section
-from trendlink.flows.report.scope import Row, Scope, capital, counted, listed, missing, number
+from trendlink.flows.report.blocks import (
+    Block,
+    CaptionedChart,
+    Cell,
+    Exhibit,
+    Folded,
+    Section,
+    Table,
+    section,
+)
+from trendlink.flows.report.scope import Scope, ViewRow, capital, counted, listed, missing, number
 
 MOST_ROWS = 12  # of the charts that rank items or testlets
 DRIFT = "flagged for drift"
@@ -37,9 +46,9 @@ def _design(items: pl.DataFrame) -> Iterator[Block]:
     unshared = pl.col("excluded_because").is_in(_UNSHARED)
     role = pl.when("in_link").then(pl.lit(charts.USED)).when(unshared).then(pl.lit(charts.UNSHARED))
     figure = charts.design(items.with_columns(role=role.otherwise(pl.lit(charts.LEFT_OUT))))
-    given = items.sort("order").group_by("item").agg("group", first=pl.min("order"), last=pl.max("order"))
-    given = given.sort("first", "last", pl.col("group").list.len(), "item")
-    patterns = given.group_by("group", maintain_order=True).agg("item").rows()
+    spans = items.sort("order").group_by("item").agg("group", first=pl.min("order"), last=pl.max("order"))
+    spans = spans.sort("first", "last", pl.col("group").list.len(), "item")
+    patterns = spans.group_by("group", maintain_order=True).agg("item").rows()
     if skipping := items.filter(excluded_because=_UNSHARED[1])["item"].n_unique():
         yield (
             "A chain links each cycle only with the one before it, so it cannot use an item across a cycle "
@@ -50,7 +59,7 @@ def _design(items: pl.DataFrame) -> Iterator[Block]:
         ["Cycles", "Number", "Items"],
         [[", ".join(cycles), Cell(str(len(names))), ", ".join(names)] for cycles, names in patterns],
     )
-    yield Exhibit([Chart(figure, "Items by cycles. Each column is an item.")], table)
+    yield Exhibit([CaptionedChart(figure, "Items by cycles. Each column is an item.")], table)
 
 
 def _left_out(scope: Scope, items: pl.DataFrame, pairs: pl.DataFrame, drift: pl.DataFrame) -> Iterator[Block]:
@@ -62,9 +71,9 @@ def _left_out(scope: Scope, items: pl.DataFrame, pairs: pl.DataFrame, drift: pl.
     )
     items = items.join(skipped, on=["group", "item"], how="left")
     in_step = pl.when("flagged").then(pl.lit(DRIFT)).when("skipped").then(pl.lit(_SKIPPED))
-    own = pl.when(~pl.col("excluded_because").is_in([*_UNSHARED, _CONSEQUENCE])).then("excluded_because")
+    in_cycle = pl.when(~pl.col("excluded_because").is_in([*_UNSHARED, _CONSEQUENCE])).then("excluded_because")
     rows = (
-        items.with_columns(why=pl.coalesce(own, in_step))
+        items.with_columns(why=pl.coalesce(in_cycle, in_step))
         .drop_nulls("why")
         .sort("item", "order")
         .group_by("item", "why", maintain_order=True)
@@ -93,20 +102,22 @@ def _influence(scope: Scope) -> Iterator[Block]:
     )
     units = pl.concat([ranked.filter(cycle=cycle), ranked])["unit"].unique(maintain_order=True)
     top = units.head(MOST_ROWS).to_list()
-    values = {(name, own): value for name, own, value in shifts["unit", "cycle", "mean_shift"].rows()}
+    values = {(name, moved): value for name, moved, value in shifts["unit", "cycle", "mean_shift"].rows()}
     reason = "not estimable: the cycles cannot be linked without it"
     table = Table(
         f"How each cycle's mean moves when one {scope.unit} leaves the link",
         [capital(scope.unit), *shown],
         [
-            [name, *(scope.cell(values.get((name, own)), reason, signed=True) for own in shown)]
+            [name, *(scope.cell(values.get((name, moved)), reason, signed=True) for moved in shown)]
             for name in top
         ],
         f"The {len(top)} of {len(units)} that move {cycle} most." if len(top) < len(units) else "",
     )
     moves = pl.Series([values.get((name, cycle)) for name in top], dtype=pl.Float64)
     figure = series.bars(pl.DataFrame({"name": top, "shift": moves}), "Points")
-    yield Exhibit([Chart(figure, f"How the mean of {cycle} moves without each {scope.unit}.")], table)
+    yield Exhibit(
+        [CaptionedChart(figure, f"How the mean of {cycle} moves without each {scope.unit}.")], table
+    )
 
 
 def _step(scope: Scope, cycle: str, pairs: pl.DataFrame, drift: pl.DataFrame) -> list[Section]:
@@ -134,27 +145,21 @@ def _parameters(scope: Scope, cycle: str, pairs: pl.DataFrame) -> Iterator[Block
     kinds = ["b", "a"] if moves.any() else ["b"]
     words = {kind: charts.PARAMETERS[kind] for kind in kinds}
     columns = [f"linked_{kind}{suffix}" for kind in kinds for suffix in ("_before", "")]
+    names = {"Item": "item"} if scope.unit == "item" else {"Item": "item", "Testlet": "unit"}
 
-    def cells(row: Row) -> list[Cell | str]:
+    def cells(row: ViewRow) -> list[Cell | str]:
         figures = [missing(None) if row[name] is None else Cell(number(row[name], 2)) for name in columns]
-        return [
-            row["item"],
-            *[row["unit"]] * (scope.unit != "item"),
-            *figures,
-            "yes" if row["used"] else "no",
-        ]
+        return [*(row[name] for name in names.values()), *figures, "yes" if row["used"] else "no"]
 
     table = Table(
         f"The common items of {cycle}",
-        ["Item", *["Testlet"] * (scope.unit != "item")]
-        + [f"{word} {when}" for word in words.values() for when in (before, cycle)]
-        + ["In the link"],
+        [*names, *(f"{word} {when}" for word in words.values() for when in (before, cycle)), "In the link"],
         [cells(row) for row in pairs.iter_rows(named=True)],
         f"On the scale where {scope.reference} has mean 0 and SD 1.",
     )
-    named = " Those left out or furthest from the line are named." * (len(pairs) > charts.MOST_NAMES)
+    named = " Those left out or furthest from the line are named." if len(pairs) > charts.MOST_NAMES else ""
     drawn = [
-        Chart(charts.parameters(pairs, kind), f"{word} of each common item, after linking.{named}")
+        CaptionedChart(charts.parameters(pairs, kind), f"{word} of each common item, after linking.{named}")
         for kind, word in words.items()
     ]
     yield Exhibit(drawn, table)
@@ -172,16 +177,17 @@ def _drift(cycle: str, drift: pl.DataFrame, flagged: list[str], purified: bool) 
     else:
         yield f"Of {counted(len(drift), 'item')} tested for drift in {cycle}, none is flagged."
     rows = drift.filter((pl.int_range(pl.len()) < MOST_ROWS) | pl.col("flagged"))
-    chart = Chart(charts.drift(rows), f"The largest drift statistics in {cycle}, and the cutoff.")
+    chart = CaptionedChart(charts.drift(rows), f"The largest drift statistics in {cycle}, and the cutoff.")
     yield Exhibit([chart], _drift_table(rows, f"The items that drift most in {cycle}"))
     if len(rows) < len(drift):
         yield Folded(_drift_table(drift, f"The drift of all {len(drift)} items in {cycle}"))
 
 
 def _drift_table(rows: pl.DataFrame, caption: str) -> Table:
-    name = charts.STATISTICS[rows["statistic"][0]]
-    digits = 1 if rows["statistic"][0].endswith(("_z", "_chisq")) else 3
-    key = "The RMSD measures how far an item's response curve has moved. " * ("RMSD" in name)
+    statistic = rows["statistic"][0]
+    name = charts.STATISTICS[statistic]
+    digits = 1 if statistic.endswith(("_z", "_chisq")) else 3
+    key = "The RMSD measures how far an item's response curve has moved. " if "rmsd" in statistic else ""
     if (~rows["flagged"] & (rows["value"] > rows["cutoff"])).any():
         key += "An item beyond the cutoff is not flagged if sampling could explain it, or the link needs it."
     body: list[list[Cell | str]] = [

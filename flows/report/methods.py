@@ -81,7 +81,7 @@ Options = dict[str, Any]
 def paragraph(scope: Scope) -> str:
     linked = len(scope.cycles) > 1
     release = scope.views["versions"]["trendlink_version"][0]
-    conventions = ", under the conventions of irtlink" * (scope.options["conventions"] == "irtlink")
+    conventions = ", under the conventions of irtlink" if scope.options["conventions"] == "irtlink" else ""
     return " ".join(
         [
             *_scaling(scope),
@@ -100,9 +100,11 @@ def references(paragraphs: Iterable[str]) -> list[str]:
 
 
 def _where(scope: Scope, setting: str) -> str | None:
-    """Which cycles have a setting: nothing to add if all do, and None if none does."""
+    """The phrase " in A and B" for the cycles that have a setting; empty if all do, and None if none does."""
     cycles = [cycle for cycle in scope.cycles if scope.setting(f"cycle {cycle}", setting)]
-    return None if not cycles else "" if cycles == scope.cycles else f" in {listed(cycles)}"
+    if not cycles:
+        return None
+    return "" if cycles == scope.cycles else f" in {listed(cycles)}"
 
 
 def _scaling(scope: Scope) -> Iterator[str]:
@@ -116,7 +118,7 @@ def _scaling(scope: Scope) -> Iterator[str]:
         f"normal distribution of ability in each cycle, {weights}."
     )
     if "3PL" in present:
-        slopes = ", and the slopes of those items a normal prior" * bool(scope.options["prior_a"])
+        slopes = ", and the slopes of those items a normal prior" if scope.options["prior_a"] else ""
         alpha, beta = scope.options["prior_c"]
         yield f"Estimated guessing parameters had a beta({alpha:g}, {beta:g}) prior{slopes}."
     if (where := _where(scope, "senate")) is not None:
@@ -200,21 +202,22 @@ def _drift(scope: Scope) -> str:
         if scope.view("item_drift").is_empty():
             return "Item drift was not tested."
         return "Item drift was measured by the root mean square deviation (RMSD), which removed no item."
-    level = f"at the level {options['alpha']:g}" + " after Bonferroni's correction" * (
-        options["alpha_adjust"] == "bonferroni"
-    )
+    level = f"at the level {options['alpha']:g}"
+    if options["alpha_adjust"] == "bonferroni":
+        level += " after Bonferroni's correction"
     if options["dif_method"] == "rmsd":
         source = (
             "responses" if (options["flag_on"] or options["rmsd_method"]) == "data" else "item parameters"
         )
-        rule = f"{'bias-corrected ' * bool(options['bias_corrected'])}root mean square deviation (RMSD), "
-        rule += f"computed from the {source}, "
+        rule = "bias-corrected " if options["bias_corrected"] else ""
+        rule += f"root mean square deviation (RMSD), computed from the {source}, "
         rule += (
             f"exceeded {options['cutoff'][0]:g}"
             if options["cutoff"]
             else f"had a robust z beyond {options['tau']:g}"
         )
-        rule += f" and was significant {level}" * (options["alpha"] < 1)
+        if options["alpha"] < 1:
+            rule += f" and was significant {level}"
     else:
         test = (
             "Wald test"
@@ -232,9 +235,10 @@ def _drift(scope: Scope) -> str:
 
 
 def _population(scope: Scope) -> Iterator[str]:
-    predictors = ["the reporting groups"] * (_where(scope, "groups") is not None)
+    predictors = ["the reporting groups"] if _where(scope, "groups") is not None else []
     conditioning = (scope.setting(f"cycle {cycle}", "conditioning") or {} for cycle in scope.cycles)
-    predictors += ["further background variables"] * any(any(own.values()) for own in conditioning)
+    if any(any(columns.values()) for columns in conditioning):
+        predictors.append("further background variables")
     model = f" from a latent regression that included {listed(predictors)}" if predictors else ""
     yield (
         "Results other than the population's mean and standard deviation rest on "
@@ -242,8 +246,9 @@ def _population(scope: Scope) -> Iterator[str]:
         "combined by Rubin's rules."
     )
     persons, schools = (scope.setting("population", key) for key in ("min_persons", "min_schools"))
-    limits = [f"fewer than {persons} persons"] * (persons > 1)
-    limits += [f"fewer than {schools} schools (where schools are known)"] * (schools > 1)
+    limits = [f"fewer than {persons} persons"] if persons > 1 else []
+    if schools > 1:
+        limits.append(f"fewer than {schools} schools (where schools are known)")
     if limits:
         yield f"Figures on {' or '.join(limits)} were suppressed, as were those that would reveal them."
 
@@ -260,11 +265,13 @@ def _errors(scope: Scope, linked: bool) -> Iterator[str]:
     options = scope.options
     if options["covariance"] == "information":
         yield "Without replicates, the items' covariance was the inverse information, whatever the design."
-    dependence = ", and allows for the persons who took part in several cycles" * bool(
-        scope.setting("study", "same_persons")
-    )
+    dependence = ""
+    if scope.setting("study", "same_persons"):
+        dependence = ", and allows for the persons who took part in several cycles"
     yield f"The sampling error of a change includes that of the estimated item parameters{dependence}."
-    units = f"{scope.unit}s" + ", with the factor n/(n − 1)" * (options["jk_scale"] == "finite_item")
+    units = f"{scope.unit}s"
+    if options["jk_scale"] == "finite_item":
+        units += ", with the factor n/(n − 1)"
     yield (
         "The linking error (Monseur & Berezner, 2007) was estimated by "
         f"{_ESTIMATORS[options['errors'].partition('_')[0]]} over the common {units}, and corrected for the "

@@ -7,14 +7,23 @@ import polars as pl
 
 from irt_core.plots import series
 from irt_core.plots.canvas import SERIES
-from trendlink.flows.report.blocks import Block, Bullets, Cell, Chart, Exhibit, Folded, Section, Table
+from trendlink.flows.report.blocks import (
+    Block,
+    Bullets,
+    CaptionedChart,
+    Cell,
+    Exhibit,
+    Folded,
+    Section,
+    Table,
+)
 from trendlink.flows.report.scope import (
     WHOLE,
-    Row,
     Scope,
+    ViewRow,
     counted,
     errors_key,
-    is_clear,
+    is_significant,
     listed,
     missing,
     number,
@@ -39,12 +48,12 @@ def _grouping(scope: Scope, rows: pl.DataFrame) -> Iterator[Block]:
 
     grouping = rows["grouping"][0]
     rows = rows.with_columns(one=named("group_value"), other=named("versus"))
-    own = rows.filter(~_IS_GAP).with_columns(name="one")
+    of_groups = rows.filter(~_IS_GAP).with_columns(name="one")
     gaps = rows.filter(_IS_GAP).with_columns(name=pl.col("one") + " minus " + pl.col("other"))
-    means, mean_gaps = own.filter(statistic="mean"), gaps.filter(statistic="mean")
+    means, mean_gaps = of_groups.filter(statistic="mean"), gaps.filter(statistic="mean")
     yield Bullets(list(_moves_in_words(scope, means)))
     yield _over_time(scope, means, f"Mean by {grouping}", "Group", "Mean")
-    n_gaps, n_groups = (len(table.select(KEYS[:3]).unique()) for table in (gaps, own))
+    n_gaps, n_groups = (len(table.select(KEYS[:3]).unique()) for table in (gaps, of_groups))
     in_full = n_gaps <= max(MOST_GAPS, n_groups)
     if len(mean_gaps) and in_full:
         yield Bullets(list(_gaps_in_words(scope, mean_gaps.filter(cycle=scope.cycles[-1]))))
@@ -56,9 +65,9 @@ def _grouping(scope: Scope, rows: pl.DataFrame) -> Iterator[Block]:
         )
         if len(mean_gaps):
             yield Folded(_standings(scope, means, mean_gaps))
-    yield Folded(_all_statistics(scope, own, f"All figures by {grouping}", "Group"))
+    yield Folded(_all_statistics(scope, of_groups, f"All figures by {grouping}"))
     if in_full and (gaps["statistic"] != "mean").any():
-        yield Folded(_all_statistics(scope, gaps, f"All gaps by {grouping}", "Gap"))
+        yield Folded(_all_statistics(scope, gaps, f"All gaps by {grouping}"))
 
 
 def _changes(scope: Scope, rows: pl.DataFrame, pair: tuple[str, str]) -> pl.DataFrame:
@@ -72,17 +81,18 @@ def _moves_in_words(scope: Scope, rows: pl.DataFrame, noun: str = "group") -> It
     for pair in scope.main_pairs:
         changes = _changes(scope, rows, pair)
         tested = changes.drop_nulls("p_value").rows(named=True)
-        clear = [row for row in tested if is_clear(row)]
+        significant = [row for row in tested if is_significant(row)]
         parts = [
             (word, listed(names, 6))
             for word, sign in (("rise", 1), ("fall", -1))
-            if (names := [row["name"] for row in clear if sign * row["estimate"] > 0])
+            if (names := [row["name"] for row in significant if sign * row["estimate"] > 0])
         ]
         text = f"From {pair[0]} to {pair[1]}, "
         if parts:
             text += "the {} is distinguishable from zero for {}".format(*parts[0])
             text += "".join(f"; so is the {word} for {names}" for word, names in parts[1:]) + "."
-            text += f" No other {noun}'s change is." * (len(clear) < len(tested))
+            if len(significant) < len(tested):
+                text += f" No other {noun}'s change is."
         else:
             text += f"no {noun}'s change {'is distinguishable from zero' if tested else 'can be tested'}."
         if 0 < len(tested) < len(changes):
@@ -93,15 +103,15 @@ def _moves_in_words(scope: Scope, rows: pl.DataFrame, noun: str = "group") -> It
 def _gaps_in_words(scope: Scope, gaps: pl.DataFrame) -> Iterator[str]:
     rows = gaps.drop_nulls("p_value").rows(named=True)
     if len(rows) > 3:
-        n_clear = sum(map(is_clear, rows))
-        count = f"{n_clear or 'none'} of the {len(rows)} gaps {'are' if n_clear > 1 else 'is'}"
+        n_significant = sum(map(is_significant, rows))
+        count = f"{n_significant or 'none'} of the {len(rows)} gaps {'are' if n_significant > 1 else 'is'}"
         yield f"In {rows[0]['cycle']}, {count} distinguishable from zero."
         return
     for row in rows:
-        high, low = (row["one"], row["other"])[:: 1 if row["estimate"] > 0 else -1]
+        high, low = (row["one"], row["other"]) if row["estimate"] > 0 else (row["other"], row["one"])
         yield (
             f"In {row['cycle']} the mean for {high} was {scope.points(abs(row['estimate']))} points above "
-            f"that for {low}, which is {'' if is_clear(row) else 'not '}distinguishable from zero."
+            f"that for {low}, which is {'' if is_significant(row) else 'not '}distinguishable from zero."
         )
 
 
@@ -113,39 +123,40 @@ def _table(scope: Scope, rows: pl.DataFrame, caption: str, what: str) -> Table:
         caption,
         [what, *scope.cycles, *(f"Change since {start}" for start, _ in scope.main_pairs)],
         [
-            [own["name"][0], *map(scope.figure, [*own.rows(named=True), *moves])]
-            for own, *moves in zip(figures, *changes, strict=True)
+            [by_cycle["name"][0], *map(scope.figure, [*by_cycle.rows(named=True), *moves])]
+            for by_cycle, *moves in zip(figures, *changes, strict=True)
         ],
         errors_key(bool(changes)),
     )
 
 
 def _over_time(scope: Scope, rows: pl.DataFrame, title: str, what: str, label: str) -> Block:
-    """Lines while they can be told apart; otherwise the latest cycle, in order."""
+    """The table with a line chart or, where the lines would be too many, a ranking of the latest cycle."""
     table, is_gap, last = _table(scope, rows, title, what), rows["versus"][0] is not None, scope.cycles[-1]
     if rows["estimate"].is_null().all():
         return table
     bars = "with 95% intervals within the cycle"
     if scope.main_pairs and len(table.rows) <= len(SERIES) * (2 if what == "Percentile" else 1):
         figure = series.lines(rows, label, zero=is_gap)
-        return Exhibit([Chart(figure, f"{title}, {bars}. To judge a change, use the table.")], table)
+        return Exhibit([CaptionedChart(figure, f"{title}, {bars}. To judge a change, use the table.")], table)
     latest, key = rows.filter(cycle=last), [last]
     if scope.main_pairs:
         key.append(scope.main_pairs[-1][0])
         latest = latest.with_columns(earlier=rows.filter(cycle=key[1])["estimate"])
     latest = latest.sort("estimate", descending=True, nulls_last=True, maintain_order=True)
     figure = series.intervals(latest, label, key, line=0 if is_gap else None)
-    return Exhibit([Chart(figure, f"{title} in {last}, from the highest, {bars}.")], table)
+    return Exhibit([CaptionedChart(figure, f"{title} in {last}, from the highest, {bars}.")], table)
 
 
 def _standings(scope: Scope, means: pl.DataFrame, gaps: pl.DataFrame) -> Table:
     last, outcomes = scope.cycles[-1], Counter[tuple[str, int]]()
     for row in gaps.filter(cycle=last).drop_nulls("p_value").iter_rows(named=True):
-        side = is_clear(row) * (1 if row["estimate"] > 0 else -1)
+        direction = 1 if row["estimate"] > 0 else -1
+        side = direction if is_significant(row) else 0
         outcomes.update([(row["group_value"], side), (row["versus"], -side)])
     rows = means.filter(cycle=last).sort("estimate", descending=True, nulls_last=True, maintain_order=True)
 
-    def counts(row: Row) -> list[Cell]:
+    def counts(row: ViewRow) -> list[Cell]:
         if row["estimate"] is None:
             return [missing(row["reason"])] * 3
         return [Cell(str(outcomes[row["group_value"], side])) for side in (1, 0, -1)]
@@ -158,24 +169,27 @@ def _standings(scope: Scope, means: pl.DataFrame, gaps: pl.DataFrame) -> Table:
     )
 
 
-def _all_statistics(scope: Scope, rows: pl.DataFrame, caption: str, what: str) -> Table:
+def _all_statistics(scope: Scope, rows: pl.DataFrame, caption: str) -> Table:
     names = _statistic_names(rows)
     rows = rows.filter(~pl.col("statistic").str.starts_with("share_at_or_above"))
     shown = rows["statistic"].unique(maintain_order=True).to_list()
     records = rows.rows_by_key(["group_value", "versus", "cycle"], named=True, include_key=True)
     place = {name: k for k, name in enumerate(rows["name"].unique(maintain_order=True))}
 
-    def persons(row: Row) -> list[Cell]:
-        count = missing(row["reason"]) if row["n_persons"] is None else Cell(f"{row['n_persons']:,}")
-        return [count] * (what == "Group")
+    is_gap = rows["versus"][0] is not None
+
+    def persons(row: ViewRow) -> list[Cell]:
+        if is_gap:
+            return []
+        return [missing(row["reason"]) if row["n_persons"] is None else Cell(f"{row['n_persons']:,}")]
 
     return Table(
         caption,
-        [what, "Cycle", *["Persons"] * (what == "Group")]
-        + [names[name] + ", %" * name.startswith("share") for name in shown],
+        (["Gap", "Cycle"] if is_gap else ["Group", "Cycle", "Persons"])
+        + [f"{names[name]}, %" if name.startswith("share") else names[name] for name in shown],
         [
-            [own[0]["name"], own[0]["cycle"], *persons(own[0]), *map(scope.figure, own)]
-            for own in sorted(records.values(), key=lambda own: place[own[0]["name"]])
+            [figures[0]["name"], figures[0]["cycle"], *persons(figures[0]), *map(scope.figure, figures)]
+            for figures in sorted(records.values(), key=lambda figures: place[figures[0]["name"]])
         ],
         "In brackets: the standard error.",
     )
@@ -224,11 +238,13 @@ def levels(scope: Scope) -> Iterator[Block]:
             if (change := _changes(scope, lowest, pair).row(0, named=True))["p_value"] is not None:
                 lines.append(
                     f"Since {pair[0]} that share has changed by {scope.figure(change).text} percentage "
-                    f"points, which is {'' if is_clear(change) else 'not '}distinguishable from zero."
+                    f"points, which is {'' if is_significant(change) else 'not '}distinguishable from zero."
                 )
         yield Bullets(lines)
     table = _table(scope, rows, "Per cent at each level, with changes in percentage points", "Score")
     figure = series.shares(rows.with_columns(pl.col("estimate") * 100))
-    yield Exhibit([Chart(figure, "The population by proficiency level, from the lowest on the left.")], table)
+    yield Exhibit(
+        [CaptionedChart(figure, "The population by proficiency level, from the lowest on the left.")], table
+    )
     above = _of_population(scope, "^share_at_or_above")
     yield Folded(_table(scope, above, "Per cent at or above each level", "Score"))

@@ -53,10 +53,10 @@ def provenance(views: Views) -> Iterator[Block]:
     settings = views["settings"].filter(~pl.col("subject").str.starts_with("item "))
     rows = [
         [
-            own["subject"][0],
-            _in_words({name: json.loads(value) for name, value in own["setting", "value"].rows()}),
+            of_subject["subject"][0],
+            _in_words({name: json.loads(value) for name, value in of_subject["setting", "value"].rows()}),
         ]
-        for own in settings.partition_by("subject")
+        for of_subject in settings.partition_by("subject")
     ]
     yield Table("Settings, with the defaults filled in", ["Of", "Settings"], rows)
     calibrations = (
@@ -78,5 +78,5 @@ def provenance(views: Views) -> Iterator[Block]:
 
 
 def _in_words(settings: dict[str, Any]) -> str:
-    given = ((name, value) for name, value in settings.items() if value not in ([], {}))
-    return "; ".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in given)
+    filled = ((name, value) for name, value in settings.items() if value not in ([], {}))
+    return "; ".join(f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in filled)

@@ -11,7 +11,7 @@ import polars as pl
 
 from trendlink.flows.report.blocks import Cell
 
-Row = Mapping[str, Any]
+ViewRow = Mapping[str, Any]
 Views = Mapping[str, pl.DataFrame]
 ALPHA = 0.05  # the views' intervals are at 95%
 WHOLE = {"grouping": "all", "group_value": "all"}
@@ -27,15 +27,15 @@ class Scope:
         return self.views[name].filter(analysis=self.analysis, domain=self.domain, **values)
 
     def setting(self, subject: str, name: str) -> Any:
-        found = self.views["settings"].filter(subject=subject, setting=name)["value"]
-        return json.loads(found[0]) if len(found) else None
+        values = self.views["settings"].filter(subject=subject, setting=name)["value"]
+        return json.loads(values[0]) if len(values) else None
 
     @cached_property
     def options(self) -> dict[str, Any]:
         return dict(json.loads(self.views["analyses"].filter(analysis=self.analysis)["settings"][0]))
 
     @cached_property
-    def scale(self) -> Row:
+    def scale(self) -> ViewRow:
         return self.views["scales"].filter(domain=self.domain).row(0, named=True)
 
     @cached_property
@@ -72,7 +72,7 @@ class Scope:
     def cell(self, value: float | None, reason: str | None = None, signed: bool = False) -> Cell:
         return missing(reason) if value is None else Cell(self.points(value, signed))
 
-    def figure(self, row: Row) -> Cell:
+    def figure(self, row: ViewRow) -> Cell:
         """A row of `estimates` with its standard error, or of `changes` with its total error."""
         if row["estimate"] is None:
             return missing(row["reason"])
@@ -82,22 +82,24 @@ class Scope:
         return Cell(
             number(factor * row["estimate"], digits, signed=is_change or row["versus"] is not None),
             "" if error is None else f"({number(factor * error, digits)})",
-            is_clear(row),
+            is_significant(row),
             row["reason"],
         )
 
-    def interval(self, row: Row) -> str:
+    def interval(self, row: ViewRow) -> str:
         return "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}".join(
             self.points(row[end], True) for end in ("lower", "upper")
         )
 
 
-def is_clear(row: Row) -> bool:
+def is_significant(row: ViewRow) -> bool:
     return row["p_value"] is not None and row["p_value"] < ALPHA
 
 
 def errors_key(with_changes: bool) -> str:
-    return f"In brackets: the standard error{' or, for a change, the total error' * with_changes}."
+    if with_changes:
+        return "In brackets: the standard error or, for a change, the total error."
+    return "In brackets: the standard error."
 
 
 def missing(reason: str | None) -> Cell:

@@ -8,13 +8,13 @@ from xml.etree import ElementTree
 from markupsafe import Markup
 from matplotlib import rc_context
 
-from trendlink.flows.report.blocks import Chart
+from trendlink.flows.report.blocks import CaptionedChart
 
 _REFERENCE = re.compile(r"^(url\()?#")
 
 
-def inline(chart: Chart, number: int) -> Markup:
-    """Text stays text, which can be searched and which the browser draws in any script."""
+def inline(chart: CaptionedChart, number: int) -> Markup:
+    """The chart as markup. Its labels stay text, which a browser can search, and draw in any script."""
     drawing = BytesIO()
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "trendlink"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -37,5 +37,5 @@ def inline(chart: Chart, number: int) -> Markup:
 
 
 def _local(name: str) -> str:
-    """HTML knows SVG's elements without their namespace."""
+    """A name without its XML namespace, as HTML expects it."""
     return name.rpartition("}")[2]

@@ -6,11 +6,11 @@ from itertools import pairwise
 import polars as pl
 
 from irt_core.plots import series
-from trendlink.flows.report.blocks import Block, Bullets, Cell, Chart, Exhibit, Note, Table
-from trendlink.flows.report.scope import WHOLE, Row, Scope, counted, is_clear, missing, number
+from trendlink.flows.report.blocks import Block, Bullets, CaptionedChart, Cell, Exhibit, Note, Table
+from trendlink.flows.report.scope import WHOLE, Scope, ViewRow, counted, is_significant, missing, number
 
 
-def mean_changes(scope: Scope) -> dict[tuple[str, str], Row]:
+def mean_changes(scope: Scope) -> dict[tuple[str, str], ViewRow]:
     rows = scope.view("changes", statistic="mean", **WHOLE).iter_rows(named=True)
     return {(row["from_cycle"], row["to_cycle"]): row for row in rows}
 
@@ -28,7 +28,7 @@ def headline(scope: Scope) -> list[str]:
     return [level, *(change_in_words(scope, changes[pair]) for pair in scope.main_pairs)]
 
 
-def change_in_words(scope: Scope, row: Row) -> str:
+def change_in_words(scope: Scope, row: ViewRow) -> str:
     span = f"From {row['from_cycle']} to {row['to_cycle']}"
     if row["estimate"] is None:
         return f"{span} no change is shown ({row['reason']})."
@@ -36,7 +36,7 @@ def change_in_words(scope: Scope, row: Row) -> str:
     if row["p_value"] is None:
         return f"{span} the mean differs by {change}, but this cannot be tested ({row['reason']})."
     interval = f"95% interval {scope.interval(row)}"
-    if not is_clear(row):
+    if not is_significant(row):
         return f"{span} the change of {change} is not distinguishable from zero ({interval})."
     moved = f"{'rose' if row['estimate'] > 0 else 'fell'} by {scope.points(abs(row['estimate']))} points"
     return f"{span} the mean {moved}, which is distinguishable from zero ({interval})."
@@ -44,17 +44,17 @@ def change_in_words(scope: Scope, row: Row) -> str:
 
 def trend(scope: Scope) -> Iterator[Block]:
     changes = mean_changes(scope)
-    told = dict.fromkeys([*scope.main_pairs, *reversed(list(pairwise(scope.cycles)))])
-    sentences = [change_in_words(scope, changes[pair]) for pair in told]
+    pairs = dict.fromkeys([*scope.main_pairs, *reversed(list(pairwise(scope.cycles)))])
+    sentences = [change_in_words(scope, changes[pair]) for pair in pairs]
     yield Bullets(sentences[:3])
     rows, means = scope.view("trend"), scope.view("estimates", statistic="mean", **WHOLE)
-    own = means.rows_by_key("cycle", named=True, unique=True, include_key=True)
+    by_cycle = means.rows_by_key("cycle", named=True, unique=True, include_key=True)
     head = ["Cycle", "Persons", "Mean", "SD", f"Change from {scope.reference}", "95% interval of the change"]
     width = len(head) if changes else 4
     table = Table(
         "Mean and standard deviation (SD) in each cycle",
         head[:width],
-        [_trend_row(scope, row, own[row["cycle"]])[:width] for row in rows.iter_rows(named=True)],
+        [_trend_row(scope, row, by_cycle[row["cycle"]])[:width] for row in rows.iter_rows(named=True)],
         "In brackets: the standard error within that cycle. The scale gives "
         f"{scope.reference} a mean of {scope.points(scope.scale['mean'])} "
         f"and an SD of {scope.points(scope.scale['sd'])}.",
@@ -65,13 +65,13 @@ def trend(scope: Scope) -> Iterator[Block]:
             "The mean in each cycle. A bar that does not reach the dashed line marks a change from "
             f"{scope.reference} that is distinguishable from zero."
         )
-        yield Exhibit([Chart(figure, caption)], table)
+        yield Exhibit([CaptionedChart(figure, caption)], table)
     else:
         yield table
     yield Bullets(sentences[3:])
 
 
-def _trend_row(scope: Scope, row: Row, mean: Row) -> list[Cell | str]:
+def _trend_row(scope: Scope, row: ViewRow, mean: ViewRow) -> list[Cell | str]:
     reason = row["reason"]
     persons = missing(reason) if row["n_persons"] is None else Cell(f"{row['n_persons']:,}")
     cells = [row["cycle"], persons, scope.figure(mean), scope.cell(row["sd"], reason)]
@@ -79,7 +79,7 @@ def _trend_row(scope: Scope, row: Row, mean: Row) -> list[Cell | str]:
         return [*cells, Cell("", "reference"), Cell("")]
     if row["change"] is None:
         return [*cells, missing(reason), missing(reason)]
-    change = Cell(scope.points(row["change"], signed=True), strong=is_clear(row))
+    change = Cell(scope.points(row["change"], signed=True), strong=is_significant(row))
     return [*cells, change, missing(reason) if row["lower"] is None else Cell(scope.interval(row))]
 
 
@@ -90,7 +90,7 @@ def uncertainty(scope: Scope) -> Iterator[Block]:
         yield Note(f"Technical note on {cycle}: {note}")
 
 
-def _errors(scope: Scope, changes: dict[tuple[str, str], Row]) -> Iterator[Block]:
+def _errors(scope: Scope, changes: dict[tuple[str, str], ViewRow]) -> Iterator[Block]:
     links = scope.view("linking_errors", statistic="mean")
     n_units = {(start, end): n for start, end, n in links["from_cycle", "to_cycle", "n_units"].rows()}
     text = (
@@ -100,11 +100,11 @@ def _errors(scope: Scope, changes: dict[tuple[str, str], Row]) -> Iterator[Block
     )
     pair = scope.main_pairs[-1]
     if (row := changes[pair])["total_error"]:
+        gloss = " (sets of items that belong together)" if scope.unit == "testlet" else ""
         text += (
             f" From {pair[0]} to {pair[1]} the sampling error is {scope.points(row['standard_error'])} "
             f"points and the linking error {scope.points(row['linking_error'])}. "
-            f"That link rests on {counted(n_units[pair], scope.unit)}"
-            f"{' (sets of items that belong together)' * (scope.unit == 'testlet')}."
+            f"That link rests on {counted(n_units[pair], scope.unit)}{gloss}."
         )
     yield text
     names = [f"{start} to {end}" for start, end in changes]
@@ -133,10 +133,10 @@ def _errors(scope: Scope, changes: dict[tuple[str, str], Row]) -> Iterator[Block
         pl.col("linking_error").alias("Linking error"),
     )
     caption = "Sampling error (upper bar) and linking error (lower bar) of each change of the mean."
-    yield Exhibit([Chart(series.bars(errors, "Points"), caption)], table)
+    yield Exhibit([CaptionedChart(series.bars(errors, "Points"), caption)], table)
 
 
-def _error_cells(scope: Scope, row: Row) -> list[Cell]:
+def _error_cells(scope: Scope, row: ViewRow) -> list[Cell]:
     reason, linking = row["reason"], scope.cell(row["linking_error"], row["reason"])
     if row["estimate"] is None:
         return [missing(reason)] * 6
@@ -145,7 +145,7 @@ def _error_cells(scope: Scope, row: Row) -> list[Cell]:
         linking = Cell(linking.text, note=note)
     total = row["total_error"]
     return [
-        Cell(scope.points(row["estimate"], signed=True), strong=is_clear(row)),
+        Cell(scope.points(row["estimate"], signed=True), strong=is_significant(row)),
         missing(reason) if row["lower"] is None else Cell(scope.interval(row)),
         scope.cell(row["standard_error"], reason),
         linking,
@@ -157,13 +157,13 @@ def _error_cells(scope: Scope, row: Row) -> list[Cell]:
 def _methods(scope: Scope) -> pl.DataFrame:
     """This report's changes, then each linking method's."""
     columns = "cycle", "change", "linking_error", "reason"
-    own = scope.view("trend").select(pl.lit("This report").alias("name"), *columns)
+    reported = scope.view("trend").select(pl.lit("This report").alias("name"), *columns)
     others = scope.view("sensitivity").select(pl.col("method").alias("name"), *columns)
     others = others.with_columns(pl.col("name").str.head(1).str.to_uppercase() + pl.col("name").str.slice(1))
-    return pl.concat([own, others]).filter(pl.col("cycle") != scope.reference)
+    return pl.concat([reported, others]).filter(pl.col("cycle") != scope.reference)
 
 
-def _spreads(scope: Scope) -> list[Row]:
+def _spreads(scope: Scope) -> list[ViewRow]:
     """The range of the methods in the latest cycle that has one, and in the cycle where it is widest."""
     change = pl.col("change")
     spreads = (
@@ -178,7 +178,7 @@ def _spreads(scope: Scope) -> list[Row]:
     if not spreads:
         return []
     widest = max(reversed(spreads), key=lambda row: row["spread"])
-    return [spreads[-1]] + [widest] * (widest is not spreads[-1])
+    return [widest] if widest is spreads[-1] else [spreads[-1], widest]
 
 
 def spread_in_words(scope: Scope) -> list[str]:
@@ -194,7 +194,9 @@ def spread_in_words(scope: Scope) -> list[str]:
             f"{high} points. The methods are up to {scope.points(row['spread'])} points apart"
         )
         text += "." if error is None else f", where the linking error is {scope.points(error)}."
-        sentences.append(text + " They disagree on the direction." * (row["low"] < 0 < row["high"]))
+        if row["low"] < 0 < row["high"]:
+            text += " They disagree on the direction."
+        sentences.append(text)
     return sentences
 
 
@@ -221,7 +223,12 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
         label, key = f"{cycle} less {scope.reference}, in points", ["Change ± linking error", "This report"]
         figure = series.intervals(rows, label, key, line=rows["estimate"][0])
         caption = f"How {cycle} differs from {scope.reference} under each method."
-        charts.append(Chart(figure, f"{caption} The bars are not 95% intervals: they leave sampling out."))
+        charts.append(
+            CaptionedChart(figure, f"{caption} The bars are not 95% intervals: they leave sampling out.")
+        )
+    note = "In brackets: the linking error."
+    if len(others):
+        note += " The study's other analyses, in the last rows, do not count in the range above."
     table = Table(
         f"The mean's change from {scope.reference} under each method",
         ["Method", *(cycle for cycle in scope.cycles if cycle != scope.reference)],
@@ -229,14 +236,12 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
             [rows["name"][0], *(_method_cell(scope, row) for row in rows.iter_rows(named=True))]
             for rows in every.partition_by("name")
         ],
-        "In brackets: the linking error."
-        + " The study's other analyses, in the last rows, do not count in the range above."
-        * bool(len(others)),
+        note,
     )
     yield Exhibit(charts, table)
 
 
-def _method_cell(scope: Scope, row: Row) -> Cell:
+def _method_cell(scope: Scope, row: ViewRow) -> Cell:
     if row["change"] is None:
         return missing(row["reason"])
     error = "" if row["linking_error"] is None else f"({scope.points(row['linking_error'])})"
