@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCES := $(shell find irt_core schemas sql flows data -type f ! -path '*/__pycache__/*' ! -path 'data/warehouse/*' | sort | cksum | cut -d' ' -f1)
 INSTALLED := .venv/installed-$(SOURCES)
 
-.PHONY: install demo test lint
+.PHONY: install demo test quick lint
 
 install: $(INSTALLED)
 
@@ -19,6 +19,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+quick: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 lint: install
 	$(BIN)/ruff check .

@@ -22,6 +22,9 @@ class Problem:
     hint: str | None = None  # whole sentences
     others: int = 0  # how many more places have the same fault
 
+    def without_values(self) -> "Problem":
+        return replace(self, value=None, hint=None)
+
     def __str__(self) -> str:
         place = [
             self.file,
@@ -48,7 +51,7 @@ class Refusal(Exception):
 
     def without_values(self) -> str:
         """The text for logs and run records, which quotes no student's id or answer and no key."""
-        return _listed(tuple(replace(problem, value=None, hint=None) for problem in self.problems))
+        return _listed(tuple(problem.without_values() for problem in self.problems))
 
 
 class Problems(list[Problem]):

@@ -1,1 +1,1 @@
-"""Where a figure came from, why it moved, and whether it can be reproduced."""
+"""Where a figure came from, why it moved, and whether it is as it was published."""

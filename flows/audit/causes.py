@@ -1,18 +1,21 @@
-"""Why two versions differ: their files, keys, settings and code."""
+"""Why two versions differ: their files, keys, settings, methods and code."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from trendlink.flows.warehouse.results import Results
+import polars as pl
+
 from trendlink.schemas.problems import some
+
+ViewReader = Callable[[str], pl.DataFrame]  # a version's rows of a view, by its name
 
 
 @dataclass(frozen=True)
 class Cause:
-    kind: str  # file, key, setting or code
+    kind: str  # file, key, setting, method or code
     action: str  # added, removed or changed
     subject: str
     before: str | None = None
@@ -23,17 +26,18 @@ class Cause:
         return f"{self.action} {self.subject}{values if self.kind != 'key' else ''}"
 
 
-def causes(old: Results, new: Results) -> list[Cause]:
-    return [*_settings(old, new), *_files(old, new), *_code(old, new)]
+def causes(old: ViewReader, new: ViewReader) -> list[Cause]:
+    return [*_settings(old, new), *_files(old, new), *_methods(old, new), *_code(old, new)]
 
 
-def summary(found: list[Cause]) -> str:
+def summary(listed: list[Cause]) -> str:
     """One sentence for each action."""
     by_action = defaultdict(list)
-    for cause in found:
+    for cause in listed:
         by_action[cause.action].append(cause.subject)
     sentences = (f"{action.capitalize()} {some(subjects, 6)}." for action, subjects in by_action.items())
-    return " ".join(sentences) or "Reordered the analyses, or listed items that no cycle of them has."
+    unchanged = "No file, key or setting changed, apart from the order of analyses or unused items."
+    return " ".join(sentences) or unchanged
 
 
 def _compared(before: dict[str, Any], after: dict[str, Any]) -> Iterator[tuple[str, str, Any, Any]]:
@@ -42,13 +46,13 @@ def _compared(before: dict[str, Any], after: dict[str, Any]) -> Iterator[tuple[s
             yield "added" if old is None else "removed" if new is None else "changed", name, old, new
 
 
-def _settings(old: Results, new: Results) -> Iterator[Cause]:
+def _settings(old: ViewReader, new: ViewReader) -> Iterator[Cause]:
     before, after = (dict[str, dict[str, str]]() for _ in range(2))
-    for results, subjects in ((old, before), (new, after)):
-        for subject, setting, value in results.view("settings").select("subject", "setting", "value").rows():
+    for view, subjects in ((old, before), (new, after)):
+        for subject, setting, value in view("settings").select("subject", "setting", "value").rows():
             subjects.setdefault(subject, {})[setting] = value
     # The list of cycles is news only where the cycles of both versions have changed their order.
-    orders = [json.loads(own["study"].pop("cycles")) for own in (before, after)]
+    orders = [json.loads(subjects["study"].pop("cycles")) for subjects in (before, after)]
     kept = [", ".join(cycle for cycle in order if all(cycle in each for each in orders)) for order in orders]
     before["study"]["order of cycles"], after["study"]["order of cycles"] = kept
     for action, subject, were, are in _compared(before, after):
@@ -62,24 +66,35 @@ def _settings(old: Results, new: Results) -> Iterator[Cause]:
                 yield Cause("setting", action, f"{setting} of {subject}", was, now)
 
 
-def _files(old: Results, new: Results) -> Iterator[Cause]:
-    """The study file and the item table are told by their settings."""
+def _files(old: ViewReader, new: ViewReader) -> Iterator[Cause]:
+    """The study file and the item table are compared by their settings."""
     before, after = (
         {
             file: hashed[:12]
-            for role, file, hashed in results.view("inputs")["role", "file", "hash"].rows()
+            for role, file, hashed in view("inputs")["role", "file", "hash"].rows()
             if role not in ("study", "items")
         }
-        for results in (old, new)
+        for view in (old, new)
     )
     for action, file, was, now in _compared(before, after):
         yield Cause("file", action, f"the file {file}", was, now)
 
 
-def _code(old: Results, new: Results) -> Iterator[Cause]:
-    def described(results: Results) -> dict[str, str]:
-        row = results.view("versions").row(0, named=True)
-        libraries = {f"the version of {name}": own for name, own in json.loads(row["libraries"]).items()}
+def _methods(old: ViewReader, new: ViewReader) -> Iterator[Cause]:
+    before, after = (dict(view("lineage")["step", "method_version"].rows()) for view in (old, new))
+    for action, step, was, now in _compared(before, after):
+        if action == "changed":
+            yield Cause("method", action, f"the method of the step {step}", str(was), str(now))
+    if old("versions")["recomputation"][0] != new("versions")["recomputation"][0]:
+        yield Cause("method", "recomputed", "every step")
+
+
+def _code(old: ViewReader, new: ViewReader) -> Iterator[Cause]:
+    def described(view: ViewReader) -> dict[str, str]:
+        row = view("versions").row(0, named=True)
+        libraries = {
+            f"the version of {name}": version for name, version in json.loads(row["libraries"]).items()
+        }
         return {"trendlink's code": f"{row['trendlink_version']} ({row['code_version']})"} | libraries
 
     for action, subject, was, now in _compared(described(old), described(new)):

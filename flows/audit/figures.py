@@ -1,28 +1,28 @@
 """Which figures differ between two versions."""
 
+from typing import Any
+
 import polars as pl
 
 from trendlink.flows.warehouse.results import Results
+from trendlink.schemas.results import TABLES
 
-_ERRORS = ("standard_error", "linking_error", "total_error")
 _FIGURE = ("grouping", "group_value", "versus", "statistic")
-# What a release freezes: for each view, what names a row and what it publishes.
-PUBLISHED = {
-    "trend": (("cycle",), ("mean", "sd", "change", *_ERRORS)),
-    "estimates": (("cycle", *_FIGURE), ("estimate", "standard_error")),
-    "changes": (("from_cycle", "to_cycle", *_FIGURE), ("estimate", *_ERRORS)),
-}
 PLACE = ("view", "analysis", "domain", "from_cycle", "cycle", *_FIGURE, "figure")
 
 
 def published_figures(results: Results) -> pl.DataFrame:
-    """One row for each number: PLACE, its value, and its unit, which is the scale's SD or 1 for a share."""
+    """Each number that a release freezes: PLACE, value, and unit (the scale's SD, or 1 for a share)."""
     tables = []
-    for view, (keys, figures) in PUBLISHED.items():
-        table = results.view(view).select("analysis", "domain", *keys, *figures).with_row_index("row")
-        table = table.unpivot(
-            list(figures), index=["row", "analysis", "domain", *keys], variable_name="figure"
+    for view, description in TABLES.items():
+        keys, figures = (
+            description.keys,
+            [name for name, column in description.columns.items() if column.frozen],
         )
+        if not figures:
+            continue
+        table = results.view(view).select("analysis", "domain", *keys, *figures).with_row_index("row")
+        table = table.unpivot(figures, index=["row", "analysis", "domain", *keys], variable_name="figure")
         table = table.sort("row", maintain_order=True).rename({"to_cycle": "cycle"}, strict=False)
         tables.append(table.with_columns(view=pl.lit(view)))
     sds = dict(results.view("scales").select("domain", "sd").rows())
@@ -45,7 +45,13 @@ def moved(before: pl.DataFrame, after: pl.DataFrame, tolerance: float) -> pl.Dat
     return both.filter(differs).select(*PLACE, "before", "after", difference=difference)
 
 
-def described(row: dict) -> str:
+def counts_by_view(figures: pl.DataFrame) -> str:
+    return ", ".join(
+        f"{n:,} in {view}" for view, n in figures.group_by("view", maintain_order=True).len().rows()
+    )
+
+
+def described(row: dict[str, Any]) -> str:
     """A row of `moved` in words."""
     cycles = " to ".join(filter(None, [row["from_cycle"], row["cycle"]]))
     group = "" if row["grouping"] in (None, "all") else f"{row['grouping']} {row['group_value']}"

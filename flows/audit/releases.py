@@ -1,12 +1,12 @@
 """Releases: versions that were published to the world, whose figures no update may move unnoticed."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
-from trendlink.flows.audit.figures import PLACE, described, moved, published_figures
-from trendlink.flows.pipeline.code import now
+from trendlink.flows.audit.figures import PLACE, counts_by_view, described, moved, published_figures
+from trendlink.flows.warehouse.files import now
 from trendlink.flows.warehouse.results import Results, append, open_results, publishing
 from trendlink.flows.warehouse.store import writing
 from trendlink.schemas.problems import Problem, Refusal, some
@@ -16,25 +16,35 @@ MOST_LISTED = 20
 _REVISE = 'Undo the change or, to publish a revision, update with --revise "the reason".'
 
 
-def release(warehouse: Path, name: str, say: Callable[[str], None]) -> int:
-    """Freeze the newest version, and return its number."""
+@dataclass(frozen=True)
+class Release:
+    name: str
+    version: int
+
+    def __str__(self) -> str:
+        return f'Version {self.version} is released as "{self.name}".'
+
+
+def release_newest(warehouse: Path, name: str) -> Release:
+    if not name.strip():
+        raise Refusal(Problem(rule="the release has no name", fix='Give one, such as "report 2023".'))
     if name.isdecimal():
         fix = f'Add a word, as in "report {name}".'
         raise Refusal(Problem(rule=f'the name "{name}" could be taken for a version\'s number', fix=fix))
     with open_results(warehouse):
         pass  # It refuses a warehouse without a version before anything is created.
     with (
-        writing(warehouse, say) as store,
+        writing(warehouse) as store,
         store.scratch() as scratch,
         publishing(warehouse, scratch) as draft,
     ):
         results = Results(draft, 0).at(None)
-        for (version,) in results.view("releases").filter(name=name).select("version").rows():
-            rule = f'version {version} is released as "{name}" already'
+        if len(taken := results.view("releases").filter(name=name)):
+            rule = f'version {taken["version"][0]} is released as "{name}" already'
             raise Refusal(Problem(rule=rule, fix="A release never changes. Choose another name."))
         row = {"version": results.version, "name": name, "released_at": now()}
         append(draft, {"releases": pl.DataFrame([row])})
-    return results.version
+    return Release(name, results.version)
 
 
 def require_releases_kept(new: Results) -> None:
@@ -48,15 +58,16 @@ def require_releases_kept(new: Results) -> None:
     if accepted.version not in releases["version"]:
         released = pl.concat(published_figures(new.at(version)) for version in set(releases["version"]))
         frozen = frozen.join(released, on=PLACE, how="semi", nulls_equal=True, maintain_order="left")
-    was, headline = (own.view("analyses").filter("is_headline")["analysis"][0] for own in (accepted, new))
+    was, headline = (
+        results.view("analyses").filter("is_headline")["analysis"][0] for results in (accepted, new)
+    )
     if headline != was:
         rule = f'the headline would be the analysis "{headline}", and that of the release is "{was}"'
         raise Refusal(Problem(rule=rule, fix=_REVISE))
     changed = moved(frozen, published_figures(new), TOLERANCE)
     lines = [described(row) for row in changed.head(MOST_LISTED).rows(named=True)]
     if len(changed) > MOST_LISTED:
-        counts = (f"{len(own):,} in {view}" for (view,), own in changed.group_by("view", maintain_order=True))
-        lines.append(f"In all: {', '.join(counts)}.")
+        lines.append(f"In all: {counts_by_view(changed)}.")
     if lines:
         rule = f"the update would move figures that are released as {some(releases['name'])}"
         raise MovedFigures(Problem(rule=rule, fix=_REVISE), lines)

@@ -6,23 +6,7 @@ from textwrap import wrap
 
 import polars as pl
 
-from trendlink.flows.pipeline.plan import KINDS
-from trendlink.flows.warehouse.results import Results
-from trendlink.schemas.problems import Problem, Refusal, some
-
-
-def chosen(table: pl.DataFrame, **wanted: str | None) -> pl.DataFrame:
-    """The rows with these values, where they are given. Without an analysis, the headline's."""
-    if "analysis" in wanted and wanted["analysis"] is None:
-        table = table.filter("is_headline")
-    for column, value in wanted.items():
-        if value is not None:
-            known = table[column].drop_nulls().unique(maintain_order=True)
-            if value not in known:
-                rule = f'there is no {column.replace("_value", "")} "{value}"'
-                raise Refusal(Problem(rule=rule, fix=f"Name one of {some(known, 30)}."))
-            table = table.filter(pl.col(column) == value)
-    return table
+from trendlink.flows.warehouse.results import Results, select_rows
 
 
 def trace(
@@ -31,10 +15,10 @@ def trace(
     """For each domain, a row of `trend` or, given a group or statistic, of `estimates`; and its steps."""
     is_estimate, traces = any(figure.values()), []
     table = results.view("estimates" if is_estimate else "trend")
-    table = chosen(table, analysis=analysis, domain=domain, cycle=cycle)
+    table = select_rows(table, analysis=analysis, domain=domain, cycle=cycle)
     if is_estimate:
         whole = None if figure["grouping"] or figure["group_value"] else "all"
-        table = chosen(
+        table = select_rows(
             table.filter(pl.col("versus").is_null()),
             grouping=figure["grouping"] or whole,
             group_value=figure["group_value"],
@@ -49,11 +33,13 @@ def trace(
         for step_id in behind:
             behind += [parent for parent in inputs.get(step_id, ()) if parent not in behind]
         steps = steps.filter(pl.col("step_id").is_in(behind))
-        traces.append((row, steps.sort(pl.col("step").cast(pl.Enum(KINDS[::-1])), maintain_order=True)))
+        # The view lists the kinds in the order in which they run.
+        latest_first = pl.Enum(steps["step"].unique(maintain_order=True).reverse())
+        traces.append((row, steps.sort(pl.col("step").cast(latest_first), maintain_order=True)))
     return traces
 
 
-def told(row: dict, steps: pl.DataFrame) -> Iterator[str]:
+def trace_lines(row: dict, steps: pl.DataFrame) -> Iterator[str]:
     """A trace as lines of text, from the figure down to the files."""
     group = f", {row['grouping']} {row['group_value']}" if row.get("grouping", "all") != "all" else ""
     name, value = (row["statistic"], row["estimate"]) if "statistic" in row else ("mean", row["mean"])
@@ -61,10 +47,13 @@ def told(row: dict, steps: pl.DataFrame) -> Iterator[str]:
         f"Version {row['version']}, analysis {row['analysis']}, domain {row['domain']}, cycle {row['cycle']}"
     )
     yield f"{place}{group}: {name} " + (f"is NULL ({row['reason']})" if value is None else f"= {value:.3f}")
-    said: dict[str, str] = {}
+    previous: dict[str, str] = {}
     for step in steps.rows(named=True):
         yield ""
-        yield f"{step['step']} {step['cycle'] or ''}".strip() + f"  [{step['step_id']}]"
+        yield (
+            f"{step['step']} {step['cycle'] or ''}".strip()
+            + f"  [{step['step_id']}], method {step['method_version']}"
+        )
         settings = json.loads(step["settings"]).items()
         made = f"Prefect run {step['prefect_run']}" if step["prefect_run"] else "without Prefect"
         yield f"  computed  {step['computed_at']:%Y-%m-%d %H:%M:%S} UTC, {made}"
@@ -77,9 +66,9 @@ def told(row: dict, steps: pl.DataFrame) -> Iterator[str]:
                 if value not in (None, [], {}) and key not in ("testlets", "models", "cycle", "files")
             ),
             "code": f"trendlink {step['trendlink_version']} ({step['code_version']}), "
-            + ", ".join(f"{library} {own}" for library, own in json.loads(step["libraries"]).items()),
+            + ", ".join(f"{library} {version}" for library, version in json.loads(step["libraries"]).items()),
         }
         for key, text in lines.items():
-            shown, indent = "as above" if said.get(key) == text else text, f"  {key:<9} "
+            shown, indent = "as above" if previous.get(key) == text else text, f"  {key:<9} "
             yield from wrap(shown, 110, initial_indent=indent, subsequent_indent=" " * len(indent))
-        said = lines
+        previous = lines

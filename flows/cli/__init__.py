@@ -8,6 +8,7 @@ from importlib import import_module
 
 from irt_core._base.errors import IrtError
 from trendlink.flows import __version__
+from trendlink.flows.cli.process import set_up_process
 from trendlink.schemas.problems import Refusal, printable
 
 # In the order of --help.
@@ -48,6 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = commands[words[0]].parse_intermixed_args(words[1:])
     else:
         arguments = root.parse_args(words)
+    set_up_process()
     try:
         status = arguments.run(arguments)
         sys.stdout.flush()

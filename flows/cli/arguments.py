@@ -41,11 +41,9 @@ def add_format(parser: argparse.ArgumentParser) -> None:
 
 
 def warehouse_of(arguments: argparse.Namespace) -> Path:
-    """The warehouse's folder. The study file is not read, so results stay readable while it is broken."""
-    if arguments.warehouse is not None:
-        return Path(arguments.warehouse).absolute()
-    study = Path(arguments.study).absolute()
-    return (study.parent if study.is_file() else study) / "warehouse"
+    from trendlink.flows.warehouse.results import warehouse_folder
+
+    return warehouse_folder(arguments.study, arguments.warehouse)
 
 
 def add_words_and_study(parser: argparse.ArgumentParser, metavar: str, help: str) -> None:

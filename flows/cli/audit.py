@@ -1,7 +1,6 @@
 """`versions`, `diff`, `lineage`, `verify` and `release`."""
 
 import argparse
-from dataclasses import asdict, fields
 from typing import Any
 
 from trendlink.flows.cli.arguments import (
@@ -14,14 +13,7 @@ from trendlink.flows.cli.arguments import (
     words_of,
 )
 from trendlink.flows.cli.update import add_threads
-from trendlink.schemas.problems import Problem, Refusal, printable
-
-NOISE = 1e-8  # of the scale's SD: a smaller difference is rounding
-_VERSIONS = """
-    SELECT version, created_at, (SELECT string_agg(name, ', ' ORDER BY released_at) FROM history.releases AS r
-        WHERE r.version = v.version) AS releases, v.* EXCLUDE (version, created_at)
-    FROM history.versions AS v ORDER BY version
-"""
+from trendlink.schemas.problems import printable
 
 
 def register(commands: Any) -> None:
@@ -53,7 +45,9 @@ def register(commands: Any) -> None:
     parser.add_argument("--statistic", metavar="NAME", help="default: mean")
     add_format(parser)
 
-    parser = add_command(commands, "verify", run_verify, "compute a version again from the warehouse alone")
+    parser = add_command(
+        commands, "verify", run_verify, "check that a version is intact, and compute it again"
+    )
     add_study(parser)
     add_version(parser)
     add_threads(parser)
@@ -63,65 +57,48 @@ def register(commands: Any) -> None:
 
 
 def run_versions(arguments: argparse.Namespace) -> None:
+    from trendlink.flows.audit.diff import version_list
     from trendlink.flows.cli.printing import print_table
     from trendlink.flows.warehouse.results import open_results
 
     with open_results(warehouse_of(arguments)) as results:
-        table = results.query(_VERSIONS)
+        table = version_list(results)
     if arguments.format == "table":
         table = table.select("version", "created_at", "releases", "summary", "revision_reason")
     print_table(table, arguments.format)
 
 
 def run_diff(arguments: argparse.Namespace) -> None:
-    import polars as pl
-
-    from trendlink.flows.audit.causes import Cause, causes
-    from trendlink.flows.audit.figures import PLACE, moved, published_figures
+    from trendlink.flows.audit.diff import diff
+    from trendlink.flows.audit.figures import PLACE, counts_by_view
     from trendlink.flows.cli.printing import print_table
     from trendlink.flows.warehouse.results import open_results
 
     words = words_of(arguments, 0, 2, "at most two versions")
     with open_results(warehouse_of(arguments)) as results:
-        if not words and results.version == 1:
-            raise Refusal(Problem(rule="there is only one version", fix="Compare after the next update."))
-        old, new = results.at(words[0] if words else results.version - 1), results.at((*words, None, None)[1])
-        found, before, after = causes(old, new), published_figures(old), published_figures(new)
-        span = min(old.version, new.version), max(old.version, new.version)
-        reasons = results.query(
-            "SELECT version, revision_reason FROM history.versions WHERE version > ? AND version <= ?",
-            *span,
-        ).drop_nulls()
-    figures = moved(before, after, NOISE)
+        compared = diff(results, *words)
     if arguments.format != "table":
-        names = [field.name for field in fields(Cause)]
-        table = pl.DataFrame(map(asdict, found), dict.fromkeys(names, pl.String))
-        table = table.rename({"before": "setting_before", "after": "setting_after"})
-        rows = pl.concat([table, figures.with_columns(kind=pl.lit("figure"))], how="diagonal")
-        return print_table(rows, arguments.format)
-    lines = [f"From version {old.version} to version {new.version}:"]
-    lines += [f"  {cause}" for cause in found] or ["  the same files, keys, settings and code"]
-    lines += [f"  version {number} is a revision: {reason}" for number, reason in reasons.rows()]
-    n_new = len(after.drop_nulls("value").join(before, on=PLACE, how="anti", nulls_equal=True))
-    counts = ", ".join(
-        f"{len(own):,} in {view}" for (view,), own in figures.group_by("view", maintain_order=True)
-    )
-    lines += ["", f"Figures that moved: {counts or 'none'}. New figures: {n_new:,}."]
+        return print_table(compared.table, arguments.format)
+    lines = [f"From version {compared.old} to version {compared.new}:"]
+    lines += [f"  {cause}" for cause in compared.causes] or ["  the same files, keys, settings and code"]
+    lines += [f"  version {number} is a revision: {reason}" for number, reason in compared.revisions]
+    counts = counts_by_view(compared.moved) or "none"
+    lines += ["", f"Figures that moved: {counts}. New figures: {compared.n_new:,}."]
     print("\n".join(map(printable, lines)))
-    shown = figures if arguments.all else figures.filter(view="trend")
+    shown = compared.moved if arguments.all else compared.moved.filter(view="trend")
     if len(shown):
         print()
         print_table(
             shown.select(name for name in shown.columns if name not in PLACE or shown[name].count()), digits=4
         )
-    if len(shown) < len(figures):
+    if len(shown) < len(compared.moved):
         print("--all lists those of estimates and changes too.")
 
 
 def run_lineage(arguments: argparse.Namespace) -> None:
     import polars as pl
 
-    from trendlink.flows.audit.trace import told, trace
+    from trendlink.flows.audit.trace import trace, trace_lines
     from trendlink.flows.cli.printing import print_table
     from trendlink.flows.warehouse.results import open_results
 
@@ -133,22 +110,20 @@ def run_lineage(arguments: argparse.Namespace) -> None:
     with open_results(warehouse_of(arguments), arguments.version) as results:
         traces = trace(results, arguments.analysis, arguments.domain, arguments.cycle, **figure)
     if arguments.format == "table":
-        print("\n\n".join("\n".join(map(printable, told(row, steps))) for row, steps in traces))
+        print("\n\n".join("\n".join(map(printable, trace_lines(row, steps))) for row, steps in traces))
     else:
         print_table(pl.concat(steps for _, steps in traces).unique(maintain_order=True), arguments.format)
 
 
 def run_verify(arguments: argparse.Namespace) -> None:
-    from trendlink.flows.audit.verify import verify
-    from trendlink.flows.cli.printing import remark
-    from trendlink.flows.pipeline.run import Runner
+    from trendlink.flows import verify
 
-    print(verify(warehouse_of(arguments), arguments.version, Runner(remark, arguments.threads)))
+    verified = verify(warehouse=warehouse_of(arguments), version=arguments.version, threads=arguments.threads)
+    print("\n".join(map(printable, str(verified).split("\n"))))
 
 
 def run_release(arguments: argparse.Namespace) -> None:
-    from trendlink.flows.audit.releases import release
-    from trendlink.flows.cli.printing import remark
+    from trendlink.flows import release
 
-    name = words_of(arguments, 1, 1, "one name for the release")[0].strip()
-    print(printable(f'Version {release(warehouse_of(arguments), name, remark)} is released as "{name}".'))
+    (name,) = words_of(arguments, 1, 1, "one name for the release")
+    print(printable(str(release(arguments.study, name, warehouse=arguments.warehouse))))

@@ -3,25 +3,23 @@
 import argparse
 from typing import Any
 
-from trendlink.flows.cli.arguments import add_command, add_format, add_study, warehouse_of
+from trendlink.flows.cli.arguments import add_command, add_format, add_study
 
 
 def register(commands: Any) -> None:
     summary = "validate the files, and show the item statistics, the design and the plan; stores nothing"
-    parser = add_command(commands, "check", check, summary)
+    parser = add_command(commands, "check", run, summary)
     add_study(parser)
     add_format(parser)
 
 
-def check(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> None:
+    from trendlink.flows import check
     from trendlink.flows.cli.printing import aligned, print_table, remark
-    from trendlink.flows.inspection import inspect_study
-    from trendlink.flows.update import preview
     from trendlink.schemas.problems import printable
-    from trendlink.schemas.study import load_study
 
-    found = inspect_study(load_study(arguments.study), remark)
-    plan = preview(arguments.study, warehouse_of(arguments))
+    checked = check(arguments.study, warehouse=arguments.warehouse)
+    found, plan = checked.inspection, checked.plan
     sections = {
         "Cycles": aligned(found.cycles).split("\n"),
         "Items shared between cycles": aligned(found.links).split("\n") if len(found.links) else [],

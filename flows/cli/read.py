@@ -1,7 +1,6 @@
 """`trend` and `sql`."""
 
 import argparse
-from importlib.resources import files
 from math import floor, log10
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from trendlink.flows.cli.arguments import (
     warehouse_of,
     words_of,
 )
-from trendlink.schemas.problems import Problem, Refusal, printable
+from trendlink.schemas.problems import printable
 
 _SHOWN = ("cycle", "n_persons", "mean", "sd", "change", "standard_error", "linking_error", "total_error")
 
@@ -48,64 +47,41 @@ def show_trend(
     analysis: str | None = None,
     domain: str | None = None,
 ) -> None:
-    from trendlink.flows.audit.trace import chosen
     from trendlink.flows.cli.printing import aligned, print_table
-    from trendlink.flows.warehouse.results import open_results
+    from trendlink.flows.warehouse.results import open_results, select_rows
 
     with open_results(warehouse, version) as results:
-        trend = chosen(results.view("trend"), analysis=analysis, domain=domain)
+        trend = select_rows(results.view("trend"), analysis=analysis, domain=domain)
         if form != "table":
             return print_table(trend, form)
         study, name = results.view("versions")["study"][0], trend["analysis"][0]
         summary = results.view("analyses").filter(analysis=name)["summary"][0]
         scales = results.view("scales").rows_by_key("domain", named=True, unique=True)
     print(printable(f"{study}: version {results.version}, analysis {name} ({summary})"))
-    for (own,), rows in trend.group_by("domain", maintain_order=True):
-        print("" if own == "all" else f"\n{printable(own)}")
-        print(aligned(rows.select(_SHOWN), digits=max(3 - floor(log10(scales[own]["sd"])), 0)))
+    for (scale,), rows in trend.group_by("domain", maintain_order=True):
+        print("" if scale == "all" else f"\n{printable(scale)}")
+        print(aligned(rows.select(_SHOWN), digits=max(3 - floor(log10(scales[scale]["sd"])), 0)))
         methods = rows.group_by("sampling_method", maintain_order=True).agg("cycle").rows()
         sampling = "; ".join(f"{method} ({', '.join(cycles)})" for method, cycles in methods)
-        notes = [f"Changes are from {scales[own]['reference']}. Sampling errors: {sampling}."]
+        notes = [f"Changes are from {scales[scale]['reference']}. Sampling errors: {sampling}."]
         notes += [
             f"{cycle}: {reason}" for cycle, reason in rows.select("cycle", "reason").drop_nulls().rows()
         ]
         print("\n".join(map(printable, notes)))
 
 
-def example_queries() -> dict[str, str]:
-    """By name. Each begins with its question, as a comment."""
-    scripts = sorted(files("trendlink.sql").joinpath("queries").iterdir(), key=lambda script: script.name)
-    return {
-        each.name[:-4]: each.read_text(encoding="utf-8") for each in scripts if each.name.endswith(".sql")
-    }
-
-
 def run_sql(arguments: argparse.Namespace) -> None:
-    import duckdb
     import polars as pl
 
+    from trendlink.flows.api.reading import example_queries, open_warehouse
     from trendlink.flows.cli.printing import print_table
-    from trendlink.flows.warehouse.results import open_results
 
-    examples = example_queries()
     if arguments.examples:
         words_of(arguments, 0, 0, "either a query or --examples")
+        examples = example_queries()
         questions = [text.splitlines()[0].removeprefix("-- ") for text in examples.values()]
         return print_table(pl.DataFrame({"name": list(examples), "question": questions}), arguments.format)
     (query,) = words_of(arguments, 1, 1, "one query, in quotes")
-    query = examples.get(query, query)
-    with open_results(warehouse_of(arguments), arguments.version) as results:
-        try:
-            statements = results.connection.extract_statements(query)
-            # PIVOT is several statements inside. Whatever passes here, the connection cannot write.
-            kinds = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.MULTI)
-            if len(statements) != 1 or statements[0].type not in kinds:
-                rule = "`sql` is read-only, and takes one query"
-                raise Refusal(Problem(rule=rule, fix="Give one SELECT. To write files, use `export`."))
-            table = results.query(query)
-        except (duckdb.Error, pl.exceptions.PolarsError) as error:
-            first, *rest = str(error).splitlines()
-            lines = " ".join(line for line in rest if line.strip(" ^") and not line.startswith("LINE"))
-            fix = f"{lines} SHOW TABLES lists the views, and DESCRIBE trend the columns of one.".strip()
-            raise Refusal(Problem(rule=f"the query failed: {first.rstrip('.!')}", fix=fix)) from None
+    with open_warehouse(arguments.study, arguments.version, warehouse=arguments.warehouse) as warehouse:
+        table = warehouse.sql(query)
     print_table(table, arguments.format)

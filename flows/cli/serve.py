@@ -32,7 +32,7 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from zoneinfo import ZoneInfo
 
-    from trendlink.flows.orchestration.schedule import cron_schedule, serve
+    from trendlink.flows.cli.schedule import cron_schedule, serve
     from trendlink.schemas.study import load_study
 
     try:

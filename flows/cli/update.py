@@ -22,6 +22,9 @@ def register(commands: Any) -> None:
         metavar="NAME",
         help="go on without this published cycle or file, which has left the study; may be repeated",
     )
+    parser.add_argument(
+        "--recompute", action="store_true", help="compute every step again, under today's methods"
+    )
     add_workers(parser)
     add_format(parser)
 
@@ -48,39 +51,38 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.direct and arguments.dask:
         arguments.wrong_call("--dask runs through Prefect, so it does not go with --direct")
-    options = {key: getattr(arguments, key) for key in ("revise", "remove", "threads", "dask")}
+    options = {key: getattr(arguments, key) for key in ("revise", "remove", "recompute", "threads", "dask")}
     update_and_show(
         arguments.study.absolute(), warehouse_of(arguments), arguments.direct, arguments.format, **options
     )
 
 
-def update_and_show(study: Path, warehouse: Path, direct: bool, form: str = "table", **options: Any) -> None:
+def update_and_show(
+    study: Path, warehouse: Path, direct: bool, form: str = "table", dask: str | None = None, **options: Any
+) -> None:
+    from trendlink.flows import update
     from trendlink.flows.cli.printing import remark
     from trendlink.flows.cli.read import show_trend
-    from trendlink.flows.pipeline.run import Runner
-    from trendlink.flows.update import Outcome, survey, update
-    from trendlink.schemas.study import load_study
+    from trendlink.flows.pipeline.publish import next_plan, result_of
 
-    revise, remove = options.get("revise"), options.get("remove", ())
     if direct:
-        load_study(study)  # before a warehouse is made beside what is no study
-        outcome = update(study, warehouse, Runner(remark, options.get("threads")), revise, remove)
+        result = update(study, warehouse=warehouse, **options)
     else:
         # Prefect takes seconds to start, which a wrong study file or an update with nothing new is spared.
-        _, number, is_current = survey(study, warehouse, remove)
-        if is_current:
-            outcome = Outcome(number, None)
+        _, number, is_current = next_plan(study, warehouse, options.get("remove", ()))
+        if is_current and not options.get("recompute"):
+            result = result_of(warehouse, number)
         else:
-            from trendlink.flows.orchestration.flow import update_through_prefect
+            from trendlink.flows.cli.prefect_run import update_through_prefect
 
-            outcome = update_through_prefect(study, warehouse, **options)
-    for note in outcome.notes:
+            result = update_through_prefect(study, warehouse, dask, **options)
+    for note in result.notes:
         remark(f"Note: {note}")
     if form == "table":
-        print(printable(str(outcome)), end="\n\n")
+        print(printable(str(result)), end="\n\n")
     else:
-        remark(str(outcome))
-    show_trend(warehouse, outcome.version, form)
+        remark(str(result))
+    show_trend(warehouse, result.version, form)
 
 
 def _cluster(text: str) -> str:

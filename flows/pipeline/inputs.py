@@ -21,7 +21,7 @@ HASHES = "hashes.json"
 CLOCK_TICK = 3.0  # seconds: a file can change again within this time and keep its time stamps
 
 
-class File(NamedTuple):
+class InputFile(NamedTuple):
     hash: str
     n_bytes: int
     stamp: list[int] | None  # what tells that it has not changed since it was hashed
@@ -32,9 +32,10 @@ class Inputs:
     study: Study
     items: ItemTable
     banks: dict[str, pl.DataFrame]  # by analysis
-    files: dict[str, File]  # by the name that the study gives them
+    files: dict[str, InputFile]  # by the name that the study gives them
     references: dict[str, str]  # by domain: the cycles that earlier versions have pinned
-    reusable: dict[str, File] = field(default_factory=dict)  # the hashes that the next update may trust
+    reusable: dict[str, InputFile] = field(default_factory=dict)  # the hashes that the next update may trust
+    recomputation: str | None = None  # the mark of the last --recompute, which enters every id
 
     def parts(self) -> dict[str, Any]:
         """As a step's parts, from which `restored` gives the same plan without any of the files."""
@@ -47,12 +48,28 @@ class Inputs:
         }
 
     @classmethod
-    def restored(cls, store: Store, step_id: str) -> "Inputs":
+    def restored(cls, results: Results, store: Store) -> "Inputs":
+        """A version's inputs, under the settings that it resolved: today's defaults may be others."""
+        step_id = results.view("versions")["study_id"][0]
+        study = Study.from_json(store.load(step_id, "study"))
+        analyses = {}
+        for name, settings in results.view("analyses")["analysis", "settings"].rows():
+            # Resolved settings only say whether there is a bank, and a study names its file.
+            keys = json.loads(settings) | {"bank": study.banks.get(name)}
+            analyses[name] = {key: value for key, value in keys.items() if value is not None}
+        population = results.view("settings").filter(subject="population")["setting", "value"].rows()
+        resolved = {
+            "analysis_keys": analyses,
+            "population_keys": {key: json.loads(text) for key, text in population},
+        }
         return cls(
-            Study.from_json(store.load(step_id, "study")),
+            study.model_copy(update=resolved),
             ItemTable.model_validate_json(store.load(step_id, "items")),
             store.load(step_id, "banks"),
-            {name: File(hashed, size, None) for name, (hashed, size) in store.load(step_id, "files").items()},
+            {
+                name: InputFile(hashed, size, None)
+                for name, (hashed, size) in store.load(step_id, "files").items()
+            },
             store.load(step_id, "references"),
         )
 
@@ -69,13 +86,15 @@ def gather(
     Problems(_vanished(study, last, remove)).refuse_any()
     known, started = _remembered(store), time.time_ns()
     files = {}
-    for name, own in paths_of(study).items():
-        stamp, file = stamp_of(own), known.get(name)
-        if settle is not None and (started - min(stamp[1:3]) < settle * 1e9 or is_open_for_writing(own)):
+    for name, location in paths_of(study).items():
+        stamp, file = stamp_of(location), known.get(name)
+        if settle is not None and (started - min(stamp[1:3]) < settle * 1e9 or is_open_for_writing(location)):
             raise Unsettled(
                 Problem(file=name, rule="it may still be arriving", fix="A later run will take it.")
             )
-        files[name] = file if file and file.stamp == stamp else File(sha256_of(own), stamp[0], stamp)
+        files[name] = (
+            file if file and file.stamp == stamp else InputFile(sha256_of(location), stamp[0], stamp)
+        )
     items = read_item_table(study)
     banks = {name: bank for name in study.banks if (bank := read_bank(study, name)) is not None}
     reusable = {
@@ -84,14 +103,15 @@ def gather(
         if file.stamp and file.stamp[2] < started - CLOCK_TICK * 1e9
     }
     small = (study.file.name, study.items, *study.banks.values())
-    require_unchanged({name: (study.folder / name, files[name]) for name in small})
+    require_unchanged(study.folder, {name: files[name] for name in small})
     files[study.items] = files[study.items]._replace(hash=store.keyed(files[study.items].hash))
     references = dict(last.view("scales").select("domain", "reference").rows()) if last else {}
-    return Inputs(study, items, banks, files, references, reusable)
+    recomputation = last.view("versions")["recomputation"][0] if last else None
+    return Inputs(study, items, banks, files, references, reusable, recomputation)
 
 
 def remember_hashes(store: Store, inputs: Inputs) -> None:
-    """Reading a gigabyte only to find it unchanged would be most of an update with nothing new."""
+    """Store the files' hashes. Hashing a gigabyte again would be most of an update with nothing new."""
     if inputs.reusable != _remembered(store):
         store.write_text(HASHES, json.dumps(inputs.reusable))
 
@@ -105,24 +125,26 @@ def paths_of(study: Study) -> dict[str, Path]:
 
 
 def stamp_of(path: Path) -> list[int]:
-    """A program can set a file's time of modification back, but not its time of change."""
+    """Size, times and inode. A program can set the time of modification back, but not the time of change."""
     status = path.stat()
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def require_unchanged(files: dict[str, tuple[Path, File]]) -> None:
-    """Otherwise a result would be stored under the hash of other content."""
+def require_unchanged(folder: Path, files: dict[str, InputFile]) -> None:
+    """Refuse a file that has changed since it was hashed: its result would be stored under a wrong id."""
     rule, fix = "it changed while it was being read", "Update again when it is complete."
     Problems(
         Problem(file=name, rule=rule, fix=fix)
-        for name, (path, file) in files.items()
-        if not path.exists() or stamp_of(path) != file.stamp
+        for name, file in files.items()
+        if not (folder / name).exists() or stamp_of(folder / name) != file.stamp
     ).refuse_any()
 
 
-def _remembered(store: Store) -> dict[str, File]:
+def _remembered(store: Store) -> dict[str, InputFile]:
     try:
-        return {name: File(*file) for name, file in json.loads((store.private / HASHES).read_text()).items()}
+        return {
+            name: InputFile(*file) for name, file in json.loads((store.private / HASHES).read_text()).items()
+        }
     except (OSError, ValueError):
         return {}
 

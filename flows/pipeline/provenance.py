@@ -7,12 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from trendlink.flows.pipeline.plan import KINDS, Plan, Step
+from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.step import Step
+from trendlink.flows.pipeline.steps.link import references
+from trendlink.flows.pipeline.steps.score import Score, scores_by_domain
 from trendlink.flows.pipeline.tables import labelled, ordered
-from trendlink.flows.warehouse.store import Store
 
 
-def provenance_tables(plan: Plan, store: Store) -> dict[str, pl.DataFrame]:
+def provenance_tables(plan: Plan) -> dict[str, pl.DataFrame]:
     study = plan.inputs.study
     analyses = [
         {
@@ -26,18 +28,19 @@ def provenance_tables(plan: Plan, store: Store) -> dict[str, pl.DataFrame]:
     ]
     settings = [
         {"subject": subject, "setting": setting, "value": as_json(value)}
-        for subject, own in _settings(plan, store)
-        for setting, value in own.items()
+        for subject, values in _settings(plan)
+        for setting, value in values.items()
         if value is not None
     ]
     lineage = [
         labelled(
-            _frame([_traced(step, plan) for kind in KINDS for step in plan.find(kind, *pair)]), plan, *pair
+            _frame([_traced(step, plan) for step in _behind(plan, analysis, domain)]), plan, analysis, domain
         )
-        for pair in ((analysis, domain) for analysis in study.analyses for domain in plan.cycles)
+        for analysis in study.analyses
+        for domain in references(plan)
     ]
     return {
-        "scales": _frame([{"domain": domain} | _scale(plan, domain) for domain in plan.cycles]),
+        "scales": _frame([{"domain": domain} | _scale(plan, domain) for domain in references(plan)]),
         "analyses": _frame(analyses),
         "settings": _frame(settings),
         "inputs": ordered(_frame(list(_files(plan))), plan),
@@ -64,17 +67,19 @@ def _frame(rows: list[dict[str, Any]]) -> pl.DataFrame:
 def _scale(plan: Plan, domain: str) -> dict[str, Any]:
     scale = plan.inputs.study.scale(domain)
     return {
-        "reference": plan.references[domain],
+        "reference": references(plan)[domain],
         "mean": scale.mean,
         "sd": scale.sd,
         "levels": list(scale.levels),
     }
 
 
-def _settings(plan: Plan, store: Store) -> Iterator[tuple[str, dict[str, Any]]]:
+def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
     study, table = plan.inputs.study, plan.inputs.items
     rules = {
-        f"{use}.{kind}": rule for use, own in study.missing.items() for kind, rule in own.model_dump().items()
+        f"{use}.{kind}": rule
+        for use, treatments in study.missing.items()
+        for kind, rule in treatments.model_dump().items()
     }
     orders = {"cycles": [cycle.name for cycle in study.cycles], "headline": next(iter(study.analyses))}
     yield "study", {"name": study.name, **orders, "same_persons": study.same_persons} | rules
@@ -84,7 +89,7 @@ def _settings(plan: Plan, store: Store) -> Iterator[tuple[str, dict[str, Any]]]:
             f"cycle {cycle.name}",
             cycle.model_dump(mode="json", exclude={"name", "folder", "files", "students"}),
         )
-    for domain in plan.cycles:
+    for domain in references(plan):
         yield f"scale {domain}", _scale(plan, domain)
     for name, analysis in study.analyses.items():
         yield f"analysis {name}", analysis.settings()
@@ -93,7 +98,7 @@ def _settings(plan: Plan, store: Store) -> Iterator[tuple[str, dict[str, Any]]]:
     }.values():
         subject = f"item {row.item}" + (f" in {row.cycle}" if row.cycle else "")
         # With the subject in the hash, items that have the same key do not show it.
-        scoring = store.keyed([subject, row.scores, row.missing])[:16]
+        scoring = plan.store.keyed([subject, row.scores, row.missing])[:16]
         described = row.model_dump(include={"column", "domain", "testlet", "model", "max_score"})
         yield subject, described | {"scoring": scoring}
 
@@ -113,12 +118,24 @@ def _files(plan: Plan) -> Iterator[dict[str, Any]]:
         yield {"role": role, "cycle": name_of_cycle, "file": name, "hash": file.hash, "n_bytes": file.n_bytes}
 
 
+def _behind(plan: Plan, analysis: str, domain: str) -> list[Step]:
+    """The steps behind an analysis of a domain, without those of the cycles that lack the domain."""
+    cycles = scores_by_domain(plan)[domain]
+    return [
+        step
+        for step in plan.steps
+        if step.key.analysis in (None, analysis) and step.key.domain in (None, domain)
+        if step.key.cycle is None or step.key.cycle in cycles
+    ]
+
+
 def _traced(step: Step, plan: Plan) -> dict[str, Any]:
     assert step.record is not None
-    files = [plan.inputs.study.items] if step.kind == "score" else list(step.files)
+    files = [plan.inputs.study.items] if isinstance(step, Score) else list(step.files)
     return {
         "step": step.kind,
-        "cycle": step.cycle,
+        "cycle": step.key.cycle,
+        "method_version": step.version,
         "step_id": step.id,
         "input_ids": list(step.parents),
         "files": files,

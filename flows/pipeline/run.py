@@ -1,16 +1,26 @@
 """Carries a plan out: compute what is missing, plan again, and so on until nothing is."""
 
+import logging
 import os
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextvars import copy_context
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
+from queue import Empty, SimpleQueue
+from typing import Any, Protocol
 
+from irt_core._base.errors import IrtError
+from trendlink.flows.pipeline.environment import stamp
 from trendlink.flows.pipeline.inputs import Inputs
-from trendlink.flows.pipeline.plan import CHECKING, Plan, Step, make_plan
+from trendlink.flows.pipeline.plan import Plan, ReadSteps
+from trendlink.flows.pipeline.step import Job, Step
+from trendlink.flows.pipeline.steps import make_plan
+from trendlink.flows.warehouse.files import disk_faults
 from trendlink.flows.warehouse.store import Store
-from trendlink.schemas.problems import Problems, Refusal
+from trendlink.schemas.problems import Problem, Problems, Refusal, some
+
+logger = logging.getLogger(__name__)
 
 HEARTBEAT = 10  # seconds of silence before the running steps are named
 # Steps side by side share this much memory, by the rough costs below. One step may always run.
@@ -19,91 +29,125 @@ MEMORY_PER_FILE_BYTE = 5
 MEMORY_PER_CELL = 6
 
 
-def perform_here(step: Step, store: Store, threads: int, prefect_run: str | None = None) -> None:
-    # Imported late: an update with nothing new needs neither numba nor scipy.
-    from trendlink.flows.pipeline.steps import perform
-
-    perform(step, store, threads, prefect_run)
-
-
-def available_threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @dataclass(frozen=True)
-class Runner:
-    """How steps are run, and where that is told."""
+class Work:
+    """A step, or publishing, as a runner sees it."""
 
-    say: Callable[[str], None] = lambda text: None
-    threads: int | None = None  # None: one for each core
-    perform: Callable[[Step, Store, int], None] = perform_here
+    kind: str
+    label: str
+    id: str
+    parents: tuple[str, ...]  # the ids of the work that it builds on; all of it is finished
+    call: Callable[[], Any]  # can be pickled
+
+
+class Submitted(Protocol):
+    def add_done_callback(self, fn: Callable[[Any], None], /) -> None: ...
+
+    def result(self) -> Any: ...
+
+
+class Runner:
+    """Runs work in threads of this process. The Prefect flow has a subclass that submits tasks."""
+
     prefect_run: str | None = None
-    shares_memory: bool = True  # not so on a cluster
+    shares_memory = True  # not so on a cluster, which queues the work itself
+
+    def __init__(self, threads: int | None = None) -> None:
+        if threads is not None and threads < 1:
+            raise Refusal(
+                Problem(rule=f"threads cannot be {threads}", fix="Give a whole number of at least 1.")
+            )
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.threads = threads or cores or 1
+
+    def submit(self, work: Work) -> Submitted:
+        pool = ThreadPoolExecutor(1)
+        future = pool.submit(work.call)
+        pool.shutdown(wait=False)
+        return future
+
+    def result(self, submitted: Submitted) -> Any:
+        """Wait for the work, and return its value or raise its error."""
+        return submitted.result()
+
+    def report(self, progress: str) -> None:
+        logger.info(progress)
 
 
 def carry_out(
-    inputs: Inputs, store: Store, runner: Runner, read: Mapping[str, str] | None = None
+    inputs: Inputs, store: Store, runner: Runner, read_steps: ReadSteps | None = None
 ) -> tuple[Plan, list[Step]]:
-    """The finished plan, and the steps that were missing. Input that is refused leaves nothing behind."""
+    """Return the finished plan, and the steps that were missing. Refused input leaves nothing behind."""
     computed: list[Step] = []
     try:
-        while steps := (plan := make_plan(inputs, store, read)).next_steps():
-            if steps[0].kind not in CHECKING:
-                _require_items(plan)
+        while steps := (plan := make_plan(inputs, store, read_steps)).next_steps():
             computed += steps
-            _side_by_side(steps, store, runner, _memory(plan))
-        _require_items(plan)
+            _side_by_side(steps, plan, runner)
     except Refusal:
-        if all(step.kind in CHECKING for step in computed):
+        if all(step.checks_input for step in computed):
             for step in computed:
                 store.discard(str(step.id))
         raise
     return plan, computed
 
 
-def _require_items(plan: Plan) -> None:
-    found = [step.facts["items"] for step in plan.steps if step.kind == "read"]
-    everywhere = {item for items in found for item in items}
-    if any(row.cycle is None and row.item not in everywhere for row in plan.inputs.items.rows):
-        from trendlink.flows.ingest.scoring import require_items_found
+def perform(step: Step, store: Store, threads: int, prefect_run: str | None) -> float:
+    """Compute a step and store it. Return the seconds that it took."""
+    start = time.monotonic()
+    _limit_blas()
+    try:
+        with disk_faults():
+            output = step.run(Job(store, threads))
+    except IrtError as error:
+        raise Refusal(Problem(rule=f'the step "{step.label}" has no result', fix=str(error))) from None
+    store.save(str(step.id), output.parts, output.facts, stamp(prefect_run))
+    return time.monotonic() - start
 
-        require_items_found(plan.inputs.items, found)
+
+@cache
+def _limit_blas() -> None:
+    """A threaded BLAS sums in an order that depends on the machine's cores."""
+    import scipy.linalg  # noqa: F401  (its BLAS must be loaded before it can be limited)
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1, "blas")
 
 
-def _memory(plan: Plan) -> int:
-    """Roughly what the largest step needs."""
+def _largest_step_bytes(plan: Plan) -> int:
     sizes = [sum(plan.inputs.files[name].n_bytes for name in step.files) for step in plan.steps]
     cells = [step.facts.get("n_cells", 0) for step in plan.steps]
     return int(max(MEMORY_PER_FILE_BYTE * max(sizes), MEMORY_PER_CELL * max(cells), 1))
 
 
-def _side_by_side(steps: list[Step], store: Store, runner: Runner, memory: int) -> None:
-    """Threads beyond one a step work within the steps. All refusals are reported together."""
-    threads = runner.threads or available_threads()
-    at_once = min(threads, len(steps), max(MEMORY // memory, 1) if runner.shares_memory else threads)
+def _side_by_side(steps: list[Step], plan: Plan, runner: Runner) -> None:
+    """Run independent steps. Spare threads work within them, and all refusals are reported together."""
+    at_once, threads = len(steps), 1
+    if runner.shares_memory:
+        at_once = min(at_once, runner.threads, max(MEMORY // _largest_step_bytes(plan), 1))
+        threads = runner.threads // at_once
+    waiting, running, finished = steps[::-1], dict[Step, Submitted](), SimpleQueue[Step]()
+    refusals: dict[Step, Refusal] = {}
 
-    def timed(step: Step) -> None:
-        start = time.monotonic()
-        runner.perform(step, store, threads // at_once if runner.shares_memory else 1)
-        runner.say(f"{step.label}: {time.monotonic() - start:.1f} s")
+    def start(step: Step) -> None:
+        call = partial(perform, step, plan.store, threads, runner.prefect_run)
+        running[step] = runner.submit(Work(step.kind, step.label, str(step.id), step.parents, call))
+        running[step].add_done_callback(lambda _: finished.put(step))
 
-    problems, pool = Problems(), ThreadPoolExecutor(at_once)
     try:
-        futures: dict[Future[None], Step] = {
-            pool.submit(copy_context().run, timed, step): step for step in steps
-        }
-        waiting = set(futures)
-        while waiting:
-            finished, waiting = wait(waiting, HEARTBEAT, FIRST_COMPLETED)
-            if not finished:
-                running = ", ".join(step.label for future, step in futures.items() if future.running())
-                runner.say(f"still running: {running}")
-            for future in finished:
-                if not isinstance(future.exception(), Refusal):
-                    future.result()
+        while waiting or running:
+            while waiting and len(running) < at_once:
+                start(waiting.pop())
+            try:
+                step = finished.get(timeout=HEARTBEAT)
+                runner.report(f"{step.label}: {runner.result(running.pop(step)):.1f} s")
+            except Empty:
+                runner.report(f"still running: {some(step.label for step in running)}")
+            except Refusal as refusal:
+                refusals[step] = refusal
     finally:
-        pool.shutdown(cancel_futures=True)
-    for future in futures:
-        with problems.gathering():
-            future.result()
-    problems.refuse_any()
+        # The caller releases the warehouse's lock next, so no step may still be writing.
+        for _ in running:
+            finished.get()
+    Problems(
+        problem for step in steps if step in refusals for problem in refusals[step].problems
+    ).refuse_any()

@@ -1,56 +1,60 @@
 """The figures of a finished plan, as the views show them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 import polars as pl
 
-from trendlink.flows.pipeline.plan import Plan, Step
-from trendlink.flows.warehouse.store import Store
+from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.steps.link import references
+from trendlink.schemas.results import TABLES
 from trendlink.schemas.study_file import Scale
 
-# The kind of step whose part each view shows.
-MADE_BY = {
-    "item_statistics": "score",
-    **dict.fromkeys(("calibrations", "item_parameters", "item_drift", "trend", "linking_errors"), "link"),
-    "unit_influence": "link",
-    "sensitivity": "compare",
-    "estimates": "tabulate",
-    "changes": "tabulate",
-}
-# Their columns that are in SDs of the reference cycle. A mean is shifted as well.
-_IN_SDS = {
-    "trend": ("mean", "sd", "change", "standard_error", "linking_error", "total_error"),
-    "sensitivity": ("mean", "sd", "change", "linking_error"),
-    "linking_errors": ("raw", "corrected", "standard_error"),
-    "unit_influence": ("mean_shift", "sd_shift"),
-}
+# irt_core calls a cycle a group where its names follow irtlink's.
 _CYCLES = {"group": "cycle", "from_group": "from_cycle", "to_group": "to_cycle"}
 
 
-def figure_tables(plan: Plan, store: Store) -> dict[str, pl.DataFrame]:
-    for step_id in {step.id for step in plan.steps if step.kind in MADE_BY.values()}:
-        store.check(str(step_id))
-    study, pieces = plan.inputs.study, defaultdict(list)
-    for analysis in study.analyses:
-        for domain in plan.cycles:
+def figure_tables(plan: Plan) -> dict[str, pl.DataFrame]:
+    """The tables that the plan's steps publish, with the rows of all analyses and domains."""
+    pieces, reference_cycles = defaultdict(list), references(plan)
+    for (analysis, domain), tables in _tables_by_scope(plan).items():
+        if domain is not None:
             tables = {
-                name: _in_points(
-                    name, _part(store, plan.find(kind, analysis, domain), name), study.scale(domain)
-                )
-                for name, kind in MADE_BY.items()
+                name: _in_points(name, rows, plan.inputs.study.scale(domain)) for name, rows in tables.items()
             }
-            tables["trend"] = _with_intervals(tables["trend"], tables["changes"], plan.references[domain])
-            for name, table in _suppressed(tables, plan.references[domain]).items():
-                pieces[name].append(labelled(table, plan, analysis, domain))
-    return {name: pl.concat(own, how="vertical_relaxed").fill_nan(None) for name, own in pieces.items()}
+        if domain is not None and "trend" in tables:
+            tables["trend"] = _with_intervals(tables["trend"], tables["changes"], reference_cycles[domain])
+            tables = _suppressed(tables, reference_cycles[domain])
+        for name, rows in tables.items():
+            pieces[name].append(labelled(rows, plan, analysis, domain))
+    return {name: pl.concat(rows, how="diagonal_relaxed").fill_nan(None) for name, rows in pieces.items()}
 
 
-def labelled(table: pl.DataFrame, plan: Plan, analysis: str, domain: str) -> pl.DataFrame:
-    is_headline = analysis == next(iter(plan.inputs.study.analyses))
-    return ordered(table, plan).with_columns(
-        analysis=pl.lit(analysis), is_headline=pl.lit(is_headline), domain=pl.lit(domain)
-    )
+def _tables_by_scope(plan: Plan) -> dict[tuple[str | None, str | None], dict[str, pl.DataFrame]]:
+    """By analysis and domain. A table with the column `analysis` repeats a shared step's rows for each."""
+    analyses = list(plan.inputs.study.analyses)
+    pieces: dict[tuple[str | None, str | None], dict[str, list[pl.DataFrame]]] = {}
+    for step in plan.steps:
+        stored = plan.store.check(str(step.id)).digests if step.tables else {}
+        for name in (name for name in step.tables if name in stored):
+            rows = plan.store.load(str(step.id), name).rename(_CYCLES, strict=False)
+            if step.key.cycle is not None:
+                rows = rows.with_columns(cycle=pl.lit(step.key.cycle))
+            for_each = step.key.analysis is None and "analysis" in TABLES[name].columns
+            for analysis in analyses if for_each else [step.key.analysis]:
+                pieces.setdefault((analysis, step.key.domain), {}).setdefault(name, []).append(rows)
+    return {
+        scope: {name: pl.concat(rows, how="diagonal_relaxed") for name, rows in pieces[scope].items()}
+        for scope in sorted(pieces, key=lambda scope: [None, *analyses].index(scope[0]))
+    }
+
+
+def labelled(table: pl.DataFrame, plan: Plan, analysis: str | None, domain: str | None) -> pl.DataFrame:
+    """Add the cycles' order, and the analysis and domain where they are given."""
+    table = ordered(table, plan)
+    if analysis is not None:
+        is_headline = analysis == next(iter(plan.inputs.study.analyses))
+        table = table.with_columns(analysis=pl.lit(analysis), is_headline=pl.lit(is_headline))
+    return table if domain is None else table.with_columns(domain=pl.lit(domain))
 
 
 def ordered(table: pl.DataFrame, plan: Plan) -> pl.DataFrame:
@@ -65,21 +69,16 @@ def ordered(table: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     )
 
 
-def _part(store: Store, steps: Iterable[Step], name: str) -> pl.DataFrame:
-    tables = [(step.cycle, store.load(str(step.id), name)) for step in steps]
-    joined = pl.concat(table.with_columns(cycle=pl.lit(cycle)) if cycle else table for cycle, table in tables)
-    return joined.rename(_CYCLES, strict=False)
-
-
 def _in_points(name: str, table: pl.DataFrame, scale: Scale) -> pl.DataFrame:
-    columns = _IN_SDS.get(name, ())
     return table.with_columns(
-        pl.col(column) * scale.sd + (scale.mean if column == "mean" else 0) for column in columns
+        pl.col(key) * scale.sd + (scale.mean if column.on_scale == "location" else 0)
+        for key, column in TABLES[name].columns.items()
+        if column.on_scale
     )
 
 
 def _with_intervals(trend: pl.DataFrame, changes: pl.DataFrame, reference: str) -> pl.DataFrame:
-    """They come from `changes`, so that one quantity has one value."""
+    """Add each change's interval and test. They come from `changes`, so that one quantity has one value."""
     means, test = changes.filter(grouping="all", statistic="mean"), ("degrees_of_freedom", "p_value")
     later = means.filter(from_cycle=reference).select(
         pl.col("to_cycle").alias("cycle"), "lower", "upper", *test
@@ -105,14 +104,14 @@ def _suppressed(tables: dict[str, pl.DataFrame], reference: str) -> dict[str, pl
     reasons = dict(whole.select("cycle", "reason").rows())
     if not reasons:
         return tables
-    own = pl.col("cycle").replace_strict(reasons, default=None, return_dtype=pl.String)
-    either = pl.coalesce(own, pl.lit(reasons.get(reference), pl.String))
+    of_cycle = pl.col("cycle").replace_strict(reasons, default=None, return_dtype=pl.String)
+    either = pl.coalesce(of_cycle, pl.lit(reasons.get(reference), pl.String))
 
     def hidden(table: pl.DataFrame) -> pl.DataFrame:
         figures = [name for name, kind in table.schema.items() if kind.is_numeric()]
         return table.with_columns(
             *(
-                pl.when((own if name in ("n_persons", "mean", "sd") else either).is_null()).then(name)
+                pl.when((of_cycle if name in ("n_persons", "mean", "sd") else either).is_null()).then(name)
                 for name in figures
             ),
             reason=pl.coalesce(either, "reason"),

@@ -8,13 +8,12 @@ from tempfile import TemporaryDirectory
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib import style
 
-from trendlink.flows.audit.trace import chosen
 from trendlink.flows.report import population, provenance, trend
 from trendlink.flows.report.blocks import Block, Bullets, Cell, Section, Table, section
 from trendlink.flows.report.link import link
 from trendlink.flows.report.scope import WHOLE, Scope, Views, capital, errors_key, listed, missing
 from trendlink.flows.report.svg import inline
-from trendlink.flows.warehouse.results import Results
+from trendlink.flows.warehouse.results import Results, select_rows
 from trendlink.schemas.problems import Problem, Refusal
 
 VIEWS = (
@@ -35,7 +34,7 @@ READING = (
 def render(results: Results, analysis: str | None = None) -> str:
     """One analysis in full, by default the headline, and the trends of the others."""
     views = {name: results.view(name) for name in VIEWS}
-    subject = chosen(views["analyses"], analysis=analysis).row(0, named=True)
+    subject = select_rows(views["analyses"], analysis=analysis).row(0, named=True)
     names = dict.fromkeys([subject["analysis"], *views["analyses"]["analysis"]])
     domains = views["scales"]["domain"].to_list()
     own, *others = scopes = [[Scope(views, name, domain) for domain in domains] for name in names]

@@ -3,20 +3,23 @@
 import io
 import json
 from dataclasses import fields, is_dataclass
+from enum import Enum
 from hashlib import sha256
-from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 import polars as pl
+from pydantic import BaseModel
 
 
 def encode(value: Any, archive: ZipFile) -> Any:
     """Members are named by their content, so a hash of the tree is a hash of the value."""
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, Enum):
+        return {"enum": _record_name(value), "value": value.value}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list):
@@ -29,9 +32,10 @@ def encode(value: Any, archive: ZipFile) -> Any:
         return {"array": _put_array(value, archive)}
     if isinstance(value, pl.DataFrame):
         return {"frame": _put_frame(value, archive) if value.width else None}
-    if is_dataclass(value) and type(value).__module__.startswith("irt_core."):
-        own = {field.name: encode(getattr(value, field.name), archive) for field in fields(value)}
-        return {"record": f"{type(value).__module__}:{type(value).__name__}", "fields": own}
+    if is_dataclass(value) or isinstance(value, BaseModel):
+        names = [field.name for field in fields(value)] if is_dataclass(value) else type(value).model_fields
+        trees = {name: encode(getattr(value, name), archive) for name in names}
+        return {"record": _record_name(value), "fields": trees}
     if getattr(value, "format", None) == "csr":
         return {"sparse": encode([(value.data, value.indices, value.indptr), value.shape], archive)}
     raise TypeError(f"a {type(value).__name__} cannot be stored")
@@ -57,9 +61,11 @@ def decode(tree: Any, archive: ZipFile, plain: bool = False) -> Any:
                 from scipy.sparse import csr_array
 
                 return csr_array(*value_of(arguments))
-            case {"record": name, "fields": own}:
+            case {"enum": name, "value": value}:
+                return value if plain else _record_class(name)(value)
+            case {"record": name, "fields": trees}:
                 record = SimpleNamespace if plain else _record_class(name)
-                return record(**{key: value_of(entry) for key, entry in own.items()})
+                return record(**{key: value_of(entry) for key, entry in trees.items()})
         return node
 
     return value_of(tree)
@@ -70,12 +76,21 @@ def digest(value: Any) -> str:
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def _record_name(value: Any) -> str:
+    # The records' modules load numba, which planning and reading tables do not need.
+    from trendlink.flows.warehouse.records import NAMES
+
+    if type(value) not in NAMES:
+        raise TypeError(f"a {type(value).__name__} cannot be stored until records.py names it")
+    return NAMES[type(value)]
+
+
 def _record_class(name: str) -> type:
-    module, _, own = name.partition(":")
-    found = getattr(import_module(module), own) if module.startswith("irt_core.") else None
-    if not (isinstance(found, type) and is_dataclass(found)):
-        raise TypeError(f"{name} is no record of irt_core")
-    return found
+    from trendlink.flows.warehouse.records import FORMAT_2_RECORDS, RECORDS
+
+    if (record := RECORDS.get(name) or FORMAT_2_RECORDS.get(name)) is None:
+        raise TypeError(f"{name} is no record that a step may store")
+    return record
 
 
 def _put_array(array: np.ndarray, archive: ZipFile) -> str:

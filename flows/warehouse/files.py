@@ -1,11 +1,13 @@
 """Files that appear whole or not at all, and their hashes."""
 
+import errno
 import fcntl
 import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from hashlib import file_digest
 from pathlib import Path
 
@@ -16,6 +18,13 @@ OFFLINE: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
 }
+# Faults of a network disk or a busy system. Refused input and a full disk would only fail again.
+TRANSIENT = frozenset({errno.EAGAIN, errno.EBUSY, errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET})
+
+
+def now() -> datetime:
+    """UTC without its zone, which every DuckDB client can read."""
+    return datetime.now(UTC).replace(tzinfo=None)
 
 
 def sha256_of(path: Path) -> str:
@@ -56,11 +65,13 @@ def _is_on_share(path: Path) -> bool:
 
 @contextmanager
 def disk_faults() -> Iterator[None]:
-    """DuckDB has exceptions of its own for a full disk."""
+    """Raise DuckDB's I/O errors as OSError. They have no errno, but quote the system's text for it."""
     try:
         yield
     except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
-        raise OSError(str(error).splitlines()[0]) from None
+        text = str(error).splitlines()[0]
+        number = next((number for number in TRANSIENT if os.strerror(number) in text), None)
+        raise (OSError(text) if number is None else OSError(number, text)) from None
 
 
 def _flush(path: Path) -> None:

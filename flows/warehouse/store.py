@@ -2,14 +2,16 @@
 
 import hmac
 import json
+import logging
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO, Self
 from zipfile import BadZipFile, ZipFile
 
@@ -20,13 +22,16 @@ from trendlink.flows.warehouse.files import put_in_place, sha256_of
 from trendlink.flows.warehouse.results import RESULTS
 from trendlink.schemas.problems import Problem, Refusal
 
+logger = logging.getLogger(__name__)
+
 PATIENCE = 60  # seconds that a writer waits for another
 SEAL_LENGTH = 64
 DRAFTS = ".drafts"  # what a killed writer leaves here, the next one deletes
+OVERLAY = ".overlay-"
 
 
 @dataclass(frozen=True)
-class Record:
+class StepRecord:
     """What is known of a finished step without loading its result."""
 
     digests: dict[str, str]  # of each part of the result; they name the steps that build on it
@@ -40,6 +45,7 @@ class Store:
 
     private: Path
     secret: bytes
+    base: Path | None = None  # of an overlay: the private folder whose steps it reads, and never changes
 
     @classmethod
     def of(cls, warehouse: Path) -> Self:
@@ -61,10 +67,18 @@ class Store:
         return hmac.new(self.secret, codec.digest(value).encode(), sha256).hexdigest()
 
     def step_file(self, step_id: str) -> Path:
-        return self.private / "steps" / step_id
+        return self._located(Path("steps", step_id))
 
     def cycle_file(self, step_id: str) -> Path:
-        return self.private / "cycles" / f"{step_id}.duckdb"
+        return self._located(Path("cycles", f"{step_id}.duckdb"))
+
+    @contextmanager
+    def overlay(self) -> Iterator[Self]:
+        """A store that has this one's steps, and forgets its own. They stay inside private/, if there is one."""
+        with TemporaryDirectory(prefix=OVERLAY, dir=self.private if self.private.is_dir() else None) as folder:
+            overlay = replace(self, private=Path(folder), base=self.private)
+            overlay.make_folders()
+            yield overlay
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -76,11 +90,11 @@ class Store:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def record(self, step_id: str) -> Record | None:
+    def record(self, step_id: str) -> StepRecord | None:
         """None unless the step is finished."""
         try:
             with ZipFile(self.step_file(step_id)) as archive:
-                record = Record(**json.loads(archive.read("record.json")))
+                record = StepRecord(**json.loads(archive.read("record.json")))
         except FileNotFoundError:
             return None
         except (BadZipFile, KeyError, ValueError, NotImplementedError, RuntimeError):
@@ -93,26 +107,25 @@ class Store:
         with self.scratch() as folder:
             with ZipFile(folder / "step", "w", compresslevel=1) as archive:
                 trees = {name: codec.encode(value, archive) for name, value in parts.items()}
-                record = Record({name: codec.digest(tree) for name, tree in trees.items()}, facts, made)
+                record = StepRecord({name: codec.digest(tree) for name, tree in trees.items()}, facts, made)
                 archive.writestr("parts.json", json.dumps(trees))
                 archive.writestr("record.json", json.dumps(asdict(record)))
                 archive.comment = bytes(SEAL_LENGTH)
             with (folder / "step").open("r+b") as file:
                 file.write(self._seal(step_id, file))
-            put_in_place(folder / "step", self.step_file(step_id), 0o400)
+            self._require_seal(step_id, folder / "step")
+            put_in_place(folder / "step", self.private / "steps" / step_id, 0o400)
 
     def load(self, step_id: str, part: str, plain: bool = False) -> Any:
         with ZipFile(self.step_file(step_id)) as archive:
             return codec.decode(json.loads(archive.read("parts.json"))[part], archive, plain)
 
-    def check(self, step_id: str) -> Record:
+    def check(self, step_id: str) -> StepRecord:
         """Refuse a step whose files are not, byte for byte, as they were written."""
         path = self.step_file(step_id)
         if not path.exists():
             raise self._lost(path)
-        with path.open("rb") as file:
-            if self._seal(step_id, file) != file.read():
-                raise self._altered(path)
+        self._require_seal(step_id, path)
         if (record := self.record(step_id)) is None:
             raise self._lost(self.cycle_file(step_id))
         if "cycle_file" in record.facts and sha256_of(self.cycle_file(step_id)) != record.facts["cycle_file"]:
@@ -121,8 +134,9 @@ class Store:
 
     def discard(self, step_id: str) -> None:
         """Only for a step that no version names."""
-        self.step_file(step_id).unlink(missing_ok=True)
-        self.cycle_file(step_id).unlink(missing_ok=True)
+        for path in (self.step_file(step_id), self.cycle_file(step_id)):
+            if path.is_relative_to(self.private):
+                path.unlink(missing_ok=True)
 
     def make_folders(self) -> None:
         self.private.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -134,13 +148,21 @@ class Store:
             (folder / name).write_text(text)
             put_in_place(folder / name, self.private / name, 0o400)
 
+    def _located(self, name: Path) -> Path:
+        return self.base / name if self.base and (self.base / name).exists() else self.private / name
+
     def _seal(self, step_id: str, file: BinaryIO) -> bytes:
-        """Leaves the file's position where its seal begins."""
+        """The keyed hash of a step's id and content. The file is left at the start of its stored seal."""
         content, left = sha256(), os.fstat(file.fileno()).st_size - SEAL_LENGTH
         while left > 0 and (block := file.read(min(left, 2**20))):
             content.update(block)
             left -= len(block)
         return self.keyed([step_id, content.hexdigest()]).encode()
+
+    def _require_seal(self, step_id: str, path: Path) -> None:
+        with path.open("rb") as file:
+            if self._seal(step_id, file) != file.read():
+                raise self._altered(self.step_file(step_id))
 
     def _altered(self, path: Path) -> Refusal:
         fix = "Restore it from a backup. Or delete it, and the next update makes it again if it needs it."
@@ -151,11 +173,11 @@ class Store:
         return Refusal(Problem(file=self._shown(path), rule="the stored file is missing", fix=fix))
 
     def _shown(self, path: Path) -> str:
-        return str(path.relative_to(self.private.parent))
+        return str(Path("private", *path.parts[-2:]))
 
 
 @contextmanager
-def writing(warehouse: Path, say: Callable[[str], None]) -> Iterator[Store]:
+def writing(warehouse: Path) -> Iterator[Store]:
     """The warehouse's one writer. The system releases the lock however the process ends."""
     Store.of(warehouse)
     private = warehouse / "private"
@@ -166,7 +188,7 @@ def writing(warehouse: Path, say: Callable[[str], None]) -> Iterator[Store]:
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            say("Waiting for another update of this warehouse.")
+            logger.info("Waiting for another update of this warehouse.")
             lock.acquire(timeout=PATIENCE)
     except Timeout:
         rule, fix = "another update is writing to this warehouse", "Try again when it has finished."

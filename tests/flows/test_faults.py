@@ -67,7 +67,7 @@ def test_two_updates_at_once_publish_one_version(published):
 
 def test_a_writer_that_stays_is_waited_for_and_then_refused(published, monkeypatch):
     monkeypatch.setattr(store, "PATIENCE", 0.1)
-    with store.writing(published / "warehouse", print):
+    with store.writing(published / "warehouse"):
         assert "another update" in update(published, status=1).err
         trendlink("trend", published)
 

@@ -26,7 +26,7 @@ from support.warehouse import (
     view,
 )
 from trendlink.flows.pipeline import inputs
-from trendlink.flows.update import preview
+from trendlink.flows.pipeline.publish import preview
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.results import FIGURES
 

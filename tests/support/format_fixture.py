@@ -8,7 +8,7 @@ import polars as pl
 
 from support import ROOT
 from support.warehouse import add_lines, change_key, edit, trendlink, update
-from trendlink.flows.warehouse.results import migrations
+from trendlink.flows.warehouse.migrate import current_format
 
 
 def write_fixture(study):
@@ -25,7 +25,7 @@ def write_fixture(study):
     for version in ("first", "2"):
         words = "--format", "parquet", "--person-scores", "--plausible-values"
         trendlink("export", study, "--version", version, "--out", study / f"then-{version}", *words)
-    with tarfile.open(ROOT / f"tests/flows/warehouse/format{len(migrations()):03}.tar.xz", "x:xz") as archive:
+    with tarfile.open(ROOT / f"tests/flows/warehouse/format{current_format():03}.tar.xz", "x:xz") as archive:
         for path in sorted(study.iterdir()):
             archive.add(path, path.name)
 

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from trendlink.flows.warehouse.results import publishing
 from trendlink.schemas.results import TABLES
 
-INTRODUCTION = """<!-- Generated from schemas/results.py by tests/support/views_page.py. -->
+INTRODUCTION = """<!-- Generated from schemas/results by tests/support/views_page.py. -->
 # Views
 
 `warehouse/trends.duckdb` holds every version of every result, and no student row or answer key. Each view

@@ -10,6 +10,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from hashlib import sha256
 from typing import NamedTuple
 
+import duckdb
 import polars as pl
 
 from trendlink.flows.cli import main
@@ -68,6 +69,14 @@ def own_prefect(home, **settings):
 def view(study, name, version=None):
     with open_results(study / "warehouse", version) as results:
         return results.view(name)
+
+
+def altered(study, sql):
+    """Change the file of results behind trendlink's back."""
+    path = study / "warehouse" / "trends.duckdb"
+    path.chmod(0o644)
+    with duckdb.connect(path) as connection:
+        connection.execute(sql).fetchall()
 
 
 def newest_version(study):

@@ -2,13 +2,30 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import duckdb
 import polars as pl
 import pytest
 
-from support.warehouse import add_lines, change_key, edit, hold_back, rewrite, trendlink, update, view
-from trendlink.flows.pipeline import code, plan
+from support.warehouse import (
+    add_lines,
+    altered,
+    change_key,
+    contents,
+    edit,
+    hold_back,
+    rewrite,
+    trendlink,
+    update,
+    view,
+)
+from trendlink.flows import verify
+from trendlink.flows.pipeline import environment
+from trendlink.flows.pipeline.inputs import Inputs
+from trendlink.flows.pipeline.step import StepOutput
+from trendlink.flows.pipeline.steps.calibrate import Calibrate
+from trendlink.flows.pipeline.steps.tabulate import Tabulate
 from trendlink.flows.warehouse.files import sha256_of
 
 
@@ -42,20 +59,36 @@ def test_versions_and_diff_name_each_cause_and_the_figures_that_moved(published)
     assert "Figures that moved: none" in trendlink("diff", 2, 2, published).out
 
 
-def test_new_code_computes_everything_again_and_is_named(published, monkeypatch):
-    environment = code._environment() | {"code_version": "later"}
-    monkeypatch.setattr(plan, "code_version", lambda: "later")
-    monkeypatch.setattr(code, "_environment", lambda: environment)
-    assert len(update(published).steps) == len(view(published, "lineage"))
-    assert [row["kind"] for row in as_rows("diff", published)] == ["code"]
-    trendlink("verify", published, "--version", 1)
+def test_other_source_code_recomputes_nothing(published, monkeypatch):
+    later = environment.environment() | {"code_version": "later"}
+    monkeypatch.setattr(environment, "environment", lambda: later)
+    assert "Nothing new" in update(published).out
+
+
+def test_a_new_method_recomputes_its_step_alone_and_is_named(published, monkeypatch):
+    monkeypatch.setattr(Calibrate, "version", Calibrate.version + 1)
+    assert update(published).steps == {f"calibrate {cycle} (main)" for cycle in (2017, 2020, 2023)}
+    assert [(row["kind"], row["subject"]) for row in as_rows("diff", published)] == [
+        ("method", "the method of the step calibrate")
+    ]
+
+
+def test_recompute_computes_every_step_once_more_and_keeps_the_old_ones(published):
+    before = contents(published / "warehouse" / "private" / "steps")
+    assert len(update(published, "--recompute").steps) == len(view(published, "lineage"))
+    assert view(published, "versions")["summary"][0] == "Recomputed every step."
+    assert view(published, "trend").drop("version").equals(view(published, "trend", 1).drop("version"))
+    assert before.items() < contents(published / "warehouse" / "private" / "steps").items()
+    assert "Nothing new" in update(published).out
 
 
 def test_lineage_leads_from_a_figure_to_the_files(example):
     text = trendlink("lineage", example, "--cycle", "2020").out
     assert f"mean = {view(example, 'trend')['mean'][1]:.3f}" in text
     assert all(sha256_of(path) in text for path in (example / "incoming").iterdir())
-    assert all(word in text for word in ('link="mgm"', code.code_version(), f"duckdb {duckdb.__version__}"))
+    assert all(
+        word in text for word in ('link="mgm"', environment.source_hash(), f"duckdb {duckdb.__version__}")
+    )
     steps = as_rows("lineage", example, "--cycle", "2020", "--group", "girl", "--statistic", "p10")
     assert [(row["step"], row["cycle"]) for row in steps[:3]] == [
         ("estimate", "2020"),
@@ -110,16 +143,46 @@ def test_an_update_does_not_build_on_an_altered_step(published):
     trendlink("verify", published, "--version", 1)
 
 
-def test_verify_names_the_steps_whose_figures_differ(published):
-    (path := published / "warehouse" / "trends.duckdb").chmod(0o644)
-    with duckdb.connect(path) as connection:
-        for statement in (
-            "UPDATE stored.trend SET mean = mean + 0.01 WHERE cycle = '2020'",
-            "UPDATE stored.item_parameters SET thresholds = [0, 1] WHERE item = 'R04'",
-            "DELETE FROM stored.estimates WHERE group_value = 'north'",
-        ):
-            connection.execute(statement).fetchall()
+def test_verify_names_the_views_that_were_altered(published):
+    altered(
+        published,
+        "UPDATE stored.trend SET mean = mean + 1e-9 WHERE cycle = '2020';"
+        "UPDATE stored.item_parameters SET thresholds = [0, 1] WHERE item = 'R04';"
+        "DELETE FROM stored.estimates WHERE group_value = 'north'",
+    )
     error = trendlink("verify", published, status=1).err
-    assert 'step "link (main)" gives other figures than the view trend holds: mean of 2020' in error
-    assert "thresholds of 2017, R04" in error
-    assert 'step "tabulate (main)" gives other figures than the view estimates' in error
+    assert "the view trend was altered in mean" in error
+    assert "the view item_parameters was altered in thresholds" in error
+    assert "rows of the view estimates were added or deleted" in error
+
+
+def test_verify_tells_a_changed_method_from_a_fault(example, monkeypatch):
+    run = Tabulate.run
+
+    def shifted(step, job):
+        parts = dict(run(step, job).parts)
+        parts["estimates"] = parts["estimates"].with_columns(pl.col("estimate") + 0.25)
+        return StepOutput(parts)
+
+    monkeypatch.setattr(Tabulate, "run", shifted)
+    before = contents(example)
+    assert 'intact, but the step "tabulate" now gives other' in trendlink("verify", example, status=1).err
+    monkeypatch.setattr(Tabulate, "version", 99)
+    text = trendlink("verify", example).out
+    assert all(words in text for words in ("intact", "tabulate (method", "99 now", "by 0.25"))
+    assert "altered" not in text
+    assert contents(example) == before
+
+
+def test_verify_uses_the_settings_that_the_version_resolved(published):
+    """As after a change of default: only the resolved settings name the link."""
+    add_lines(published / "study.toml", 'link = "mm"')
+    parts = Inputs.parts
+
+    def without_keys(inputs):
+        return parts(replace(inputs, study=inputs.study.model_copy(update={"analysis_keys": {"main": {}}})))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Inputs, "parts", without_keys)
+        update(published)
+    assert verify(published).reproduced

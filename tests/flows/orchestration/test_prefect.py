@@ -1,6 +1,7 @@
 """Updates through real Prefect servers. Each takes seconds to start, so each test asks much of its own."""
 
 import base64
+import errno
 import json
 import os
 import socket
@@ -9,6 +10,7 @@ import subprocess
 import sys
 from contextlib import closing
 from itertools import pairwise
+from pathlib import Path
 
 import httpx
 import pytest
@@ -42,6 +44,7 @@ def note(event, arguments):
 
 sys.addaudithook(note)
 """
+pytestmark = pytest.mark.slow
 LOOPBACK = {"127.0.0.1", "localhost", "::1"}
 
 
@@ -107,8 +110,28 @@ def test_two_dask_processes_give_the_same_figures(example, unpublished, home, en
     assert records(home, "SELECT state_type FROM flow_run WHERE id = ?", run) == [("COMPLETED",)]
 
 
+def test_a_users_flow_runs_every_task_on_its_own_runner(unpublished, environment):
+    program = Path(__file__).with_name("users_flow.py")
+    ran = subprocess.run(
+        [sys.executable, "-P", program, unpublished], env=environment, capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stderr
+    seen, lineage = json.loads(ran.stdout), view(unpublished, "lineage")
+    names, keys, _ = zip(*seen["tasks"].values(), strict=True)
+    assert sorted(names) == sorted([*lineage["step"], "publish"])
+    assert len(set(keys)) == len(set(names))
+    assert "calibrate 2020 (main)" in seen["tasks"]["link (main)"][2]
+    assert "tabulate (main)" in seen["tasks"]["publish version 1"][2]
+    assert (seen["version"], seen["deployed"]) == (1, "Nothing new: version 1 is current.")
+    # An I/O error is tried again, and a full disk is not.
+    assert seen["attempts"] == [errno.EIO, errno.EIO, errno.ENOSPC]
+    assert "full disk" in seen["refusal"]
+
+
 WITHOUT_PASSWORD = """
 import httpx
+from trendlink.flows.cli.process import set_up_process
+set_up_process()
 from trendlink.flows.cli.prefect_server import prefect_server
 from prefect import get_client
 
@@ -123,24 +146,6 @@ def test_the_server_of_an_update_answers_only_that_update(environment):
         [sys.executable, "-c", WITHOUT_PASSWORD], env=environment, capture_output=True, text=True
     )
     assert ran.stdout.splitlines() == ["Starting Prefect.", "401"], ran.stderr
-
-
-RETRIES = """
-import errno, sys
-from trendlink.flows.orchestration.flow import run_step
-from prefect import flow
-
-for code in (errno.EIO, errno.ENOSPC):
-    attempts = []
-
-    def work():
-        attempts.append(code)
-        if len(attempts) == 1:
-            raise OSError(code, "a fault")
-
-    state = flow(lambda: run_step("faulty", work), name="retries")(return_state=True)
-    print(state.type.value, len(attempts))
-"""
 
 
 def test_serve(unpublished, tmp_path, home, environment):
@@ -192,10 +197,6 @@ def test_serve(unpublished, tmp_path, home, environment):
             (deployment,) = ask("deployments")
             httpx.post(f"{api}/deployments/{deployment['id']}/pause_deployment", timeout=60, trust_env=False)
             configured = environment | {"PREFECT_API_URL": api}
-            retried = subprocess.run(
-                [sys.executable, "-c", RETRIES], env=configured, capture_output=True, text=True
-            )
-            assert retried.stdout.splitlines() == ["COMPLETED 2", "FAILED 1"]
             change_key(study)
             ran = finished(started("update", study, env=configured))
             assert (ran.status, "Starting Prefect" in ran.err) == (0, False)

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from scipy import sparse
 
-from irt_core.sampling import SamplingDesign
+from irt_core.sampling import SamplingDesign, independent
 from trendlink.flows.warehouse.codec import decode, digest, encode
 
 
@@ -49,7 +49,12 @@ def test_a_digest_follows_the_content_and_not_the_memory():
     assert len({stored(value)[1] for value in others}) == len(others)
 
 
-def test_only_records_of_irt_core_are_built():
+def test_a_records_stored_name_is_not_its_modules():
+    with ZipFile(io.BytesIO(), "w") as archive:
+        assert encode(independent(np.ones(2)), archive)["record"] == "sampling_design"
+
+
+def test_only_named_records_are_built():
     with pytest.raises(TypeError, match="no record"):
         decode({"record": "pathlib:Path", "fields": {}}, None)
     with pytest.raises(TypeError, match="cannot be stored"):

@@ -2,33 +2,19 @@
 
 import re
 import shutil
-import tarfile
-from pathlib import Path
+from dataclasses import replace
 
 import duckdb
 import pandera.errors
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
-from support.warehouse import change_key, contents, trendlink, update, view
-from trendlink.flows.audit.verify import verify
-from trendlink.flows.pipeline.run import Runner
-from trendlink.flows.warehouse import results
+from support.warehouse import add_lines, altered, change_key, contents, trendlink, update, view
+from trendlink.flows.warehouse import migrate, results
 from trendlink.flows.warehouse.files import sha256_of
-from trendlink.schemas.problems import Refusal
 from trendlink.schemas.results import TABLES
-
-# Written by tests/support/format_fixture.py, and never rewritten: each is a study with its warehouse and
-# exports, as a release left them.
-FORMATS = sorted(Path(__file__).parent.glob("format*.tar.xz"))
-
-
-def altered(study, sql):
-    path = study / "warehouse" / "trends.duckdb"
-    path.chmod(0o644)
-    with duckdb.connect(path) as connection:
-        connection.execute(sql).fetchall()
+from trendlink.schemas.results.table import text
+from trendlink.flows import verify
 
 
 def test_views_show_the_newest_version_and_history_all(published):
@@ -82,8 +68,8 @@ def test_results_hold_no_id_and_no_key(unpublished):
     for path in (unpublished / "incoming").iterdir():
         path.write_text(re.sub(r"(?<=,)([ABCD])\b", r"RIGHT\1", path.read_text()))
     ran = update(unpublished)
-    text = "".join(view(unpublished, name).write_json() for name in TABLES) + ran.out + ran.err
-    assert not re.search(rf"RIGHT|S20\d\d-\d|{sha256_of(unpublished / 'items.csv')}|{unpublished}", text)
+    shown = "".join(view(unpublished, name).write_json() for name in TABLES) + ran.out + ran.err
+    assert not re.search(rf"RIGHT|S20\d\d-\d|{sha256_of(unpublished / 'items.csv')}|{unpublished}", shown)
     assert view(unpublished, "settings").filter(setting="scoring")["value"].is_unique().all()
     assert (unpublished / "warehouse" / "private").stat().st_mode & 0o077 == 0
 
@@ -115,54 +101,15 @@ def test_a_damaged_file_is_refused(published):
     assert "backup" in update(published, status=1).err
 
 
-def test_a_later_migration_is_applied_for_readers_and_by_the_next_update(published, monkeypatch):
-    later = [*results.migrations(), "CREATE VIEW main.later AS SELECT count(*) AS n FROM stored.versions"]
-    monkeypatch.setattr(results, "migrations", lambda: later)
-    before = contents(published)
-    assert trendlink("sql", "FROM later", published, "--format", "csv").out == "n\n1\n"
+def test_a_later_format_is_applied_for_readers_and_by_the_next_update(published, monkeypatch):
+    later = migrate.migrations() | {99: "UPDATE stored.trend SET remark = 'was ' || cycle"}
+    monkeypatch.setattr(migrate, "migrations", lambda: later)
+    columns = {**TABLES["trend"].columns, "remark": text("A later column.", default="new")}
+    monkeypatch.setitem(TABLES, "trend", replace(TABLES["trend"], columns=columns))
+    before, query = contents(published), ("sql", "SELECT min(remark) AS r FROM trend", published, "--format", "csv")
+    assert trendlink(*query).out == "r\nwas 2017\n"
     assert contents(published) == before
-    change_key(published)
+    add_lines(published / "study.toml", 'link = "mm"')
     update(published)
-    assert trendlink("sql", "FROM later", published, "--format", "csv").out == "n\n2\n"
-
-
-def test_todays_format_has_its_fixture():
-    assert FORMATS[-1].name == f"format{len(results.migrations()):03}.tar.xz"
-
-
-@pytest.mark.parametrize("archive", FORMATS, ids=lambda path: path.name)
-def test_a_warehouse_of_an_earlier_release_opens_whole(archive, tmp_path):
-    with tarfile.open(archive) as packed:
-        packed.extractall(tmp_path, filter="data")
-    for version in ("first", "2"):
-        out = tmp_path / f"now-{version}"
-        trendlink(
-            "export",
-            tmp_path,
-            "--version",
-            version,
-            "--out",
-            out,
-            "--format",
-            "parquet",
-            "--person-scores",
-            "--plausible-values",
-        )
-        exported = list((tmp_path / f"then-{version}").iterdir())
-        assert len(exported) > len(TABLES) / 2
-        for path in exported:
-            then = pl.read_parquet(path)
-            assert_frame_equal(pl.read_parquet(out / path.name).select(then.columns), then, rel_tol=1e-4)
-    for command in ("trend", "versions", "diff", "lineage"):
-        trendlink(command, tmp_path)
-    # A later release may compute other figures. It must still read every stored file, and go on.
-    try:
-        verify(tmp_path / "warehouse", None, Runner())
-    except Refusal as refusal:
-        assert all("gives other figures" in problem.rule for problem in refusal.problems)  # noqa: PT017
-    change_key(tmp_path, "C")
-    update(tmp_path, "--revise", "a later release")
-    assert view(tmp_path, "releases")["name"].to_list() == ["first"]
-    assert view(tmp_path, "trend", 1)["mean"].equals(
-        pl.read_parquet(tmp_path / "then-first/trend.parquet")["mean"]
-    )
+    assert trendlink(*query).out == "r\nnew\n"
+    assert verify(published, version=1).reproduced

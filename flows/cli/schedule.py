@@ -1,6 +1,7 @@
 """A Prefect deployment of the update, and the process that runs it."""
 
 import asyncio
+import os
 import re
 import signal
 from contextlib import suppress
@@ -8,22 +9,38 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from prefect import get_client
+from prefect import flow, get_client
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.runner import Runner
 from prefect.schedules import Cron, Schedule
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
+from trendlink.flows.cli.prefect_run import log_refusals_without_traceback, task_runner
 from trendlink.flows.cli.prefect_server import prefect_server
 from trendlink.flows.cli.printing import remark
-from trendlink.flows.orchestration.flow import require_dask, update_flow
+from trendlink.flows.cli.process import set_up_process
+from trendlink.flows.orchestration.flow import update_flow
 
 POLL_SECONDS = 2
+DASK = "TRENDLINK_DASK"  # passes --dask on to the process of each run
+
+
+@flow(
+    name=update_flow.name,
+    flow_run_name=update_flow.flow_run_name,
+    task_runner=task_runner(os.environ.get(DASK)),
+    persist_result=False,
+)
+def scheduled_update(study: str, warehouse: str, settle: float, threads: int | None) -> Any:
+    """Check and store the study's new cycles, calibrate and link them, and publish a version of the trend."""
+    set_up_process()
+    log_refusals_without_traceback()
+    return update_flow.fn(study, warehouse, threads=threads, settle=settle)
 
 
 def cron_schedule(cron: str, timezone: str) -> Schedule:
-    """Raises ValueError for what is no schedule. Commands reach Prefect only through this package."""
+    """Raises ValueError for what is no schedule."""
     return Cron(cron, timezone=timezone)
 
 
@@ -31,7 +48,9 @@ def serve(
     name: str, study: Path, warehouse: Path, schedule: Schedule, port: int | None, **options: Any
 ) -> None:
     """Update once now, and then on the schedule until Ctrl-C or SIGTERM."""
-    require_dask(options.get("dask"))
+    if dask := options.pop("dask"):
+        task_runner(dask)  # which refuses without prefect-dask
+        os.environ[DASK] = dask
     # Two studies of one name must not take over each other's deployment.
     name = f"{re.sub('[/%&<>]', ' ', name)} {sha256(bytes(warehouse.resolve())).hexdigest()[:6]}"
     parameters = {"study": str(study), "warehouse": str(warehouse), **options}
@@ -43,7 +62,7 @@ def serve(
 async def _run(name: str, schedule: Schedule, parameters: dict[str, Any]) -> None:
     runner = Runner(name="trendlink", query_seconds=POLL_SECONDS, prefetch_seconds=0)
     deployment = await runner.aadd_flow(
-        update_flow,
+        scheduled_update,
         name=name,
         schedule=schedule,
         parameters=parameters,

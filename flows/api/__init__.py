@@ -1,0 +1,1 @@
+"""What `trendlink.flows` offers to Python programs, and the command line calls."""

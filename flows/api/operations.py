@@ -1,0 +1,68 @@
+"""`check`, `update`, `verify` and `release`. Each takes a study's folder or file, and raises `Refusal`.
+
+Progress goes to the logger `trendlink`, at the level INFO.
+"""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trendlink.flows.audit.releases import Release, release_newest
+from trendlink.flows.pipeline.publish import UpdateResult, preview, run_update
+from trendlink.flows.pipeline.reproduce import Verification, verify_version
+from trendlink.flows.pipeline.run import Runner
+from trendlink.flows.warehouse.results import warehouse_folder
+from trendlink.schemas.study import load_study
+
+if TYPE_CHECKING:
+    from trendlink.flows.inspection import Inspection
+
+
+@dataclass(frozen=True, eq=False)
+class CheckResult:
+    inspection: "Inspection"
+    plan: str  # what an update would compute
+
+
+def check(study: Path | str = ".", *, warehouse: Path | str | None = None) -> CheckResult:
+    """Validate the study's files, and store nothing."""
+    from trendlink.flows.inspection import inspect_study
+
+    inspection = inspect_study(load_study(study), logging.getLogger(__name__).info)
+    return CheckResult(inspection, preview(Path(study), warehouse_folder(study, warehouse)))
+
+
+def update(
+    study: Path | str = ".",
+    *,
+    warehouse: Path | str | None = None,
+    revise: str | None = None,
+    remove: Collection[str] = (),
+    recompute: bool = False,
+    threads: int | None = None,
+) -> UpdateResult:
+    """Compute the steps that are not stored yet and publish a version, without Prefect.
+
+    `revise` is the reason for moving released figures. `remove` names published cycles or files that have
+    left the study. `recompute` computes every step again, under today's methods.
+    """
+    folder = warehouse_folder(study, warehouse)
+    return run_update(Path(study), folder, Runner(threads), revise=revise, remove=remove, recompute=recompute)
+
+
+def verify(
+    study: Path | str = ".",
+    *,
+    warehouse: Path | str | None = None,
+    version: int | str | None = None,
+    threads: int | None = None,
+) -> Verification:
+    """Check that a version is as it was published, and compute it again from the warehouse alone."""
+    return verify_version(warehouse_folder(study, warehouse), version, Runner(threads))
+
+
+def release(study: Path | str, name: str, *, warehouse: Path | str | None = None) -> Release:
+    """Freeze the newest version's figures as published."""
+    return release_newest(warehouse_folder(study, warehouse), name.strip())

@@ -1,0 +1,67 @@
+"""Whether a version's stored steps and published tables are as they were written. It needs no numerics."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from hashlib import sha256
+
+import polars as pl
+
+from trendlink.flows.audit.format2 import altered_figures
+from trendlink.flows.warehouse.results import RESULTS, Results
+from trendlink.flows.warehouse.store import Store
+from trendlink.schemas.problems import Problem, Problems, Refusal, some
+from trendlink.schemas.results import TABLES
+
+Digests = Mapping[str, Mapping[str, str]]  # by table and column
+
+
+def table_digests(results: Results) -> Digests:
+    """A hash of each column of a version's tables, so that a later format may add columns."""
+    tables = {name: results.view(name) for name, table in TABLES.items() if not table.cumulative}
+    return {name: {column.name: _digest(column) for column in rows} for name, rows in tables.items()}
+
+
+def require_intact(results: Results, store: Store) -> int:
+    """Refuse with each file and table that was altered. Return the number of the version's stored steps."""
+    study_id, lineage = results.view("versions")["study_id"][0], results.view("lineage")
+    names = {study_id: "the stored study"}
+    for step_id, kind, cycle in lineage["step_id", "step", "cycle"].rows():
+        names.setdefault(step_id, f'the step "{kind} {cycle}"' if cycle else f'the step "{kind}"')
+    Problems(_altered_files(store, names)).refuse_any()
+    # The digests stand in the stored study, whose seal is keyed.
+    published = store.check(study_id).facts.get("tables")
+    faults = altered_figures(results, store) if published is None else _altered_tables(results, published)
+    fix = "Restore it from a backup."
+    rule = f"version {results.version} is not as it was published"
+    Problems(Problem(file=RESULTS, rule=f"{rule}: {fault}", fix=fix) for fault in faults).refuse_any()
+    return len(names)
+
+
+def _altered_files(store: Store, names: Mapping[str, str]) -> Iterator[Problem]:
+    for step_id, name in names.items():
+        try:
+            store.check(step_id)
+        except Refusal as refusal:
+            yield from (replace(problem, rule=f"{problem.rule}, for {name}") for problem in refusal.problems)
+
+
+def _altered_tables(results: Results, published: Digests) -> Iterator[str]:
+    current = table_digests(results)
+    for name, digests in published.items():
+        altered = [column for column, digest in digests.items() if current[name][column] != digest]
+        if "version" in altered:
+            yield f"rows of the view {name} were added or deleted"
+        elif altered:
+            yield f"the view {name} was altered in {some(altered)}"
+
+
+def _digest(column: pl.Series) -> str:
+    """It rests on the values alone, and not on how some library writes them."""
+    if column.dtype == pl.Float64:
+        content = (
+            column.fill_null(0).to_numpy().astype("<f8").tobytes() + column.is_null().to_numpy().tobytes()
+        )
+    else:
+        content = json.dumps(column.to_list(), default=str).encode()
+    return sha256(content).hexdigest()[:32]

@@ -1,0 +1,49 @@
+"""Links the same calibrations by the other methods."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from irt_core.options.analysis import Analysis
+from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
+from trendlink.flows.pipeline.steps.draw import Draw
+from trendlink.flows.pipeline.steps.link import Link
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Compare(Step):
+    kind = "compare"
+    version = 1
+    # No step needs it, so it waits until a lone link or draw has had all threads.
+    follows = (Link, Draw)
+    tables = ("sensitivity",)
+
+    fits: dict[str, Ref]  # by cycle
+    analysis: Analysis
+    reference: str
+    testlets: dict[str, str]
+
+    @classmethod
+    def plan(cls, plan: Plan) -> None:
+        for link in plan.of(Link):
+            plan.add(
+                cls(
+                    key=link.key,
+                    fits=link.fits,
+                    analysis=link.analysis,
+                    reference=link.reference,
+                    testlets=link.testlets,
+                )
+            )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        design = {"cycles": list(self.fits), "reference": self.reference, "testlets": self.testlets}
+        return self.analysis.settings() | design
+
+    def run(self, job: Job) -> StepOutput:
+        from irt_core.trend.sensitivity import compare_methods
+
+        fits = {cycle: job.load(fit) for cycle, fit in self.fits.items()}
+        table = compare_methods(fits, self.analysis, reference=self.reference, testlets=self.testlets)
+        return StepOutput({"sensitivity": table})

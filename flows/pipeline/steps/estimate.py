@@ -1,0 +1,68 @@
+"""Computes one cycle's figures for the population, its groups and their gaps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from irt_core.options.population import PopulationOptions
+from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
+from trendlink.flows.pipeline.steps.draw import Draw
+from trendlink.flows.pipeline.steps.link import Link
+from trendlink.flows.pipeline.steps.score import scores_by_domain
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Estimate(Step):
+    kind = "estimate"
+    version = 1
+    follows = (Draw,)
+
+    values: Ref
+    design: Ref
+    groups: Ref
+    schools: Ref
+    mean: float  # the cycle's, on the reporting scale
+    sd: float
+    levels: tuple[float, ...]
+    options: PopulationOptions
+
+    @classmethod
+    def plan(cls, plan: Plan) -> None:
+        study, scores = plan.inputs.study, scores_by_domain(plan)
+        for link in plan.of(Link):
+            domain = str(link.key.domain)
+            scale = study.scale(domain)
+            for draw in plan.of(Draw, analysis=link.key.analysis, domain=domain):
+                score = scores[domain][draw.cycle]
+                moments = link.facts.get(draw.cycle, {"mean": 0.0, "sd": 1.0})
+                step = cls(
+                    key=draw.key,
+                    after=(link.ref(),),
+                    values=draw.ref("values"),
+                    design=score.ref("design"),
+                    groups=score.ref("groups"),
+                    schools=score.ref("schools"),
+                    mean=scale.mean + scale.sd * moments["mean"],
+                    sd=scale.sd * moments["sd"],
+                    levels=scale.levels,
+                    options=study.population,
+                )
+                plan.add(step)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "mean": self.mean,
+            "sd": self.sd,
+            "levels": list(self.levels),
+            "population": self.options.settings(),
+        }
+
+    def run(self, job: Job) -> StepOutput:
+        from irt_core.reporting.estimates import estimate_cycle
+
+        values, design, groups, schools = map(job.load, (self.values, self.design, self.groups, self.schools))
+        estimates = estimate_cycle(
+            values, design, groups, schools, self.mean, self.sd, list(self.levels), self.options, job.threads
+        )
+        return StepOutput({"estimates": estimates})

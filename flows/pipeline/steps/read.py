@@ -1,0 +1,72 @@
+"""Checks a cycle's files, and stores its persons and raw codes in a DuckDB file of their own."""
+
+import errno
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from trendlink.flows.ingest import ingest_cycle, ingest_settings
+from trendlink.flows.pipeline.inputs import InputFile, require_unchanged
+from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.step import Job, Key, Step, StepOutput
+from trendlink.flows.pipeline.steps.scan import Scan, header_hash, layout_settings
+from trendlink.flows.warehouse.files import put_in_place, sha256_of
+from trendlink.schemas.items import ItemTable
+from trendlink.schemas.study import Cycle
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Read(Step):
+    kind = "read"
+    version = 1
+    follows = (Scan,)
+    reads_data = True
+    checks_input = True
+
+    layout: Cycle
+    hashed: dict[str, InputFile]
+    items: ItemTable  # the rows that the cycle's files may have
+
+    @classmethod
+    def plan(cls, plan: Plan) -> None:
+        table = plan.inputs.items
+        for cycle in plan.inputs.study.cycles:
+            rows, scans = list(table.of_cycle(cycle.name).values()), plan.of(Scan, cycle=cycle.name)
+            if header := {name for scan in scans for name in scan.facts.get("names", ())}:
+                # Where no item is found, reading says what is wrong.
+                rows = [
+                    row for row in rows if row.cycle or header_hash(plan.store, row.column) in header
+                ] or rows
+            step = cls(
+                key=Key(cycle=cycle.name),
+                files=tuple(cycle.paths),
+                after=tuple(scan.ref() for scan in scans),
+                layout=cycle,
+                hashed={name: plan.inputs.files[name] for name in cycle.paths},
+                items=table.model_copy(update={"rows": tuple(rows)}),
+            )
+            plan.add(step)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return layout_settings(self.layout)
+
+    @property
+    def private_settings(self) -> Any:
+        return ingest_settings(self.layout, self.items)
+
+    def run(self, job: Job) -> StepOutput:
+        from trendlink.flows.ingest.stored import read_stored
+
+        target = job.store.cycle_file(str(self.id))
+        with job.store.scratch() as folder:
+            draft = folder / "cycle.duckdb"
+            ingest_cycle(self.layout, self.items, draft)
+            # On a full disk DuckDB closes without a word, and leaves the rows in its log.
+            if draft.with_suffix(".duckdb.wal").exists():
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            require_unchanged(self.layout.folder, self.hashed)
+            stored = read_stored(draft, items=())
+            put_in_place(draft, target, 0o400)
+        facts = {"cycle_file": sha256_of(target), "items": stored.items, "notes": stored.notes}
+        return StepOutput({"id": self.id}, facts)

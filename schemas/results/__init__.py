@@ -1,0 +1,10 @@
+"""Every table of trends.duckdb, described once.
+
+A later format may add tables and columns, and never renames or drops one: see flows/warehouse/migrate.py.
+"""
+
+from trendlink.schemas.results import figures, items, link, provenance
+
+# Those that steps compute, and that `verify` computes again.
+FIGURES = figures.TABLES | link.TABLES | items.TABLES
+TABLES = FIGURES | provenance.TABLES

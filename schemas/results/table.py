@@ -1,0 +1,107 @@
+"""The description of a stored table, from which its SQL, its views, its checks and its manual follow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import polars as pl
+
+if TYPE_CHECKING:
+    from pandera.polars import DataFrameSchema
+
+
+@dataclass(frozen=True)
+class Column:
+    dtype: Any  # a polars type
+    description: str
+    nullable: bool = False
+    minimum: float | None = None
+    maximum: float | None = None
+    finite: bool = False
+    # For the rows of an earlier format, and for a step's table that lacks the column.
+    default: str | bool | None = None
+    # How a step's value, in SDs of the reference cycle, goes onto the reporting scale.
+    on_scale: Literal["location", "difference"] | None = None
+    frozen: bool = False  # whether a release guards it
+    reproducible: bool = True  # not so for an optimiser's diagnostics
+
+
+Columns = dict[str, Column]
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTable:
+    description: str
+    keys: tuple[str, ...]  # with version, analysis and domain, they identify a row
+    columns: Mapping[str, Column]
+    cumulative: bool = False  # whether a version also shows the rows of earlier ones
+
+    @property
+    def unique(self) -> tuple[str, ...]:
+        return (*(name for name in ("version", "analysis", "domain") if name in self.columns), *self.keys)
+
+    def validate(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The rows with this table's columns, defaults and types, once they pass its pandera schema."""
+        typed = rows.with_columns(
+            pl.lit(column.default).alias(name)
+            for name, column in self.columns.items()
+            if name not in rows.columns and column.default is not None
+        ).select(pl.col(name).cast(column.dtype) for name, column in self.columns.items())
+        return self._schema.validate(typed)
+
+    @cached_property
+    def _schema(self) -> "DataFrameSchema":
+        # Commands that only read use the descriptions too, and are spared this import.
+        import pandera.polars as pa
+
+        finite = pa.Check(lambda data: data.lazyframe.select(pl.col(data.key).is_finite()), name="finite")
+        columns = {}
+        for name, column in self.columns.items():
+            checks = [finite] if column.finite else []
+            if column.minimum is not None:
+                checks.append(pa.Check.ge(column.minimum))
+            if column.maximum is not None:
+                checks.append(pa.Check.le(column.maximum))
+            columns[name] = pa.Column(column.dtype, checks, nullable=column.nullable)
+        return pa.DataFrameSchema(columns, unique=list(self.unique), strict=True, ordered=True)
+
+
+def table(description: str, keys: Sequence[str], *columns: Columns, **options: Any) -> StoredTable:
+    merged = {"version": count("The version that the row belongs to.")}
+    for more in columns:
+        merged |= more
+    return StoredTable(description, tuple(keys), merged, **options)
+
+
+def text(description: str, **options: Any) -> Column:
+    return Column(pl.String, description, **options)
+
+
+def count(description: str, **options: Any) -> Column:
+    return Column(pl.Int64, description, minimum=0, **options)
+
+
+def flag(description: str, **options: Any) -> Column:
+    return Column(pl.Boolean, description, **options)
+
+
+def number(description: str, **options: Any) -> Column:
+    return Column(pl.Float64, description, nullable=True, finite=True, **options)
+
+
+def nonnegative(description: str, **options: Any) -> Column:
+    return number(description, minimum=0, **options)
+
+
+def proportion(description: str, **options: Any) -> Column:
+    return number(description, minimum=0, maximum=1 + 1e-9, **options)
+
+
+def typed(dtype: Any, description: str, **options: Any) -> Column:
+    return Column(dtype, description, nullable=True, **options)
+
+
+def amended(columns: Columns, **changes: Any) -> Columns:
+    """The same columns with other attributes."""
+    return {name: replace(column, **changes) for name, column in columns.items()}
