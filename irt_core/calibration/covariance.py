@@ -153,9 +153,9 @@ class Sandwich:
         cycle = self._fitted.cycles[c]
         design, weights = cycle.sample.design, cycle.data.weights
         unweighted = design.clusters is None and not design.n_replicates and weights.min() == weights.max()
-        return cycle.options.covariance == "information" or (
-            cycle.options.covariance == "auto" and unweighted
-        )
+        # Fractional scores vary less than the model says, so they need the sandwich too.
+        simple = unweighted and cycle.sample.responses.omitted is None
+        return cycle.options.covariance == "information" or (cycle.options.covariance == "auto" and simple)
 
     def _gradient_rows(self, place: Place) -> FloatArray:
         if place not in self._rows:

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.compiled import kernel
 from irt_core._base.threads import slices
 from irt_core.calibration.stages import Fitted, Place
 from irt_core.engine.information import person_gradients
@@ -55,7 +55,7 @@ def cluster_squares(fitted: Fitted, place: Place, weights: FloatArray, clusters:
     return np.asarray(sum(totals.T @ totals for totals in sums))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _add_rows(
     starts: np.ndarray,
     rows: np.ndarray,

@@ -70,7 +70,7 @@ def make_group(
     name: str, sample: Sample, responses: Responses, options: FitOptions, senate: bool
 ) -> CycleData:
     """A group whose layout has every item in full."""
-    patterns = find_patterns(responses.scores)
+    patterns = find_patterns(responses)
     if not len(patterns.rows):
         raise IrtError(f"Nobody in {name} has a response. Check the items and their codes.")
     weights = fit_weights(sample, options, patterns.rows, sample.design.weights, senate)

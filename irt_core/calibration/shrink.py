@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from irt_core._base.arrays import FloatArray
+from irt_core._base.compiled import kernel
 
 SBIC, SCAD, LASSO = range(3)
 MOST_SWEEPS = 2000
@@ -19,7 +19,7 @@ class Tuning(NamedTuple):
     local: bool  # never jump over a ridge of the penalty
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _cost(x: float, tuning: Tuning) -> float:
     x, size, a = abs(x), tuning.size, tuning.scad_a
     if tuning.kind == SBIC:
@@ -30,7 +30,7 @@ def _cost(x: float, tuning: Tuning) -> float:
     return tuning.strength * (2 * a * size * x - x * x - size * size) / (2 * (a - 1))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def cost(offsets: FloatArray, tuning: Tuning) -> float:
     total = 0.0
     for x in offsets:
@@ -38,7 +38,7 @@ def cost(offsets: FloatArray, tuning: Tuning) -> float:
     return total
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _smooth_root(x: float, u: float, weight: float, tuning: Tuning) -> float:
     """Iterated ridge steps, which move steadily from x to the nearest minimum."""
     for _ in range(200):
@@ -48,7 +48,7 @@ def _smooth_root(x: float, u: float, weight: float, tuning: Tuning) -> float:
     return x
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _shrunk(target: float, weight: float, current: float, tuning: Tuning) -> float:
     """The x with the least weight·(x − target)²/2 + penalty, from among all of its local minima."""
     u, size, a, pull = abs(target), tuning.size, tuning.scad_a, tuning.strength / weight
@@ -68,7 +68,7 @@ def _shrunk(target: float, weight: float, current: float, tuning: Tuning) -> flo
     return np.sign(target) * (far if gain > 0 else near)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def descend(
     curvature: FloatArray,
     centre: FloatArray,

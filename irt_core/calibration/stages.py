@@ -13,12 +13,11 @@ import polars as pl
 from scipy import linalg, sparse
 
 from irt_core._base.arrays import FloatArray, IntArray
-from irt_core._base.errors import IrtError
 from irt_core._base.threads import unlocked_property
 from irt_core.calibration.prepare import PreparedCycle, fit_weights
 from irt_core.data.parameters import ItemParameters
 from irt_core.engine.cycle_data import CycleData
-from irt_core.engine.model import Model
+from irt_core.engine.model import FitFailure, Model
 from irt_core.engine.optimize import Solution, maximise
 from irt_core.engine.parameterization import to_parameters
 
@@ -97,9 +96,11 @@ class Stage:
             determined = False
         if not determined:
             flat = np.linalg.eigh(np.nan_to_num(scaled))[1][:, 0]
-            raise IrtError(
-                f"The data do not determine {model.describe(flat)}, so the fit has no standard errors. "
-                "Leave the item out, or choose a simpler model."
+            culprit = model.most_moved(flat)
+            raise FitFailure(
+                f"The data do not determine {culprit}, so the fit has no standard errors. "
+                "Leave the item out, or choose a simpler model.",
+                culprit,
             )
         return Information(model, hessians, linalg.cho_solve(factor, np.diag(scale)) * scale[:, None])
 

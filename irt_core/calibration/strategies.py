@@ -14,6 +14,7 @@ from irt_core.data.parameters import ItemParameters
 from irt_core.engine import parameterization
 from irt_core.engine.constraints import Constraints, CycleItem
 from irt_core.engine.cycle_data import CycleData, normal_grid
+from irt_core.engine.kernels import GuessingPriors
 from irt_core.engine.model import Model, build_model
 from irt_core.engine.optimize import Solution, fit
 from irt_core.options.fit import FitOptions
@@ -32,7 +33,9 @@ def solve(model: Model, start: FloatArray, options: FitOptions, tolerance: float
     """Fit a model from the params `start`. A `tolerance` asks for a rough fit, on the grid as it is."""
     follow = options.theta_nodes is None and tolerance is None
     x = model.nearest(start)
-    return fit(model, x, follow=follow, tolerance=tolerance or options.conv, most_evaluations=options.maxit)
+    return fit(
+        model, x, adapt_grid=follow, tolerance=tolerance or options.conv, most_evaluations=options.maxit
+    )
 
 
 def _model(
@@ -41,7 +44,7 @@ def _model(
     options = cycles[0].options
     mean, sd = options.prior_a or (0.0, np.inf)
     rules = replace(rules, unit_slopes=frozenset().union(*(cycle.unit_slopes for cycle in cycles)))
-    return build_model(groups, rules, start, np.array([*options.prior_c, mean, sd**-2]))
+    return build_model(groups, rules, start, GuessingPriors(*options.prior_c, mean, sd**-2, 0.0))
 
 
 def _standardised(cycles: Sequence[PreparedCycle], pinned_means: Set[int] = frozenset({0})) -> Constraints:

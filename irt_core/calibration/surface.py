@@ -68,7 +68,7 @@ class Surface:
         centred = with_offsets(base, first, start, centred=True)
         follow, self._limit = options.theta_nodes is None, options.maxit
         free = fit(
-            centred, centred.nearest(start), follow=follow, tolerance=1e-2, most_evaluations=self._limit
+            centred, centred.nearest(start), adapt_grid=follow, tolerance=1e-2, most_evaluations=self._limit
         )
         self.unpenalised = float(free.point.log_likelihoods.sum()) + 2 * free.shortfall
         self.model = model = with_offsets(replace(base, cycles=free.model.cycles), first, free.point.params)

@@ -1,1 +1,1 @@
-"""The likelihood engine: one marginal likelihood, under constraints and penalties."""
+"""The likelihood engine: one marginal likelihood, maximised under linear constraints."""

@@ -1,146 +1,191 @@
-"""The persons' gradients, and the information that not seeing θ takes away."""
+"""Score vectors and the missing information (Louis, 1982).
+
+Given θ, a person's score vector is baseline(θ) + x · per_point(θ) in each parameter of an item with the
+score x. Its posterior moments are therefore a few matrix products. Without guessing, per_point is θ for the
+slope; the intercepts get a constant, which has no variance.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.special import expit
 
-from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.compiled import kernel
 from irt_core.engine import kernels
 from irt_core.engine.cycle_data import CycleData
+from irt_core.engine.parameterization import intercepts
 from irt_core.engine.posterior import posteriors
 
-NEGLIGIBLE = 1e-11  # posterior mass
+NEGLIGIBLE = 1e-12  # posterior mass
+
+
+class _ScoreFunctions(NamedTuple):
+    baseline: FloatArray  # (n_params, n_nodes)
+    guessing_items: IntArray
+    per_point: FloatArray  # (n_guessing_items, 3, n_nodes)
+    # For these 3PL items x counts the wrong answers, which are fewer: `_add_pairs` is quadratic in them.
+    reversed_items: BoolArray  # (n_items,)
 
 
 class _Block(NamedTuple):
-    """Persons who saw the same items.
+    """Persons who answered the same items. `plain` items are those without guessing."""
 
-    Without guessing, a gradient given θ is that of a score of 0, plus x·θ for the slope, less 1 for the
-    intercept of the score. Its moments are then a few matrix products, and not a sum node by node.
-    """
+    persons: slice
+    positions: IntArray  # in `params`: of the plain items, the mean and SD, and then of the 3PL items
+    posterior: FloatArray  # (persons, n_nodes)
+    plain_scores: np.ndarray  # (plain items, persons)
+    slopes: IntArray  # where the plain items' slopes are in `positions`
+    guessing_index: IntArray  # of the block's 3PL items, in `guessing_items`
+    guessing_scores: FloatArray  # (3PL items, persons)
 
-    table: FloatArray  # see `_node_gradients`
-    used: IntArray  # the params of the items, then of the mean and SD
-    owners: IntArray  # for each of the items' params, its row in `scores`
-    places: IntArray  # and its place among that item's params
-    slopes: IntArray  # where the slopes are in `used`
-    scores: ScoreArray  # (items, persons)
-    posterior: FloatArray  # (persons, nodes)
-    weights: FloatArray
-    has_guessing: bool
+    @property
+    def n_plain(self) -> int:
+        return len(self.positions) - 3 * len(self.guessing_index)
 
-
-def missing_information(group: CycleData, params: FloatArray) -> FloatArray:
-    """(n_params, n_params): Σ w·Cov(gradient given θ), the covariance being over each person's posterior."""
-    total, nodes = np.zeros((len(params), len(params))), group.nodes
-    for _, block in _blocks(group, params):
-        if block.has_guessing:
-            spread = _node_by_node(block, True)[1]
-            own = spread.T @ spread
-        else:
-            weighted = block.posterior * block.weights[:, None]
-            moments = block.posterior * (nodes - (block.posterior @ nodes)[:, None])
-            shared, answers = block.table[block.used, 0], block.scores.astype(float)
-            own = shared @ (np.diag(weighted.sum(axis=0)) - weighted.T @ block.posterior) @ shared.T
-            cross = (answers * block.weights) @ moments @ shared.T
-            own[block.slopes] += cross
-            own[:, block.slopes] += cross.T
-            own[np.ix_(block.slopes, block.slopes)] += (
-                answers * (block.weights * (moments @ nodes))
-            ) @ answers.T
-        total[np.ix_(block.used, block.used)] += own
-    return total
+    def guessing_means(self, functions: _ScoreFunctions, masses: FloatArray) -> FloatArray:
+        """(3 · 3PL items, persons): x · Σ_k per_point(θ_k) · masses[person, k]."""
+        per_point = functions.per_point[self.guessing_index].reshape(-1, masses.shape[1])
+        means = (per_point @ masses.T).reshape(-1, 3, len(masses))
+        means *= self.guessing_scores[:, None]
+        return means.reshape(-1, len(masses))
 
 
-def person_gradients(group: CycleData, params: FloatArray) -> Iterator[tuple[slice, IntArray, FloatArray]]:
-    """For each block: its place in `patterns.rows`, its params, and its persons' unweighted gradients."""
-    for persons, block in _blocks(group, params):
-        if block.has_guessing:
-            yield persons, block.used, _node_by_node(block, False)[0]
-            continue
-        by_slot = block.table[block.used, 0] @ block.posterior.T
-        by_slot[block.slopes] += block.scores * (block.posterior @ group.nodes)
-        is_intercept = block.places[:, None] > 0
-        by_slot[:-2] -= (block.scores[block.owners] == block.places[:, None]) & is_intercept
-        yield persons, block.used, np.ascontiguousarray(by_slot.T)
+def missing_information(data: CycleData, params: FloatArray) -> FloatArray:
+    """(n_params, n_params): Σ w · Cov(score vector given θ), over each person's posterior."""
+    functions, nodes = _score_functions(data, params), data.nodes
+    total, n_guessing = np.zeros((len(params), len(params))), len(functions.guessing_items)
+    pair_masses = np.zeros((n_guessing * (n_guessing + 1) // 2, len(nodes)))
+    for block in _blocks(data, params, functions):
+        posterior, weights = block.posterior, data.weights[block.persons]
+        baseline, answers = functions.baseline[block.positions], block.plain_scores.astype(float)
+        weighted = posterior * weights[:, None]
+        centred = posterior * (nodes - (posterior @ nodes)[:, None])
+        # The covariance is half + halfᵀ, so each cross term is formed once.
+        with_baseline = baseline @ (np.diag(weighted.sum(axis=0)) - weighted.T @ posterior) / 2
+        with_baseline[block.slopes] += (answers * weights) @ centred
+        if len(block.guessing_index):
+            guessing = slice(block.n_plain, None)
+            means = block.guessing_means(functions, posterior)
+            products = functions.per_point[block.guessing_index] * (block.guessing_scores @ weighted)[:, None]
+            with_baseline[guessing] += products.reshape(-1, len(nodes)) - means @ weighted
+        half = with_baseline @ baseline.T
+        variances = weights * (centred @ nodes)
+        half[np.ix_(block.slopes, block.slopes)] += (answers * variances) @ answers.T / 2
+        if len(block.guessing_index):
+            means *= np.sqrt(weights / 2)
+            half[guessing, guessing] -= means @ means.T
+            if len(answers):
+                half[guessing, block.slopes] += (
+                    block.guessing_means(functions, centred) @ (answers * weights).T
+                )
+            _add_pairs(block.guessing_index, block.guessing_scores, posterior, weights, pair_masses)
+        _add_block(total, block.positions, half)
+    for j, item in enumerate(functions.guessing_items):
+        masses = pair_masses[j * (j + 1) // 2 :][: j + 1].copy()
+        masses[j] /= 2
+        products = (functions.per_point[: j + 1] * masses[:, None]).reshape(-1, len(nodes))
+        earlier = (data.layout.first[functions.guessing_items[: j + 1], None] + np.arange(3)).ravel()
+        total[data.layout.first[item] : data.layout.first[item + 1], earlier] += (
+            functions.per_point[j] @ products.T
+        )
+    return total + total.T
 
 
-def _blocks(group: CycleData, params: FloatArray) -> Iterator[tuple[slice, _Block]]:
-    table, first = _node_gradients(group, params), group.layout.first
-    for persons, items, scores, posterior in posteriors(group, params):
-        fitted = group.layout.steps[items] > 0
-        items, sizes = items[fitted], np.diff(first)[items[fitted]]
-        owners, slopes = np.repeat(np.arange(len(items)), sizes), np.cumsum(sizes) - sizes
-        places = np.arange(len(owners)) - slopes[owners]
-        used = np.append(first[items[owners]] + places, [first[-1], first[-1] + 1])
-        guessing, weights = bool(group.layout.guessing[items].any()), group.weights[persons]
-        yield (
+def person_gradients(data: CycleData, params: FloatArray) -> Iterator[tuple[slice, IntArray, FloatArray]]:
+    """For each block: its place in `patterns.rows`, its positions in `params`, and its score vectors."""
+    functions = _score_functions(data, params)
+    for block in _blocks(data, params, functions):
+        gradients = functions.baseline[block.positions] @ block.posterior.T
+        gradients[block.slopes] += block.plain_scores * (block.posterior @ data.nodes)
+        steps = np.diff(block.slopes, append=block.n_plain - 2) - 1
+        for score in range(1, steps.max(initial=0) + 1):
+            # 1 for this score, and the fraction for an omission with fractional credit.
+            reached = np.maximum(1 - abs(block.plain_scores[steps >= score] - score), 0)
+            gradients[block.slopes[steps >= score] + score] -= reached
+        if len(block.guessing_index):
+            gradients[block.n_plain :] += block.guessing_means(functions, block.posterior)
+        yield block.persons, block.positions, np.ascontiguousarray(gradients.T)
+
+
+def _blocks(data: CycleData, params: FloatArray, functions: _ScoreFunctions) -> Iterator[_Block]:
+    layout = data.layout
+    sizes, is_plain = np.diff(layout.first), (layout.steps > 0) & ~layout.guessing
+    for persons, items, scores, posterior in posteriors(data, params):
+        plain, guessing = items[is_plain[items]], items[layout.guessing[items]]
+        slopes = np.cumsum(sizes[plain]) - sizes[plain]
+        positions = [
+            np.repeat(layout.first[plain] - slopes, sizes[plain]) + np.arange(sizes[plain].sum()),
+            layout.first[-1] + np.arange(2),
+            (layout.first[guessing, None] + np.arange(3)).ravel(),
+        ]
+        yield _Block(
             persons,
-            _Block(table, used, owners, places, slopes, scores[fitted], posterior, weights, guessing),
+            np.concatenate(positions),
+            posterior,
+            scores[is_plain[items]],
+            slopes,
+            np.searchsorted(functions.guessing_items, guessing),
+            abs(functions.reversed_items[guessing, None] - scores[layout.guessing[items]]).astype(float),
         )
 
 
-def _node_gradients(group: CycleData, params: FloatArray) -> FloatArray:
-    """(n_params, highest score + 1, n_nodes): the derivative of log P(score | θ_k) in each position."""
-    layout, nodes = group.layout, group.nodes
+def _score_functions(data: CycleData, params: FloatArray) -> _ScoreFunctions:
+    """Tabulate the derivatives of log P(x | θ_k), and of the log node weights, in each parameter."""
+    layout, nodes = data.layout, data.nodes
     probability = kernels.item_curves(layout, params, nodes).probability
-    table = np.zeros((len(params), *probability.shape[1:]))
-    scores = np.arange(probability.shape[1])
-    for i in np.flatnonzero(layout.steps):
-        own, p = table[layout.first[i] : layout.first[i + 1]], probability[i]
-        if layout.guessing[i]:
-            c = expit(params[layout.first[i] + 2])
-            share = p[1] / (c + (1 - c) * p[1])
-            own[1, 0], own[1, 1] = p[1], p[1] - share
-            own[0] = -own[1] * nodes
-            own[2, 0], own[2, 1] = -c, (1 - share) * (1 - c)
-        else:
-            own[0] = (scores[:, None] - scores @ p) * nodes
-            own[1:] = p[1 : len(own), None] - np.eye(len(scores))[1 : len(own), :, None]
+    baseline, fitted = np.zeros((len(params), len(nodes))), np.flatnonzero(layout.steps)
+    baseline[layout.first[fitted]] = -(np.arange(probability.shape[1]) @ probability[fitted]) * nodes
+    item, score, position = intercepts(layout)
+    baseline[position] = probability[item, score]
+
+    guessing = np.flatnonzero(layout.guessing)
+    positions = layout.first[guessing, None] + np.arange(3)
+    c, knows = expit(params[positions[:, 2:]]), probability[guessing, 1]
+    share = knows / (c + (1 - c) * knows)  # of the right answers that are not guessed
+    per_point = np.stack([share * nodes, -share, (1 - share) * (1 - c) + c], axis=1)
+    baseline[positions[:, 2]] = -c
+    reversed_items = data.counts[:, 1] > data.counts[:, 0]
+    baseline[positions[reversed_items[guessing]]] += per_point[reversed_items[guessing]]
+    per_point[reversed_items[guessing]] *= -1
+
     sd, prior = np.exp(params[-1]), np.exp(kernels.log_prior(nodes, params[-2], params[-1]))
     z = (nodes - params[-2]) / sd
-    table[-2, 0], table[-1, 0] = (z - prior @ z) / sd, z * z - prior @ (z * z)
-    return table
+    baseline[-2], baseline[-1] = (z - prior @ z) / sd, z * z - prior @ (z * z)
+    return _ScoreFunctions(baseline, guessing, per_point, reversed_items)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def _node_by_node(block: _Block, with_spread: bool) -> tuple[FloatArray, FloatArray]:
-    """For any item model: the persons' gradients, and S with SᵀS the block's missing information."""
-    table, used, owner, scores = block.table, block.used, block.owners, block.scores
-    posterior, weights = block.posterior, block.weights
-    (n_persons, n_nodes), width = posterior.shape, len(used)
-    # Node-major, so that the loops below run along the params.
-    by_node = np.ascontiguousarray(table[used].transpose(1, 2, 0))
-    gradients = np.zeros((n_persons, width))
-    spread = np.empty(((posterior > NEGLIGIBLE).sum() if with_spread else 0, width))
-    scratch, answer, row = np.empty((n_nodes, width)), np.zeros(width, np.int64), 0
-    for p in range(n_persons):
-        top = 0
-        for s in range(width - 2):
-            answer[s] = scores[owner[s], p]
-            top = max(top, answer[s])
-        mean = gradients[p]
-        for k in range(n_nodes):
-            mass = posterior[p, k]
-            if mass > NEGLIGIBLE:
-                value, zero, one = scratch[k], by_node[0, k], by_node[1, k]
-                for s in range(width):
-                    low, high = zero[s], one[s]
-                    value[s] = high if answer[s] == 1 else low
-                for score in range(2, min(top + 1, len(by_node))):
-                    other = by_node[score, k]
-                    for s in range(width):
-                        low, high = value[s], other[s]
-                        value[s] = high if answer[s] == score else low
-                for s in range(width):
-                    mean[s] += mass * value[s]
-        for k in range(n_nodes if with_spread else 0):
-            if posterior[p, k] > NEGLIGIBLE:
-                root, value, out = np.sqrt(weights[p] * posterior[p, k]), scratch[k], spread[row]
-                for s in range(width):
-                    out[s] = root * (value[s] - mean[s])
-                row += 1
-    return gradients, spread
+@kernel
+def _add_block(total: FloatArray, positions: IntArray, block: FloatArray) -> None:
+    for s in range(len(positions)):
+        row = total[positions[s]]
+        for t in range(len(positions)):
+            row[positions[t]] += block[s, t]
+
+
+@kernel(fastmath=True)
+def _add_pairs(
+    items: IntArray, scores: FloatArray, posterior: FloatArray, weights: FloatArray, masses: FloatArray
+) -> None:
+    """Add w · x_i · x_j times each posterior to the row i(i + 1)/2 + j of `masses`, for the items j ≤ i."""
+    scored = np.empty(len(items), np.int64)
+    for p in range(len(posterior)):
+        low, high, n = 0, posterior.shape[1], 0
+        while low < high - 1 and posterior[p, low] < NEGLIGIBLE:
+            low += 1
+        while high > low + 1 and posterior[p, high - 1] < NEGLIGIBLE:
+            high -= 1
+        for j in range(len(items)):
+            scored[n] = j
+            n += scores[j, p] > 0
+        window = posterior[p, low:high]
+        for u in range(n):
+            i, weight = items[scored[u]], weights[p] * scores[scored[u], p]
+            for v in range(u + 1):
+                row, factor = (
+                    masses[i * (i + 1) // 2 + items[scored[v]], low:high],
+                    weight * scores[scored[v], p],
+                )
+                for k in range(len(window)):
+                    row[k] += factor * window[k]

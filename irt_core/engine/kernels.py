@@ -1,57 +1,69 @@
-"""The marginal likelihood of one group and its derivatives.
+"""The marginal likelihood of one cycle and its derivatives.
 
-A group's parameters are one vector of *slots*: for each item its slope a, its intercepts ν_1..ν_M and,
-with guessing, logit c; then the group's mean and log SD. P(X = m | θ) ∝ exp(m·a·θ − ν_m).
+A cycle's parameters are one vector, `params`: for each item its slope a, its intercepts ν_1..ν_M and, with
+guessing, logit c; then the mean and log SD of ability. P(X = m | θ) ∝ exp(m·a·θ − ν_m).
 
-The kernels are serial and release the GIL: threads run different fits. They share a file
-because numba's cache notices a change only in a function's own file.
+The kernels are serial and release the GIL, so that threads can run different fits.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
-from irt_core.engine.patterns import BLOCK, Patterns
+from irt_core._base.compiled import kernel
+from irt_core.engine.patterns import BLOCK_SIZE, Patterns
 
-# Beyond these a quadratic wall holds a parameter that has no finite maximum. Inside, nothing acts.
+# Beyond these limits a quadratic penalty keeps a parameter finite. Within them there is no penalty.
 SLOPE_LIMIT = 10.0
 INTERCEPT_LIMIT = 40.0  # for each step
 GUESSING_LIMIT = 10.0  # of logit c
 LOG_SD_LIMIT = 4.0
 
 
-class Layout(NamedTuple):
-    steps: IntArray  # (n_items,): the highest score; 0 for an item that is left out, and has no slots
+class ItemLayout(NamedTuple):
+    """Each item's model, and where its parameters are in `params`."""
+
+    steps: IntArray  # (n_items,): the highest score; 0 for an item that is left out
     guessing: BoolArray  # (n_items,)
-    first: IntArray  # (n_items + 1,): each item's first slot, then the slot of the mean
+    first: IntArray  # (n_items + 1,): the position of each item's slope, then that of the mean
 
 
-class Curves(NamedTuple):
-    """log P(x | θ_k) = x·slope·θ_k − ν_x − normaliser[k] + x·bonus[k]."""
+class GuessingPriors(NamedTuple):
+    """The priors of a 3PL item: beta for c, and normal for the slope and the intercept."""
+
+    alpha: float
+    beta: float
+    slope_mean: float
+    slope_precision: float  # 0 for no prior
+    intercept_precision: float  # likewise; its mean is 0
+
+
+class ItemCurves(NamedTuple):
+    """log P(x | θ_k) = x·slope·θ_k − ν_x − normaliser[k] + x·guessing_logit[k]."""
 
     slope: FloatArray  # (n_items,), 0 under guessing
     normaliser: FloatArray  # (n_items, n_nodes)
-    bonus: FloatArray  # (n_items, n_nodes), 0 without guessing
+    guessing_logit: FloatArray  # (n_items, n_nodes), 0 without guessing
     probability: FloatArray  # (n_items, highest score + 1, n_nodes), before guessing
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def item_curves(layout: Layout, slots: FloatArray, nodes: FloatArray) -> Curves:
+@kernel(error_model="numpy")
+def item_curves(layout: ItemLayout, params: FloatArray, nodes: FloatArray) -> ItemCurves:
+    """Tabulate the item response functions at the nodes."""
     n_items, n_nodes = len(layout.steps), len(nodes)
     slope = np.zeros(n_items)
-    normaliser, bonus = np.zeros((n_items, n_nodes)), np.zeros((n_items, n_nodes))
+    normaliser, guessing_logit = np.zeros((n_items, n_nodes)), np.zeros((n_items, n_nodes))
     probability = np.zeros((n_items, layout.steps.max() + 1, n_nodes))
     for i in range(n_items):
         steps, first = layout.steps[i], layout.first[i]
         if steps == 0:
             continue
-        a, p = slots[first], probability[i]
+        a, p = params[first], probability[i]
         top, total = normaliser[i], np.zeros(n_nodes)
         for m in range(1, steps + 1):
             for k in range(n_nodes):
-                p[m, k] = m * a * nodes[k] - slots[first + m]
+                p[m, k] = m * a * nodes[k] - params[first + m]
                 top[k] = max(top[k], p[m, k])
         for m in range(steps + 1):
             for k in range(n_nodes):
@@ -63,16 +75,16 @@ def item_curves(layout: Layout, slots: FloatArray, nodes: FloatArray) -> Curves:
         for k in range(n_nodes):
             normaliser[i, k] += np.log(total[k])
         if layout.guessing[i]:
-            c = 1 / (1 + np.exp(-slots[first + 2]))
+            c = 1 / (1 + np.exp(-params[first + 2]))
             for k in range(n_nodes):
                 normaliser[i, k] -= np.log1p(-c)
-                bonus[i, k] = np.log(c + (1 - c) * p[1, k]) + normaliser[i, k]
+                guessing_logit[i, k] = np.log(c + (1 - c) * p[1, k]) + normaliser[i, k]
         else:
             slope[i] = a
-    return Curves(slope, normaliser, bonus, probability)
+    return ItemCurves(slope, normaliser, guessing_logit, probability)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def log_prior(nodes: FloatArray, mean: float, log_sd: float) -> FloatArray:
     """The log of normal node weights that sum to 1."""
     values = -0.5 * ((nodes - mean) * np.exp(-log_sd)) ** 2
@@ -80,17 +92,21 @@ def log_prior(nodes: FloatArray, mean: float, log_sd: float) -> FloatArray:
     return values - np.log(np.exp(values).sum())
 
 
-@njit(cache=True, nogil=True, fastmath=True, inline="always")
-def _open_block(
-    patterns: Patterns, block: int, curves: Curves, shared: FloatArray, totals: FloatArray
+@kernel(fastmath=True, inline="always")
+def _sum_block(
+    patterns: Patterns, block: int, curves: ItemCurves, shared: FloatArray, totals: FloatArray
 ) -> tuple[IntArray, np.ndarray]:
-    """Subtract the block's normalisers from `shared`, and set `totals` to each person's Σ a·x."""
+    """Subtract the block's normalisers from `shared`, and set `totals` to each person's Σ a·x.
+
+    Return the block's items and their stored scores.
+    """
     n = patterns.person_start[block + 1] - patterns.person_start[block]
     items = patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]
     scores = patterns.scores[patterns.score_start[block] : patterns.score_start[block + 1]].reshape(-1, n)
     totals[:n] = 0.0
     for j in range(len(items)):
-        slope, normaliser, row = curves.slope[items[j]], curves.normaliser[items[j]], scores[j]
+        slope = curves.slope[items[j]] * patterns.score_unit[items[j]]
+        normaliser, row = curves.normaliser[items[j]], scores[j]
         for k in range(len(shared)):
             shared[k] -= normaliser[k]
         for p in range(n):
@@ -98,40 +114,117 @@ def _open_block(
     return items, scores
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def block_log_likelihoods(
-    patterns: Patterns, block: int, layout: Layout, curves: Curves, nodes: FloatArray, prior: FloatArray
+@kernel(fastmath=True)
+def _guessing_scores(
+    patterns: Patterns, layout: ItemLayout, items: IntArray, scores: np.ndarray
+) -> tuple[IntArray, FloatArray]:
+    """A block's 3PL items, and their (items, persons) scores in points."""
+    chosen, points = np.empty(len(items), np.int64), np.empty(scores.shape)
+    n = 0
+    for j in range(len(items)):
+        if layout.guessing[items[j]]:
+            unit, row, out = patterns.score_unit[items[j]], scores[j], points[n]
+            for p in range(len(row)):
+                out[p] = unit * row[p]
+            chosen[n] = items[j]
+            n += 1
+    return chosen[:n], points[:n]
+
+
+@kernel(fastmath=True)
+def _log_joint(
+    curves: ItemCurves,
+    guessed: IntArray,
+    points: FloatArray,
+    shared: FloatArray,
+    totals: FloatArray,
+    nodes: FloatArray,
 ) -> FloatArray:
-    """(persons, n_nodes): the log of prior times likelihood, up to each person's constant Σ ν_x."""
-    shared, totals = prior.copy(), np.empty(BLOCK)
-    items, scores = _open_block(patterns, block, curves, shared, totals)
-    if layout.guessing[items].any():
-        out = scores.astype(np.float64).T @ curves.bonus[items]
+    """(persons, n_nodes): the sum of the block's shared terms, the totals' and the 3PL items'."""
+    if len(guessed):
+        logits = np.empty((len(guessed), len(nodes)))
+        for j in range(len(guessed)):
+            for k in range(len(nodes)):
+                logits[j, k] = curves.guessing_logit[guessed[j], k]
+        out = points.T @ logits
     else:
-        out = np.zeros((scores.shape[1], len(nodes)))
+        out = np.zeros((points.shape[1], len(nodes)))
     for p in range(len(out)):
+        row, total = out[p], totals[p]
         for k in range(len(nodes)):
-            out[p, k] += shared[k] + totals[p] * nodes[k]
+            row[k] += shared[k] + total * nodes[k]
     return out
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
+def block_log_likelihoods(
+    patterns: Patterns,
+    block: int,
+    layout: ItemLayout,
+    curves: ItemCurves,
+    nodes: FloatArray,
+    prior: FloatArray,
+) -> FloatArray:
+    """(persons, n_nodes): the log of prior times likelihood, up to each person's constant Σ ν_x."""
+    shared, totals = prior.copy(), np.empty(BLOCK_SIZE)
+    items, scores = _sum_block(patterns, block, curves, shared, totals)
+    guessed, points = _guessing_scores(patterns, layout, items, scores)
+    return _log_joint(curves, guessed, points, shared, totals, nodes)
+
+
+@kernel(fastmath=True, inline="always")
+def _small_exp(x: float) -> float:
+    """exp(x) for x ≤ 0, to 14 digits, and 0 below −34. Unlike the library's exp it vectorises."""
+    y = max(x, -34.0) / 64
+    series = 1 / 87178291200  # Taylor's, to the 14th power
+    for factorial in (
+        6227020800,
+        479001600,
+        39916800,
+        3628800,
+        362880,
+        40320,
+        5040,
+        720,
+        120,
+        24,
+        6,
+        2,
+        1,
+        1,
+    ):
+        series = series * y + 1 / factorial
+    for _ in range(6):
+        series *= series
+    return series if x > -34 else 0.0
+
+
+@kernel(fastmath=True)
 def normalise(values: FloatArray) -> FloatArray:
     """Turn each row of logs into probabilities, in place, and return the logs of the rows' sums."""
-    logs = np.empty(len(values))
+    logs, flat = np.empty(len(values)), values.reshape(-1)
     for p in range(len(values)):
         row = values[p]
-        top, total = row.max(), 0.0
+        top = row[0]
         for k in range(len(row)):
-            row[k] = np.exp(row[k] - top) if row[k] > top - 34 else 0.0
+            top = max(top, row[k])
+        for k in range(len(row)):
+            row[k] -= top
+        logs[p] = top
+    for k in range(len(flat)):
+        flat[k] = _small_exp(flat[k])
+    for p in range(len(values)):
+        row, total = values[p], 0.0
+        for k in range(len(row)):
             total += row[k]
+        scale = 1 / total
         for k in range(len(row)):
-            row[k] /= total
-        logs[p] = top + np.log(total)
+            row[k] *= scale
+        logs[p] += np.log(total)
     return logs
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _geometric_posteriors(
     totals: FloatArray, weights: FloatArray, shared: FloatArray, nodes: FloatArray, mass: FloatArray
 ) -> tuple[float, FloatArray]:
@@ -145,7 +238,7 @@ def _geometric_posteriors(
     padded = (n_nodes + 3) // 4 * 4
     spacing = (nodes[-1] - nodes[0]) / (n_nodes - 1)
     width = 600 / (spacing * padded)
-    plain, first, sums = np.zeros(padded), np.zeros(padded), np.zeros(padded)
+    base, base_moment, sums = np.zeros(padded), np.zeros(padded), np.zeros(padded)
     members = np.empty(n, np.int64)
     ratio, z, moment, means = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     log_likelihood, low, highest = 0.0, totals.min(), totals.max()
@@ -162,13 +255,13 @@ def _geometric_posteriors(
         for k in range(n_nodes):
             top = max(top, shared[k] + centre * nodes[k])
         for k in range(n_nodes):
-            plain[k] = np.exp(max(shared[k] + centre * nodes[k] - top, -600.0))
-            first[k] = plain[k] * nodes[k]
+            base[k] = np.exp(max(shared[k] + centre * nodes[k] - top, -600.0))
+            base_moment[k] = base[k] * nodes[k]
         for p in range(size):
             ratio[p], z[p], moment[p] = np.exp((totals[members[p]] - centre) * spacing), 0.0, 0.0
         for k in range(padded - 4, -1, -4):
-            b0, b1, b2, b3 = plain[k], plain[k + 1], plain[k + 2], plain[k + 3]
-            f0, f1, f2, f3 = first[k], first[k + 1], first[k + 2], first[k + 3]
+            b0, b1, b2, b3 = base[k], base[k + 1], base[k + 2], base[k + 3]
+            f0, f1, f2, f3 = base_moment[k], base_moment[k + 1], base_moment[k + 2], base_moment[k + 3]
             for p in range(size):
                 r = ratio[p]
                 z[p] = (((z[p] * r + b3) * r + b2) * r + b1) * r + b0
@@ -192,18 +285,18 @@ def _geometric_posteriors(
                 s3 += q3
             sums[k], sums[k + 1], sums[k + 2], sums[k + 3] = s0, s1, s2, s3
         for k in range(n_nodes):
-            mass[k] += sums[k] * plain[k]
+            mass[k] += sums[k] * base[k]
         if high >= highest:
             return log_likelihood, means
         low = following
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _expectations(
     patterns: Patterns,
     weights: FloatArray,
-    layout: Layout,
-    curves: Curves,
+    layout: ItemLayout,
+    curves: ItemCurves,
     nodes: FloatArray,
     prior: FloatArray,
 ) -> tuple[float, FloatArray, FloatArray, FloatArray, FloatArray]:
@@ -212,41 +305,52 @@ def _expectations(
     seen = np.zeros((n_items, n_nodes))  # node masses of those who answered the item
     right = np.zeros((n_items, n_nodes))  # of those who solved it, under guessing only
     moment = np.zeros(n_items)  # Σ w·x·E[θ]
-    everyone, mass, shared, totals = np.zeros(n_nodes), np.empty(n_nodes), np.empty(n_nodes), np.empty(BLOCK)
+    everyone, mass, shared, totals = (
+        np.zeros(n_nodes),
+        np.empty(n_nodes),
+        np.empty(n_nodes),
+        np.empty(BLOCK_SIZE),
+    )
     log_likelihood = 0.0
     for block in range(len(patterns.person_start) - 1):
         weight = weights[patterns.person_start[block] : patterns.person_start[block + 1]]
         shared[:], mass[:] = prior, 0.0
-        items, scores = _open_block(patterns, block, curves, shared, totals)
-        if layout.guessing[items].any():
-            posterior = block_log_likelihoods(patterns, block, layout, curves, nodes, prior)
-            log_likelihood += (weight * normalise(posterior)).sum()
-            means = np.zeros(len(weight))
+        items, scores = _sum_block(patterns, block, curves, shared, totals)
+        guessed, points = _guessing_scores(patterns, layout, items, scores)
+        if len(guessed):
+            posterior = _log_joint(curves, guessed, points, shared, totals, nodes)
+            logs, means = normalise(posterior), np.empty(len(weight))
             for p in range(len(weight)):
+                row, w, mean = posterior[p], weight[p], 0.0
                 for k in range(n_nodes):
-                    posterior[p, k] *= weight[p]
-                    mass[k] += posterior[p, k]
-                    means[p] += posterior[p, k] * nodes[k]
-            right[items] += scores.astype(np.float64) @ posterior
+                    row[k] *= w
+                    mass[k] += row[k]
+                    mean += row[k] * nodes[k]
+                means[p] = mean
+                log_likelihood += w * logs[p]
+            solved = points @ posterior
+            for j in range(len(guessed)):
+                for k in range(n_nodes):
+                    right[guessed[j], k] += solved[j, k]
         else:
             part, means = _geometric_posteriors(totals[: len(weight)], weight, shared, nodes, mass)
             log_likelihood += part
         for j in range(len(items)):
             total, answers, answered = 0.0, scores[j], seen[items[j]]
-            for p in range(len(weight)):
+            for p in range(0 if layout.guessing[items[j]] else len(weight)):
                 total += means[p] * answers[p]
-            moment[items[j]] += total
+            moment[items[j]] += total * patterns.score_unit[items[j]]
             for k in range(n_nodes):
                 answered[k] += mass[k]
         everyone += mass
     return log_likelihood, seen, right, moment, everyone
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _partial_credit_terms(
     p: FloatArray, seen: FloatArray, nodes: FloatArray, gradient: FloatArray, band: FloatArray
 ) -> None:
-    """Add the terms that depend on the node masses. `band[s, d]` is the information of slots s, s + d."""
+    """Add a GPCM item's derivatives. `band[s, d]` is the information of the parameters s and s + d."""
     steps, mean = len(gradient) - 1, np.zeros(len(nodes))
     for m in range(1, steps + 1):
         for k in range(len(nodes)):
@@ -271,7 +375,7 @@ def _partial_credit_terms(
             band[m, other - m] -= both
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def _guessing_terms(
     p: FloatArray,
     c: float,
@@ -282,29 +386,30 @@ def _guessing_terms(
     gradient: FloatArray,
     band: FloatArray,
 ) -> None:
+    """Add a 3PL item's derivatives in a, ν and logit c."""
     for k in range(len(nodes)):
         n, r, theta, knows = seen[k], right[k], nodes[k], p[1, k]
         correct = c + (1 - c) * knows
         # `share` is e^η / (c + e^η), the derivative of the log odds of a correct answer in η.
         share = knows / correct
-        lucky = (1 - share) * (1 - c)
+        by_guessing = (1 - share) * (1 - c)
         score = r * share - n * knows
         gradient[0] += score * theta
         gradient[1] -= score
-        gradient[2] += r * lucky - (n - r) * c
+        gradient[2] += r * by_guessing - (n - r) * c
         if not observed:
             r = n * correct
         curvature = n * knows * p[0, k] - r * share * (1 - share)
-        cross = r * share * lucky
+        cross = r * share * by_guessing
         band[0, 0] += curvature * theta * theta
         band[0, 1] -= curvature * theta
         band[0, 2] += cross * theta
         band[1, 0] += curvature
         band[1, 1] -= cross
-        band[2, 0] += r * lucky * (c - share * (1 - c)) + (n - r) * c * (1 - c)
+        band[2, 0] += r * by_guessing * (c - share * (1 - c)) + (n - r) * c * (1 - c)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _distribution_terms(
     z: FloatArray,
     sd: float,
@@ -324,57 +429,58 @@ def _distribution_terms(
     band[1, 0] = (expected * square * square).sum() + observed * 2 * (excess * z * z).sum()
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def likelihood(
     patterns: Patterns,
     weights: FloatArray,
     counts: FloatArray,
-    layout: Layout,
+    layout: ItemLayout,
     nodes: FloatArray,
-    slots: FloatArray,
+    params: FloatArray,
     observed: bool,
     gradient: FloatArray,
     band: FloatArray,
 ) -> float:
-    """Return the log-likelihood. Fill the zeroed `gradient`, and `band` with the information if θ were seen.
+    """Return the log-likelihood. Fill the zeroed `gradient`, and `band` with the complete-data information.
 
     That information is the expected one, which is never indefinite, unless `observed` is set.
     """
-    curves = item_curves(layout, slots, nodes)
-    prior = log_prior(nodes, slots[-2], slots[-1])
+    curves = item_curves(layout, params, nodes)
+    prior = log_prior(nodes, params[-2], params[-1])
     value, seen, right, moment, mass = _expectations(patterns, weights, layout, curves, nodes, prior)
     for i in range(len(layout.steps)):
         start, end = layout.first[i], layout.first[i + 1]
-        own, own_band, p = gradient[start:end], band[start:end], curves.probability[i]
+        item_gradient, item_band, p = gradient[start:end], band[start:end], curves.probability[i]
         if layout.guessing[i]:
-            c = 1 / (1 + np.exp(-slots[end - 1]))
-            _guessing_terms(p, c, seen[i], right[i], nodes, observed, own, own_band)
+            c = 1 / (1 + np.exp(-params[end - 1]))
+            _guessing_terms(p, c, seen[i], right[i], nodes, observed, item_gradient, item_band)
         elif end > start:
-            own[0] = moment[i]
+            item_gradient[0] = moment[i]
             for m in range(1, end - start):
-                own[m] = -counts[i, m]
-                value -= counts[i, m] * slots[start + m]
-            _partial_credit_terms(p, seen[i], nodes, own, own_band)
-    sd = np.exp(slots[-1])
-    _distribution_terms((nodes - slots[-2]) / sd, sd, np.exp(prior), mass, observed, gradient[-2:], band[-2:])
+                item_gradient[m] = -counts[i, m]
+                value -= counts[i, m] * params[start + m]
+            _partial_credit_terms(p, seen[i], nodes, item_gradient, item_band)
+    sd = np.exp(params[-1])
+    _distribution_terms(
+        (nodes - params[-2]) / sd, sd, np.exp(prior), mass, observed, gradient[-2:], band[-2:]
+    )
     return value
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def add_priors(
-    layout: Layout,
-    slots: FloatArray,
-    owns: BoolArray,
-    priors: FloatArray,
+    layout: ItemLayout,
+    params: FloatArray,
+    carries_prior: BoolArray,
+    priors: GuessingPriors,
     gradient: FloatArray,
     band: FloatArray,
 ) -> float:
-    """Add the walls and the 3PL's priors to the derivatives, and return their log density.
+    """Add the 3PL's priors and the limits' penalty to the derivatives, and return their log density.
 
-    `priors` is the beta prior's two parameters, then the slope prior's mean and precision. Only the slot
-    that `owns` a parameter carries its prior, so that it counts once.
+    A parameter that several cycles share `carries_prior` in the first alone, so that its prior counts once.
     """
-    limits = np.full(len(slots), np.inf)
+    limits = np.full(len(params), np.inf)
     limits[-1] = LOG_SD_LIMIT
     value = 0.0
     for i in np.flatnonzero(layout.steps):
@@ -384,28 +490,32 @@ def add_priors(
             limits[first + m] = m * INTERCEPT_LIMIT
         if layout.guessing[i]:
             limits[first + 2] = GUESSING_LIMIT
-            if owns[first + 2]:
-                c = 1 / (1 + np.exp(-slots[first + 2]))
-                value += (priors[0] - 1) * np.log(c) + (priors[1] - 1) * np.log1p(-c)
-                gradient[first + 2] += (priors[0] - 1) * (1 - c) - (priors[1] - 1) * c
-                band[first + 2, 0] += (priors[0] + priors[1] - 2) * c * (1 - c)
-            if owns[first]:
-                value -= priors[3] * (slots[first] - priors[2]) ** 2 / 2
-                gradient[first] -= priors[3] * (slots[first] - priors[2])
-                band[first, 0] += priors[3]
-    for s in range(len(slots)):
-        beyond = abs(slots[s]) - limits[s]
+            if carries_prior[first + 2]:
+                c = 1 / (1 + np.exp(-params[first + 2]))
+                value += (priors.alpha - 1) * np.log(c) + (priors.beta - 1) * np.log1p(-c)
+                gradient[first + 2] += (priors.alpha - 1) * (1 - c) - (priors.beta - 1) * c
+                band[first + 2, 0] += (priors.alpha + priors.beta - 2) * c * (1 - c)
+            if carries_prior[first]:
+                value -= priors.slope_precision * (params[first] - priors.slope_mean) ** 2 / 2
+                gradient[first] -= priors.slope_precision * (params[first] - priors.slope_mean)
+                band[first, 0] += priors.slope_precision
+            if carries_prior[first + 1]:
+                value -= priors.intercept_precision * params[first + 1] ** 2 / 2
+                gradient[first + 1] -= priors.intercept_precision * params[first + 1]
+                band[first + 1, 0] += priors.intercept_precision
+    for s in range(len(params)):
+        beyond = abs(params[s]) - limits[s]
         if beyond > 0:
             value -= beyond * beyond / 2
-            gradient[s] -= beyond * np.sign(slots[s])
+            gradient[s] -= beyond * np.sign(params[s])
             band[s, 0] += 1
     return value
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def most_information(patterns: Patterns, layout: Layout, slots: FloatArray, nodes: FloatArray) -> float:
+@kernel(fastmath=True)
+def most_information(patterns: Patterns, layout: ItemLayout, params: FloatArray, nodes: FloatArray) -> float:
     """The highest test information of any person at any node; guessing, which lowers it, is ignored."""
-    probability = item_curves(layout, slots, nodes).probability
+    probability = item_curves(layout, params, nodes).probability
     information = np.zeros((len(layout.steps), len(nodes)))
     for i in np.flatnonzero(layout.steps):
         for k in range(len(nodes)):
@@ -413,7 +523,7 @@ def most_information(patterns: Patterns, layout: Layout, slots: FloatArray, node
             for m in range(1, layout.steps[i] + 1):
                 mean += m * probability[i, m, k]
                 square += m * m * probability[i, m, k]
-            information[i, k] = slots[layout.first[i]] ** 2 * (square - mean * mean)
+            information[i, k] = params[layout.first[i]] ** 2 * (square - mean * mean)
     most = 0.0
     for block in range(len(patterns.item_start) - 1):
         total = np.zeros(len(nodes))

@@ -1,6 +1,6 @@
-"""Responses, arranged in blocks of persons who saw the same items.
+"""Responses, arranged in blocks of persons who answered the same items.
 
-Most of a likelihood is shared by such persons, so the kernels compute it once a block.
+Such persons share most of their likelihood, so the kernels compute that part once for each block.
 """
 
 from collections.abc import Iterator
@@ -8,11 +8,12 @@ from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
+from irt_core._base.compiled import kernel
+from irt_core.data.sample import Responses
 
-BLOCK = 512  # the most persons in a block, so that its working arrays stay in the cache
+BLOCK_SIZE = 512  # the most persons in a block, so that its working arrays stay in the cache
 
 
 class Patterns(NamedTuple):
@@ -23,28 +24,39 @@ class Patterns(NamedTuple):
     item_start: IntArray
     item_index: IntArray
     score_start: IntArray
-    scores: ScoreArray  # each block's (items, persons) matrix, flattened
+    scores: ScoreArray  # each block's (items, persons) matrix, flattened, in multiples of `score_unit`
+    # (n_items,): 1, or 1 / options under fractional credit, where a right answer is stored as `options` and
+    # an omission as 1. A binary item's log-likelihood is linear in its score, so that costs no time.
+    score_unit: FloatArray
 
 
-def blocks(patterns: Patterns) -> Iterator[tuple[slice, IntArray, ScoreArray]]:
-    """For each block: its place in `rows`, its items, and their (items, persons) scores."""
+def blocks(patterns: Patterns) -> Iterator[tuple[slice, IntArray, np.ndarray]]:
+    """For each block: its place in `rows`, its items, and their (items, persons) scores in points.
+
+    The scores are integers unless some omissions are fractionally correct.
+    """
     starts = (patterns.person_start, patterns.item_start, patterns.score_start)
-    for persons, items, scores in zip(
-        *(starmap(slice, pairwise(own.tolist())) for own in starts), strict=True
-    ):
-        index = patterns.item_index[items]
-        yield persons, index, patterns.scores[scores].reshape(len(index), -1)
+    spans = (starmap(slice, pairwise(start.tolist())) for start in starts)
+    fractional = (patterns.score_unit < 1).any()
+    for persons, entries, cells in zip(*spans, strict=True):
+        items = patterns.item_index[entries]
+        scores = patterns.scores[cells].reshape(len(items), -1)
+        yield persons, items, scores / np.rint(1 / patterns.score_unit[items, None]) if fractional else scores
 
 
-def find_patterns(scores: ScoreArray) -> Patterns:
-    """Arrange an (n_persons, n_items) matrix, in which a negative score is missing."""
-    view = scores.view()
-    view.flags.writeable = False  # numba would compile again for writable arrays
-    number, sizes = _number_patterns(_items_seen(view))
-    return Patterns(*_arrange(view, number, sizes))
+def find_patterns(responses: Responses) -> Patterns:
+    """Sort the persons into blocks by the items that they answered."""
+    scores, unit = responses.scores.view(), np.ones(len(responses.items))
+    if responses.fractions is not None and responses.omitted is not None:
+        unit = np.where(responses.fractions > 0, responses.fractions, 1.0)
+        credited = responses.omitted & (scores == 0) & (unit < 1)
+        scores = scores * np.rint(1 / unit).astype(np.int8) + credited
+    scores.flags.writeable = False  # numba would compile again for writable arrays
+    pattern, sizes = _number_patterns(_items_seen(scores))
+    return Patterns(*_arrange(scores, pattern, sizes), unit)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _items_seen(scores: ScoreArray) -> np.ndarray:
     """(n_persons, n_words): one bit for each item that the person answered."""
     n_persons, n_items = scores.shape
@@ -64,7 +76,7 @@ def _items_seen(scores: ScoreArray) -> np.ndarray:
     return seen
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _number_patterns(seen: np.ndarray) -> tuple[IntArray, IntArray]:
     """Number the distinct rows through a hash table; -1 for an empty row. Also return their sizes."""
     n_persons, n_words = seen.shape
@@ -97,10 +109,11 @@ def _number_patterns(seen: np.ndarray) -> tuple[IntArray, IntArray]:
     return number, sizes[:n_patterns]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _arrange(
     scores: ScoreArray, number: IntArray, sizes: IntArray
 ) -> tuple[IntArray, IntArray, IntArray, IntArray, IntArray, ScoreArray]:
+    """Return the fields of `Patterns`, given each person's pattern `number` and the patterns' sizes."""
     ends = np.cumsum(sizes)
     cursor = ends - sizes
     rows = np.empty(sizes.sum(), np.int64)
@@ -109,14 +122,14 @@ def _arrange(
             rows[cursor[number[p]]] = p
             cursor[number[p]] += 1
 
-    n_blocks = ((sizes + BLOCK - 1) // BLOCK).sum()
+    n_blocks = ((sizes + BLOCK_SIZE - 1) // BLOCK_SIZE).sum()
     person_start = np.zeros(n_blocks + 1, np.int64)
     item_start, score_start = person_start.copy(), person_start.copy()
     block = 0
     for pattern in range(len(sizes)):
         n_items = (scores[rows[ends[pattern] - 1]] >= 0).sum()
-        for start in range(ends[pattern] - sizes[pattern], ends[pattern], BLOCK):
-            n = min(BLOCK, ends[pattern] - start)
+        for start in range(ends[pattern] - sizes[pattern], ends[pattern], BLOCK_SIZE):
+            n = min(BLOCK_SIZE, ends[pattern] - start)
             person_start[block + 1] = start + n
             item_start[block + 1] = item_start[block] + n_items
             score_start[block + 1] = score_start[block] + n * n_items
@@ -136,7 +149,7 @@ def _arrange(
     return rows, person_start, item_start, item_index, score_start, packed
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel(fastmath=True)
 def category_counts(patterns: Patterns, weights: FloatArray, max_scores: IntArray) -> FloatArray:
     """(n_items, highest score + 1): the weight on each score. `weights` follows `patterns.rows`."""
     counts = np.zeros((len(max_scores), max_scores.max() + 1))
@@ -146,7 +159,14 @@ def category_counts(patterns: Patterns, weights: FloatArray, max_scores: IntArra
         flat = patterns.scores[patterns.score_start[block] : patterns.score_start[block + 1]]
         scores = flat.reshape(len(items), len(weight))
         for j in range(len(items)):
-            # Each category is summed apart, so that an empty one is exactly 0.
+            # Each category is summed by itself, so that an empty one is exactly 0.
+            unit = patterns.score_unit[items[j]]
+            if unit < 1:
+                options = round(1 / unit)
+                for p in range(len(weight)):
+                    counts[items[j], 0] += weight[p] * (options - scores[j, p]) * unit
+                    counts[items[j], 1] += weight[p] * scores[j, p] * unit
+                continue
             for category in range(max_scores[items[j]] + 1):
                 total = 0.0
                 for p in range(len(weight)):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
+from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.errors import IrtError
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
@@ -15,10 +15,10 @@ from irt_core.engine.patterns import blocks, find_patterns
 
 
 def posteriors(
-    group: CycleData, params: FloatArray
-) -> Iterator[tuple[slice, IntArray, ScoreArray, FloatArray]]:
-    """For each block: its place in `patterns.rows`, its items, their scores, and the persons' posteriors."""
-    patterns, layout, nodes = group.patterns, group.layout, group.nodes
+    data: CycleData, params: FloatArray
+) -> Iterator[tuple[slice, IntArray, np.ndarray, FloatArray]]:
+    """For each block: what `patterns.blocks` gives, and the (persons, n_nodes) posteriors."""
+    patterns, layout, nodes = data.patterns, data.layout, data.nodes
     curves = kernels.item_curves(layout, params, nodes)
     prior = kernels.log_prior(nodes, params[-2], params[-1])
     for block, (persons, items, scores) in enumerate(blocks(patterns)):
@@ -28,28 +28,30 @@ def posteriors(
 
 
 def aligned(
-    responses: Responses, parameters: ItemParameters, group: str
-) -> tuple[kernels.Layout, FloatArray]:
-    """A group's parameters as params, in the order of the responses' items. Unknown items are left out."""
-    stacked = parameters.stacked[parameters.groups.index(group)]
-    place = {item: i for i, item in enumerate(parameters.items)}
+    responses: Responses, parameters: ItemParameters, cycle: str
+) -> tuple[kernels.ItemLayout, FloatArray]:
+    """A cycle's item parameters as `params`, in the order of the responses. Unknown items are left out."""
+    stacked = parameters.stacked[parameters.groups.index(cycle)]
+    position = {item: i for i, item in enumerate(parameters.items)}
     padded = np.vstack([stacked, np.full(stacked.shape[1], np.nan)])
-    layout, params = from_parameters(padded[[place.get(item, -1) for item in responses.items]])
+    layout, params = from_parameters(padded[[position.get(item, -1) for item in responses.items]])
     highest = responses.scores.max(axis=0, initial=0)
-    for i in np.flatnonzero((highest > layout.steps) & (layout.steps > 0)):
+    too_high = (highest > layout.steps) & (layout.steps > 0)
+    if too_high.any():
+        i = too_high.argmax()
         raise IrtError(
-            f"Item {responses.items[i]} has a score of {highest[i]} in group {group}, but its parameters "
+            f"Item {responses.items[i]} has a score of {highest[i]} in group {cycle}, but its parameters "
             f"reach only to {layout.steps[i]}. Check the item's scoring."
         )
     return layout, params
 
 
 def log_likelihoods(
-    responses: Responses, parameters: ItemParameters, group: str, nodes: FloatArray
+    responses: Responses, parameters: ItemParameters, cycle: str, nodes: FloatArray
 ) -> FloatArray:
     """(n_persons, n_nodes): each person's log-likelihood up to a constant; 0 without a response."""
-    layout, params = aligned(responses, parameters, group)
-    patterns, nodes = find_patterns(responses.scores), np.array(nodes, float)
+    layout, params = aligned(responses, parameters, cycle)
+    patterns, nodes = find_patterns(responses), np.array(nodes, float)
     curves, flat = kernels.item_curves(layout, params, nodes), np.zeros(len(nodes))
     values = np.zeros((len(responses.scores), len(nodes)))
     for block, (persons, _, _) in enumerate(blocks(patterns)):

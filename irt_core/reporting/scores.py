@@ -1,26 +1,32 @@
 """Person scores, with the item parameters taken as known."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import polars as pl
-from numba import njit
 
-from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.compiled import kernel
 from irt_core._base.errors import IrtError
+from irt_core.calibration.calibrate import Calibration
 from irt_core.data.frames import ByGroup, by_group, to_responses
+from irt_core.data.item_response import category_probabilities
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
 from irt_core.engine import kernels
 from irt_core.engine.cycle_data import normal_grid
-from irt_core.engine.patterns import blocks, find_patterns
+from irt_core.engine.parameterization import to_parameters
+from irt_core.engine.patterns import Patterns, blocks, find_patterns
 from irt_core.engine.posterior import aligned
-from irt_core.options.checking import choice
+from irt_core.options.validation import checked
 
 if TYPE_CHECKING:
-    from irt_core.calibration.calibrate import Calibration
     from irt_core.linking.link import Link
     from irt_core.trend.result import Trend
+
+WLE_REACH = 20  # of the search, in SDs of the population
+MOST_WLE_NODES = 2001
+STENCIL = 8  # the nodes through which Warm's equation is interpolated
 
 
 def person_scores(
@@ -32,8 +38,6 @@ def person_scores(
     them on the trend's scale. `data` scores other persons of some of the groups. A person without an
     answer gets nulls. `method` is "eap", or "wle" for Warm's weighted likelihood estimate.
     """
-    from irt_core.calibration.calibrate import Calibration
-
     if isinstance(x, Calibration):
         mean, sd = x.fitted.moments(x.fitted.population_places, x.fitted.params)
         if link is not None and link.groups != x.groups:
@@ -53,8 +57,8 @@ def person_scores(
     for name, responses in persons.items():
         if name not in x.groups:
             raise IrtError(f"data has the group {name}, which is not among {', '.join(x.groups)}.")
-        for item in sorted(set(responses.items) - set(x.parameters.items)):
-            raise IrtError(f"data has the column {item} in group {name}, which is no calibrated item.")
+        if unknown := sorted(set(responses.items) - set(x.parameters.items)):
+            raise IrtError(f"data has the column {unknown[0]} in group {name}, which is no calibrated item.")
         g = x.groups.index(name)
         estimate, error = score_persons(responses, x.parameters, name, mean[g], sd[g], method)
         columns = {"estimate": shift[g] + stretch[g] * estimate, "standard_error": stretch[g] * error}
@@ -64,104 +68,132 @@ def person_scores(
 
 
 def score_persons(
-    responses: Responses, parameters: ItemParameters, group: str, mean: float, sd: float, method: str = "eap"
+    responses: Responses, parameters: ItemParameters, cycle: str, mean: float, sd: float, method: str = "eap"
 ) -> tuple[FloatArray, FloatArray]:
     """Estimates and standard errors on the parameters' scale; NaN without an answer to a calibrated item."""
-    choice("method", method, ("eap", "wle"))
-    layout, params = aligned(responses, parameters, group)
-    patterns = find_patterns(np.where(layout.steps > 0, responses.scores, np.int8(-1)))
+    estimator = _eap if checked("method", method, Literal["eap", "wle"]) == "eap" else _wle
+    out = np.full((2, len(responses.scores)), np.nan)
+    calibrated = np.flatnonzero(aligned(responses, parameters, cycle)[0].steps)
+    if len(calibrated):
+        responses = responses if len(calibrated) == len(responses.items) else responses.take(items=calibrated)
+        patterns = find_patterns(responses)
+        out[:, patterns.rows] = estimator(patterns, *aligned(responses, parameters, cycle), mean, sd)
+    return out[0], out[1]
+
+
+def _eap(
+    patterns: Patterns, layout: kernels.ItemLayout, params: FloatArray, mean: float, sd: float
+) -> FloatArray:
+    """(2, persons): posterior means and SDs under a normal prior."""
     information = kernels.most_information(patterns, layout, params, normal_grid(mean, sd))
     # Wider than the calibration's grid, since a single posterior can lie in the population's tail.
     nodes = normal_grid(mean, 1.5 * sd, min(0.2 * sd, 0.7 * (information + sd**-2) ** -0.5))
     curves, prior = kernels.item_curves(layout, params, nodes), kernels.log_prior(nodes, mean, np.log(sd))
-    search = mean + sd * np.linspace(-20, 20, 161)
-    terms = _warm_table(layout, params, search) if method == "wle" else np.empty((0, 0, 0))
-    out = np.full((2, len(responses.scores)), np.nan)
-    for block, (persons, items, scores) in enumerate(blocks(patterns)):
-        rows = patterns.rows[persons]
-        if method == "eap":
-            posterior = kernels.block_log_likelihoods(patterns, block, layout, curves, nodes, prior)
-            kernels.normalise(posterior)
-            out[0, rows] = centre = posterior @ nodes
-            out[1, rows] = np.sqrt((posterior * (nodes - centre[:, None]) ** 2).sum(axis=1))
-        else:
-            out[:, rows] = _warm(layout, params, items, scores, search, terms)
-    return out[0], out[1]
+    out = np.empty((2, len(patterns.rows)))
+    for block, (persons, _, _) in enumerate(blocks(patterns)):
+        posterior = kernels.block_log_likelihoods(patterns, block, layout, curves, nodes, prior)
+        kernels.normalise(posterior)
+        out[0, persons] = centre = posterior @ nodes
+        out[1, persons] = np.sqrt((posterior * (nodes - centre[:, None]) ** 2).sum(axis=1))
+    return out
 
 
-@njit(cache=True, nogil=True)
-def _warm_terms(layout: kernels.Layout, params: FloatArray, i: int, theta: float, out: FloatArray) -> None:
-    """Fill `out` with the item's information I, Warm's J = Σ P′P″/P, and each score's log-derivative."""
-    first, steps = layout.first[i], layout.steps[i]
-    a, p = params[first], out[2 : steps + 3]
-    p[0] = 0.0
-    for m in range(1, steps + 1):
-        p[m] = m * a * theta - params[first + m]
-    top, total, mean = p.max(), 0.0, 0.0
-    for m in range(steps + 1):
-        p[m] = np.exp(p[m] - top)
-        total += p[m]
-        mean += m * p[m]
-    mean /= total
-    if layout.guessing[i]:
-        c, fails = 1 / (1 + np.exp(-params[first + 2])), p[0] / total
-        p[0], p[1] = -a * mean, a * (1 - c) * mean * fails / (c + (1 - c) * mean)
-        out[0] = -p[0] * p[1]
-        out[1] = out[0] * a * (fails - mean)
-        return
-    out[0] = out[1] = 0.0
-    for m in range(steps + 1):
-        chance, p[m] = p[m] / total, a * (m - mean)
-        out[0] += chance * p[m] ** 2
-        out[1] += chance * p[m] ** 3
-
-
-@njit(cache=True, nogil=True)
-def _warm_table(layout: kernels.Layout, params: FloatArray, nodes: FloatArray) -> FloatArray:
-    table = np.zeros((len(layout.steps), len(nodes), layout.steps.max() + 3))
-    for i in range(len(layout.steps)):
-        for k in range(len(nodes) if layout.steps[i] else 0):
-            _warm_terms(layout, params, i, nodes[k], table[i, k])
-    return np.ascontiguousarray(table.transpose(0, 2, 1))
-
-
-@njit(cache=True, nogil=True)
-def _warm(
-    layout: kernels.Layout,
-    params: FloatArray,
-    items: IntArray,
-    scores: ScoreArray,
-    nodes: FloatArray,
-    table: FloatArray,
+def _wle(
+    patterns: Patterns, layout: kernels.ItemLayout, params: FloatArray, mean: float, sd: float
 ) -> FloatArray:
-    """Solve Σ log-derivative + J / (2 I) = 0 within a bracket, so that the search cannot oscillate.
+    """(2, persons): Warm's (1989) weighted likelihood estimates and their standard errors.
 
-    Guessing can give several roots: take the one at which the equation's integral is highest.
+    The terms of his equation are smooth, so they are tabulated once and interpolated. The spacing keeps
+    the error of an estimate near 1e-7.
     """
-    out, terms = np.full((2, scores.shape[1]), np.nan), np.empty(table.shape[1])
-    correction = table[items, 1].sum(axis=0) / (2 * table[items, 0].sum(axis=0) + 1e-300)
-    for p in range(scores.shape[1]):
-        equation = correction.copy()
-        for j in range(len(items)):
-            equation += table[items[j], 2 + scores[j, p]]
-        integral = np.cumsum(equation)
-        falls = np.flatnonzero((equation[:-1] > 0) & (equation[1:] <= 0))
-        if not len(falls):
+    items = to_parameters(layout, params)
+    spacing = min(sd / 4, 0.3 / max(np.abs(items[:, 0] * layout.steps).max(), 1e-6))
+    n_nodes = min(int(2 * WLE_REACH * sd / spacing) + 1, MOST_WLE_NODES)
+    nodes = mean + sd * np.linspace(-WLE_REACH, WLE_REACH, n_nodes)
+    terms, per_point = _warm_terms(items, nodes)
+    out = np.empty((2, len(patterns.rows)))
+    for persons, answered, scores in blocks(patterns):
+        # Without guessing a point adds the slope, whatever θ is.
+        gains = per_point[answered] if layout.guessing[answered].any() else items[answered, :1]
+        totals = scores.astype(float).T @ gains
+        out[:, persons] = _solve_warm(totals, _sum_terms(terms, answered), nodes)
+    return out
+
+
+def _warm_terms(items: FloatArray, nodes: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Tabulate each item's terms of Warm's equation.
+
+    Return (n_items, 3, n_nodes): the derivative of log P(X = 0 | θ), the information I = Σ P′²/P and
+    J = Σ P′P″/P; and (n_items, n_nodes): what each point of the score adds to that derivative.
+    """
+    a, c = items[:, :1], items[:, 2:3]
+    unguessed = items.copy()
+    unguessed[:, 2] = 0
+    p = category_probabilities(unguessed, nodes)
+    scores = np.arange(p.shape[1])
+    expected = scores @ p
+    deviations = a[:, None] * (scores[:, None] - expected[:, None])
+    # Guessing scales I and J by the share of right answers that are not guessed.
+    share = np.where(c > 0, p[:, 1] / np.where(c > 0, c + (1 - c) * p[:, 1], 1), 1.0)
+    information = p * deviations * deviations
+    terms = [
+        -a * expected,
+        share * (1 - c) * information.sum(axis=1),
+        share * (1 - c) * (information * deviations).sum(axis=1),
+    ]
+    return np.stack(terms, axis=1), a * share
+
+
+@kernel(fastmath=True)
+def _sum_terms(terms: FloatArray, items: IntArray) -> FloatArray:
+    total = np.zeros(terms.shape[1:])
+    for i in items:
+        for term in range(len(total)):
+            for k in range(total.shape[1]):
+                total[term, k] += terms[i, term, k]
+    return total
+
+
+@kernel(error_model="numpy")
+def _solve_warm(totals: FloatArray, terms: FloatArray, nodes: FloatArray) -> FloatArray:
+    """(2, persons): the root of totals + terms[0] + J / (2 I), and 1 / √I there.
+
+    `totals` is (persons, n_nodes), or (persons, 1) where it does not depend on θ. Guessing can give several
+    roots: take the one at which the equation's integral, the weighted log-likelihood, is highest.
+    """
+    out, n_nodes, stride = np.full((2, len(totals)), np.nan), len(nodes), int(totals.shape[1] > 1)
+    shared = terms[0] + terms[2] / (2 * terms[1] + 1e-300)
+    barycentric = np.ones(STENCIL)
+    for j in range(1, STENCIL):
+        barycentric[j] = -barycentric[j - 1] * (STENCIL - j) / j
+    for p in range(len(totals)):
+        total = totals[p]
+        node, integral, highest, before = -1, 0.0, -np.inf, 0.0
+        for k in range(n_nodes):
+            value = shared[k] + total[k * stride]
+            if before > 0 and value <= 0 and integral > highest:
+                node, highest = k - 1, integral
+            integral += value
+            before = value
+        if node < 0:
             continue
-        k = falls[integral[falls].argmax()]
-        kept, at_kept, theta, value = nodes[k], equation[k], nodes[k + 1], equation[k + 1]
-        for _ in range(100):  # regula falsi, in the Illinois form
-            last, at_last = theta, value
-            theta = last - at_last * (last - kept) / (at_last - at_kept)
-            information = third = value = 0.0
-            for j in range(len(items)):
-                _warm_terms(layout, params, items[j], theta, terms)
-                information += terms[0]
-                third += terms[1]
-                value += terms[2 + scores[j, p]]
-            value += third / (2 * information)
+        first = min(max(node + 1 - STENCIL // 2, 0), n_nodes - STENCIL)
+        # Regula falsi in the Illinois form, in units of the spacing. It keeps the root bracketed.
+        other, at_other = float(node), shared[node] + total[node * stride]
+        place, value, information = node + 1.0, shared[node + 1] + total[(node + 1) * stride], 0.0
+        for _ in range(100):
+            last, at_last = place, value
+            place = last - at_last * (last - other) / (at_last - at_other)
+            norm = score = information = skew = 0.0
+            for k in range(first, first + STENCIL):
+                weight = barycentric[k - first] / (place - k + 1e-30)
+                norm += weight
+                score += weight * (terms[0, k] + total[k * stride])
+                information += weight * terms[1, k]
+                skew += weight * terms[2, k]
+            value, information = score / norm + skew / (2 * information), information / norm
             if abs(value) < 1e-9 * information:
                 break
-            kept, at_kept = (last, at_last) if value * at_last < 0 else (kept, at_kept / 2)
-        out[0, p], out[1, p] = theta, information**-0.5
+            other, at_other = (last, at_last) if value * at_last < 0 else (other, at_other / 2)
+        out[0, p], out[1, p] = nodes[0] + place * (nodes[1] - nodes[0]), information**-0.5
     return out

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import irt_core
+from irt_core.data.sample import Responses
 from irt_core.engine.information import person_gradients
 from irt_core.engine.patterns import find_patterns
 from support.irt import items_of, make_groups, make_items, marginal
@@ -72,7 +73,10 @@ def test_blocks_hold_exactly_the_responses(seed, n_persons, n_items, order):
     scores = np.where(
         booklets[rng.integers(len(booklets), size=n_persons)], rng.integers(3, size=(n_persons, n_items)), -1
     )
-    patterns, rebuilt = find_patterns(scores.astype(np.int8, order=order)), np.full(scores.shape, -1)
+    responses = Responses(
+        tuple(map(str, range(n_items))), scores.astype(np.int8, order=order), np.full(n_items, 2)
+    )
+    patterns, rebuilt = find_patterns(responses), np.full(scores.shape, -1)
     for block in range(len(patterns.person_start) - 1):
         rows = patterns.rows[slice(*patterns.person_start[block : block + 2])]
         items = patterns.item_index[slice(*patterns.item_start[block : block + 2])]
