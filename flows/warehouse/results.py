@@ -29,7 +29,9 @@ class Results:
 
     def view(self, name: str) -> pl.DataFrame:
         """This version's rows of a view, in the order in which they were published."""
-        return self.query(f"FROM stored.{name} WHERE {of_version(TABLES[name], '?')} ORDER BY rowid", self.version)
+        return self.query(
+            f"FROM stored.{name} WHERE {of_version(TABLES[name], '?')} ORDER BY rowid", self.version
+        )
 
     def query(self, sql: str, *parameters: Any) -> pl.DataFrame:
         answer = self.connection.sql(sql, params=list(parameters) or None)

@@ -74,8 +74,10 @@ class Store:
 
     @contextmanager
     def overlay(self) -> Iterator[Self]:
-        """A store that has this one's steps, and forgets its own. They stay inside private/, if there is one."""
-        with TemporaryDirectory(prefix=OVERLAY, dir=self.private if self.private.is_dir() else None) as folder:
+        """A store that has this one's steps, and forgets its own. Those stay in private/, if it exists."""
+        with TemporaryDirectory(
+            prefix=OVERLAY, dir=self.private if self.private.is_dir() else None
+        ) as folder:
             overlay = replace(self, private=Path(folder), base=self.private)
             overlay.make_folders()
             yield overlay

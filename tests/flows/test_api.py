@@ -43,7 +43,7 @@ def test_a_warehouse_gives_tables_queries_and_responses(example):
 
 
 IMPORT = """
-import logging, os, prefect.flows, prefect.main, prefect.task_runners
+import logging, os, polars, prefect.flows, prefect.main, prefect.task_runners
 
 def state():
     loggers = map(logging.getLogger, ("", "trendlink", "prefect.flow_runs", "prefect.task_runs"))

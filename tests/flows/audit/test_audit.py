@@ -147,12 +147,12 @@ def test_verify_names_the_views_that_were_altered(published):
     altered(
         published,
         "UPDATE stored.trend SET mean = mean + 1e-9 WHERE cycle = '2020';"
-        "UPDATE stored.item_parameters SET thresholds = [0, 1] WHERE item = 'R04';"
+        "UPDATE stored.item_parameters SET b = NULL WHERE item = 'R04';"
         "DELETE FROM stored.estimates WHERE group_value = 'north'",
     )
     error = trendlink("verify", published, status=1).err
     assert "the view trend was altered in mean" in error
-    assert "the view item_parameters was altered in thresholds" in error
+    assert "the view item_parameters was altered in b." in error
     assert "rows of the view estimates were added or deleted" in error
 
 

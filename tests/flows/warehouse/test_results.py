@@ -10,11 +10,11 @@ import polars as pl
 import pytest
 
 from support.warehouse import add_lines, altered, change_key, contents, trendlink, update, view
+from trendlink.flows import verify
 from trendlink.flows.warehouse import migrate, results
 from trendlink.flows.warehouse.files import sha256_of
 from trendlink.schemas.results import TABLES
 from trendlink.schemas.results.table import text
-from trendlink.flows import verify
 
 
 def test_views_show_the_newest_version_and_history_all(published):
@@ -106,7 +106,10 @@ def test_a_later_format_is_applied_for_readers_and_by_the_next_update(published,
     monkeypatch.setattr(migrate, "migrations", lambda: later)
     columns = {**TABLES["trend"].columns, "remark": text("A later column.", default="new")}
     monkeypatch.setitem(TABLES, "trend", replace(TABLES["trend"], columns=columns))
-    before, query = contents(published), ("sql", "SELECT min(remark) AS r FROM trend", published, "--format", "csv")
+    before, query = (
+        contents(published),
+        ("sql", "SELECT min(remark) AS r FROM trend", published, "--format", "csv"),
+    )
     assert trendlink(*query).out == "r\nwas 2017\n"
     assert contents(published) == before
     add_lines(published / "study.toml", 'link = "mm"')

@@ -1,0 +1,33 @@
+"""The classes that a step may store, each under a name that stays when its class moves."""
+
+from irt_core.calibration.summary import CycleFit, SamplingVariation
+from irt_core.data.parameters import ItemParameters
+from irt_core.data.sample import Responses
+from irt_core.options.population import PopulationOptions
+from irt_core.options.reasons import Exclusion
+from irt_core.reporting.estimates import CycleEstimates, Variance
+from irt_core.reporting.nulls import NullCode
+from irt_core.sampling import SamplingDesign
+from irt_core.trend.result import TrendErrors
+
+RECORDS: dict[str, type] = {
+    "responses": Responses,
+    "sampling_design": SamplingDesign,
+    "item_parameters": ItemParameters,
+    "cycle_fit": CycleFit,
+    "sampling_variation": SamplingVariation,
+    "trend_errors": TrendErrors,
+    "cycle_estimates": CycleEstimates,
+    "population_options": PopulationOptions,
+    "variance": Variance,
+    "exclusion": Exclusion,
+    "null_code": NullCode,
+}
+NAMES = {record: name for name, record in RECORDS.items()}
+
+# Format 2 named a record by its module. These are the ones that are read from its versions.
+FORMAT_2_RECORDS: dict[str, type] = {
+    "irt_core.sample:Responses": Responses,
+    "irt_core.sampling:SamplingDesign": SamplingDesign,
+    "irt_core.parameters:ItemParameters": ItemParameters,
+}
