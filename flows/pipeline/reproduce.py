@@ -14,6 +14,7 @@ from trendlink.flows.pipeline.run import Runner, carry_out
 from trendlink.flows.pipeline.step import Step
 from trendlink.flows.pipeline.steps import kinds
 from trendlink.flows.pipeline.tables import figure_tables
+from trendlink.flows.warehouse.disclosure import figures_of
 from trendlink.flows.warehouse.results import Results, open_results
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Problems, Refusal
@@ -89,7 +90,7 @@ def verify_version(warehouse: Path, version: int | str | None, runner: Runner) -
             tables = figure_tables(plan)
         changed = _changed_methods(versions, {step.kind for step in computed})
         # A view that the version's format lacked has no rows to compare.
-        stored = {name: rows for name in tables if len(rows := results.view(name))}
+        stored = {name: rows for name, rows in figures_of(results).items() if name in tables and len(rows)}
         found = [each for name in stored for each in differences(name, stored[name], tables[name], TOLERANCE)]
         Problems(_unexplained(found, changed, results)).refuse_any()
     n_rows = sum(map(len, stored.values()))

@@ -6,6 +6,7 @@ import polars as pl
 
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.steps.link import references
+from trendlink.flows.warehouse.disclosure import suppress_small
 from trendlink.schemas.results import TABLES
 from trendlink.schemas.study_file import Scale
 
@@ -23,10 +24,10 @@ def figure_tables(plan: Plan) -> dict[str, pl.DataFrame]:
             }
         if domain is not None and "trend" in tables:
             tables["trend"] = _with_intervals(tables["trend"], tables["changes"], reference_cycles[domain])
-            tables = _suppressed(tables, reference_cycles[domain])
         for name, rows in tables.items():
             pieces[name].append(labelled(rows, plan, analysis, domain))
-    return {name: pl.concat(rows, how="diagonal_relaxed").fill_nan(None) for name, rows in pieces.items()}
+    tables = {name: pl.concat(rows, how="diagonal_relaxed").fill_nan(None) for name, rows in pieces.items()}
+    return suppress_small(tables, plan.inputs.study.population.min_persons)
 
 
 def _tables_by_scope(plan: Plan) -> dict[tuple[str | None, str | None], dict[str, pl.DataFrame]]:
@@ -96,25 +97,3 @@ def _with_intervals(trend: pl.DataFrame, changes: pl.DataFrame, reference: str) 
         change=pl.col("mean") - pl.col("mean").filter(pl.col("cycle") == reference).first(),
         is_reference=pl.col("cycle") == reference,
     )
-
-
-def _suppressed(tables: dict[str, pl.DataFrame], reference: str) -> dict[str, pl.DataFrame]:
-    """A cycle too small for `estimates` shows no mean or SD elsewhere, and none is compared with it."""
-    whole = tables["estimates"].filter(pl.col("estimate").is_null(), grouping="all", statistic="mean")
-    reasons = dict(whole.select("cycle", "reason").rows())
-    if not reasons:
-        return tables
-    of_cycle = pl.col("cycle").replace_strict(reasons, default=None, return_dtype=pl.String)
-    either = pl.coalesce(of_cycle, pl.lit(reasons.get(reference), pl.String))
-
-    def hidden(table: pl.DataFrame) -> pl.DataFrame:
-        figures = [name for name, kind in table.schema.items() if kind.is_numeric()]
-        return table.with_columns(
-            *(
-                pl.when((of_cycle if name in ("n_persons", "mean", "sd") else either).is_null()).then(name)
-                for name in figures
-            ),
-            reason=pl.coalesce(either, "reason"),
-        )
-
-    return tables | {name: hidden(tables[name]) for name in ("trend", "sensitivity")}

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from trendlink.schemas.results.rounding import Rounding
 from trendlink.schemas.results.table import count, flag, nonnegative, number, proportion, text, typed
 
 ANALYSIS = {
@@ -32,20 +33,32 @@ FIGURE = {
     ),
 }
 CHANGE_ERRORS = {
-    "standard_error": nonnegative("The sampling error of the change, with the items recalibrated."),
-    "linking_error": nonnegative("The bias-corrected linking error of the change."),
-    "total_error": nonnegative("The root of the sum of the two squared errors."),
+    "standard_error": nonnegative(
+        "The sampling error of the change, with the items recalibrated.", rounding=Rounding.ERROR
+    ),
+    "linking_error": nonnegative("The bias-corrected linking error of the change.", rounding=Rounding.ERROR),
+    "total_error": nonnegative("The root of the sum of the two squared errors.", rounding=Rounding.ERROR),
 }
 INTERVAL = {
-    "degrees_of_freedom": typed(pl.Float64, "Those of the t distribution behind the interval."),
-    "lower": number("The lower end of the 95% interval."),
-    "upper": number("The upper end of the 95% interval."),
+    "degrees_of_freedom": typed(
+        pl.Float64, "Those of the t distribution behind the interval.", rounding=Rounding.DIGITS
+    ),
+    "lower": number("The lower end of the 95% interval.", rounding=Rounding.FIGURE),
+    "upper": number("The upper end of the 95% interval.", rounding=Rounding.FIGURE),
 }
-TEST = {"p_value": proportion("Two-sided, against no change, with no adjustment for multiple tests.")}
+TEST = {
+    "p_value": proportion(
+        "Two-sided, against no change, with no adjustment for multiple tests.", rounding=Rounding.P_VALUE
+    )
+}
 MOMENTS = {
-    "mean": number("The population's mean on the reporting scale.", on_scale="location"),
-    "sd": nonnegative("Its standard deviation on the reporting scale.", on_scale="difference"),
-    "change": number("The mean less the reference cycle's.", on_scale="difference"),
+    "mean": number(
+        "The population's mean on the reporting scale.", rounding=Rounding.FIGURE, on_scale="location"
+    ),
+    "sd": nonnegative(
+        "Its standard deviation on the reporting scale.", rounding=Rounding.FIGURE, on_scale="difference"
+    ),
+    "change": number("The mean less the reference cycle's.", rounding=Rounding.FIGURE, on_scale="difference"),
 }
 TRUNCATED = {
     "truncated": flag("Whether the corrected linking variance was below 0, and counts as 0.", nullable=True)

@@ -9,12 +9,12 @@ from trendlink.schemas.results.columns import (
     INTERVAL,
     MOMENTS,
     PAIR,
-    REASON,
     SAMPLING,
     TEST,
     TRUNCATED,
 )
-from trendlink.schemas.results.table import amended, count, flag, nonnegative, number, proportion, table
+from trendlink.schemas.results.rounding import Rounding
+from trendlink.schemas.results.table import amended, flag, nonnegative, number, persons, proportion, table
 
 TABLES = {
     "trend": table(
@@ -23,34 +23,38 @@ TABLES = {
         ANALYSIS_AND_DOMAIN | CYCLE,
         {
             "is_reference": flag("Whether this cycle defines the scale."),
-            "n_persons": count(
-                "Persons with a response and a weight above 0; NULL if suppressed.", nullable=True
-            ),
+            "n_persons": persons("Persons with a response and a weight above 0; NULL if suppressed."),
         },
         amended(MOMENTS | amended(CHANGE_ERRORS, on_scale="difference"), frozen=True),
-        INTERVAL | TEST | SAMPLING | REASON,
+        INTERVAL | TEST | SAMPLING | CODED_REASON,
     ),
     "estimates": table(
         "One row for each cycle, group or gap, and statistic, from plausible values.",
         ["cycle", *FIGURE],
         ANALYSIS_AND_DOMAIN | CYCLE | FIGURE,
         {
-            "n_persons": count("Persons behind the figure; NULL if suppressed.", nullable=True),
-            "estimate": number("The figure, on the reporting scale or as a share.", frozen=True),
+            "n_persons": persons("Persons behind the figure; NULL if suppressed."),
+            "estimate": number(
+                "The figure, on the reporting scale or as a share.", rounding=Rounding.FIGURE, frozen=True
+            ),
             "standard_error": nonnegative(
-                "Its sampling and imputation error, with the items held fixed.", frozen=True
+                "Its sampling and imputation error, with the items held fixed.",
+                rounding=Rounding.ERROR,
+                frozen=True,
             ),
         },
-        INTERVAL | {"p_value": proportion("For a gap: two-sided, against no gap.")} | CODED_REASON,
+        INTERVAL
+        | {"p_value": proportion("For a gap: two-sided, against no gap.", rounding=Rounding.P_VALUE)}
+        | CODED_REASON,
     ),
     "changes": table(
         "One row for each pair of cycles, group or gap, and statistic: its change with all errors.",
         ["from_cycle", "to_cycle", *FIGURE],
         ANALYSIS_AND_DOMAIN | PAIR | FIGURE,
         {
-            "n_persons": count("Persons behind the later figure; NULL if suppressed.", nullable=True),
-            "from_n_persons": count("Persons behind the earlier figure.", nullable=True),
-            "estimate": number("The later figure less the earlier.", frozen=True),
+            "n_persons": persons("Persons behind the later figure; NULL if suppressed."),
+            "from_n_persons": persons("Persons behind the earlier figure."),
+            "estimate": number("The later figure less the earlier.", rounding=Rounding.FIGURE, frozen=True),
         },
         amended(CHANGE_ERRORS, frozen=True) | TRUNCATED | INTERVAL | TEST | CODED_REASON,
     ),

@@ -3,7 +3,18 @@
 import polars as pl
 
 from trendlink.schemas.results.columns import ANALYSIS_AND_DOMAIN, CYCLE, ITEM, SAMPLING
-from trendlink.schemas.results.table import count, flag, nonnegative, number, proportion, table, text, typed
+from trendlink.schemas.results.rounding import Rounding
+from trendlink.schemas.results.table import (
+    count,
+    flag,
+    nonnegative,
+    number,
+    persons,
+    proportion,
+    table,
+    text,
+    typed,
+)
 
 TABLES = {
     "item_parameters": table(
@@ -13,7 +24,7 @@ TABLES = {
         {
             "model": text("1PL, 2PL, 3PL, PCM or GPCM."),
             "unit": text("The testlet or item that it counts under in the linking error."),
-            "n_persons": count("Persons with a score on it."),
+            "n_persons": persons("Persons with a score on it."),
             "a": number("The slope on the scale of the cycle's calibration, with D = 1."),
             "b": number("The difficulty on that scale; for partial credit, the mean of the steps."),
             "c": proportion("The lower asymptote; 0 without guessing."),
@@ -24,12 +35,16 @@ TABLES = {
             "thresholds_se": typed(pl.List(pl.Float64), "The standard errors of the thresholds."),
             "linked_a": number("The slope on the scale where the reference cycle has mean 0 and SD 1."),
             "linked_b": number("The difficulty on that scale."),
-            "dif_effect": number("How much harder it is, on that scale, than when it was last given."),
-            "dif_effect_se": nonnegative("The standard error of dif_effect."),
+            "dif_effect": number(
+                "How much harder it is, on that scale, than when it was last given.", since_before=True
+            ),
+            "dif_effect_se": nonnegative("The standard error of dif_effect.", since_before=True),
             "in_link": flag("Whether the link uses it in this cycle."),
             "links_back": flag("Whether it ties this cycle to earlier ones, or to the bank."),
             "exclusion": text("A code for why the link does not use it.", nullable=True),
-            "excluded_because": text("Why the link does not use it.", nullable=True),
+            "excluded_because": text(
+                "Why the link does not use it.", rounding=Rounding.EXCLUSION, nullable=True
+            ),
         },
     ),
     "item_drift": table(
@@ -39,9 +54,13 @@ TABLES = {
         {
             "round": count("The round of purification."),
             "statistic": text("The name of the drift statistic."),
-            "value": number("Its value."),
-            "cutoff": typed(pl.Float64, "The value above which an item is flagged."),
-            "p_value": proportion("Against no drift, where the statistic has a test."),
+            "value": number("Its value.", rounding=Rounding.DRIFT, since_before=True),
+            "cutoff": typed(pl.Float64, "The value above which an item is flagged.", rounding=Rounding.EXACT),
+            "p_value": proportion(
+                "Against no drift, where the statistic has a test.",
+                rounding=Rounding.WITHHELD,
+                since_before=True,
+            ),
             "flagged": flag('Whether it is flagged. It leaves the link only under dif = "purify".'),
         },
     ),
@@ -51,15 +70,17 @@ TABLES = {
         ANALYSIS_AND_DOMAIN | CYCLE | ITEM,
         {
             "max_score": count("The highest score."),
-            "n_presented": count("Persons who were given the item."),
-            "n_persons": count("Persons with a score under the rules for calibration."),
-            "n_omitted": count("Persons who omitted it."),
-            "n_not_reached": count("Persons who did not reach it."),
+            "n_presented": persons("Persons who were given the item."),
+            "n_persons": persons("Persons with a score under the rules for calibration."),
+            "n_omitted": persons("Persons who omitted it."),
+            "n_not_reached": persons("Persons who did not reach it."),
             "omitted_rate": proportion("The weighted share of n_presented who omitted it."),
             "not_reached_rate": proportion("The weighted share of n_presented who did not reach it."),
             "mean_score": nonnegative("The weighted mean score."),
             "facility": proportion("mean_score as a share of max_score."),
-            "item_rest_correlation": number("The score's correlation with the person's other answers."),
+            "item_rest_correlation": number(
+                "The score's correlation with the person's other answers.", rounding=Rounding.PROPORTION
+            ),
         },
     ),
     "calibrations": table(
@@ -67,17 +88,21 @@ TABLES = {
         ["cycle"],
         ANALYSIS_AND_DOMAIN | CYCLE,
         {
-            "n_persons": count("Persons with a response and a weight above 0."),
-            "n_without_response": count("Persons without one, who are left out."),
+            "n_persons": persons("Persons with a response and a weight above 0."),
+            "n_without_response": persons("Persons without one, who are left out."),
             "n_items": count("Calibrated items."),
-            "log_likelihood": number("With the weights rescaled to n_persons."),
+            "log_likelihood": number("With the weights rescaled to n_persons.", rounding=Rounding.WITHHELD),
             "latent_mean": number("The mean of ability on the calibration's scale."),
             "latent_sd": nonnegative("Its SD on that scale."),
             "shift": number("shift + stretch * ability is on the scale of linked_a and linked_b."),
             "stretch": nonnegative("See shift."),
             "n_nodes": count("Quadrature nodes.", reproducible=False),
-            "iterations": count("Evaluations of the likelihood.", reproducible=False),
-            "max_gradient": nonnegative("The largest gradient at the solution.", reproducible=False),
+            "iterations": count(
+                "Evaluations of the likelihood.", rounding=Rounding.WITHHELD, reproducible=False
+            ),
+            "max_gradient": nonnegative(
+                "The largest gradient at the solution.", rounding=Rounding.WITHHELD, reproducible=False
+            ),
         },
         SAMPLING,
         {

@@ -5,13 +5,16 @@ from dataclasses import replace
 from trendlink.schemas.results.columns import (
     ANALYSIS_AND_DOMAIN,
     CHANGE_ERRORS,
+    CODED_REASON,
     CYCLE,
     MOMENTS,
     PAIR,
     REASON,
     TRUNCATED,
 )
+from trendlink.schemas.results.rounding import Rounding
 from trendlink.schemas.results.table import (
+    amended,
     count,
     nonnegative,
     number,
@@ -28,9 +31,12 @@ TABLES = {
             "statistic": text("mean or sd."),
             "raw": nonnegative(
                 "The linking error with the item parameters' sampling noise still in it.",
+                rounding=Rounding.ERROR,
                 on_scale="difference",
             ),
-            "corrected": nonnegative("The linking error less that noise.", on_scale="difference"),
+            "corrected": nonnegative(
+                "The linking error less that noise.", rounding=Rounding.ERROR, on_scale="difference"
+            ),
         },
         TRUNCATED,
         {
@@ -55,6 +61,7 @@ TABLES = {
         "One row for each cycle and linking method: the trend from the same calibrations, unpurified.",
         ["cycle", "method"],
         ANALYSIS_AND_DOMAIN | CYCLE | {"method": text("The linking method.")},
-        MOMENTS | {"linking_error": replace(CHANGE_ERRORS["linking_error"], on_scale="difference")} | REASON,
+        amended(MOMENTS, rounding=Rounding.DIAGNOSTIC),
+        {"linking_error": replace(CHANGE_ERRORS["linking_error"], on_scale="difference")} | CODED_REASON,
     ),
 }

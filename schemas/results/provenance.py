@@ -3,6 +3,7 @@
 import polars as pl
 
 from trendlink.schemas.results.columns import ANALYSIS, ANALYSIS_AND_DOMAIN, ANY_CYCLE, CODE, DOMAIN
+from trendlink.schemas.results.rounding import Rounding
 from trendlink.schemas.results.table import count, nonnegative, number, table, text, typed
 
 TABLES = {
@@ -12,9 +13,11 @@ TABLES = {
         DOMAIN,
         {
             "reference": text("The cycle that defines the scale."),
-            "mean": number("That cycle's mean."),
-            "sd": nonnegative("That cycle's SD."),
-            "levels": typed(pl.List(pl.Float64), "The lower bounds of the proficiency levels."),
+            "mean": number("That cycle's mean.", rounding=Rounding.EXACT),
+            "sd": nonnegative("That cycle's SD.", rounding=Rounding.EXACT),
+            "levels": typed(
+                pl.List(pl.Float64), "The lower bounds of the proficiency levels.", rounding=Rounding.EXACT
+            ),
         },
     ),
     "analyses": table(
@@ -43,7 +46,7 @@ TABLES = {
         {
             "file": text("Its path, as the study file gives it."),
             "hash": text("Its SHA-256. That of the item table is keyed, since the table holds the keys."),
-            "n_bytes": count("Its size."),
+            "n_bytes": count("Its size.", rounding=Rounding.WITHHELD),
         },
     ),
     "lineage": table(
@@ -59,7 +62,9 @@ TABLES = {
             "input_ids": typed(pl.List(pl.String), "The step_id of each step that it builds on."),
             "files": typed(pl.List(pl.String), "The input files that it read."),
             "file_hashes": typed(pl.List(pl.String), "Their hashes, as in the view inputs."),
-            "settings": text("JSON: its settings, without the items' keys and codes."),
+            "settings": text(
+                "JSON: its settings, without the items' keys and codes.", rounding=Rounding.WITHHELD
+            ),
             "computed_at": typed(pl.Datetime("us"), "When it was computed, in UTC."),
         },
         CODE,

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
+from trendlink.schemas.results.rounding import Rounding
+
 if TYPE_CHECKING:
     from pandera.polars import DataFrameSchema
 
@@ -25,6 +27,19 @@ class Column:
     on_scale: Literal["location", "difference"] | None = None
     frozen: bool = False  # whether a release guards it
     reproducible: bool = True  # not so for an optimiser's diagnostics
+    rounding: Rounding | None = None  # see `rounded`
+    since_before: bool = False  # whether it also rests on the cycle in which the row's item was last given
+
+    @property
+    def rounded(self) -> Rounding:
+        """Its rounding in a publication. All but EXACT also make it NULL in a row on too few persons."""
+        if self.rounding is not None:
+            return self.rounding
+        if self.dtype not in (pl.Float64, pl.List(pl.Float64)):
+            return Rounding.EXACT
+        if self.on_scale:
+            return Rounding.DIAGNOSTIC
+        return Rounding.LOGIT if self.maximum is None else Rounding.PROPORTION
 
 
 Columns = dict[str, Column]
@@ -80,6 +95,10 @@ def text(description: str, **options: Any) -> Column:
 
 def count(description: str, **options: Any) -> Column:
     return Column(pl.Int64, description, minimum=0, **options)
+
+
+def persons(description: str, **options: Any) -> Column:
+    return count(description, nullable=True, rounding=Rounding.PERSONS, **options)
 
 
 def flag(description: str, **options: Any) -> Column:
