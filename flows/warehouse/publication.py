@@ -20,7 +20,7 @@ from trendlink.schemas.results.rounding import Rounding
 ALPHA = 0.05  # the views' intervals are at 95%
 PERSONS_STEP = 10
 # A step is at least so many times 1 / n, in SDs or shares, in logits, and in proportions of an item.
-FIGURE_FACTOR, LOGIT_FACTOR, PROPORTION_FACTOR = 4, 30, 4
+FIGURE_FACTOR, LOGIT_FACTOR, PROPORTION_FACTOR = 4, 30, 6
 # A whole population's mean recurs in every change and interval, so its last digit needs a wider margin.
 LAST_DIGIT_FACTOR = 15
 # Even the direction in which one of these crosses a step would tell a person's answer or group.
@@ -91,7 +91,9 @@ def _round_version(
             if kind not in (Rounding.EXACT, Rounding.WITHHELD, Rounding.PERSONS, Rounding.EXCLUSION):
                 step = _step(kind, rows, key, sizes[column.since_before], steps[name])
                 rounded = _round(rows[key], step, before[name] if kind in _STEADY else None)
-                rows = rows.with_columns(_p_value(rows[key], rounded) if kind is Rounding.P_VALUE else rounded)
+                rows = rows.with_columns(
+                    _p_value(rows[key], rounded) if kind is Rounding.P_VALUE else rounded
+                )
         figures[name] = _RoundedTable(exact[name], rows)
     return figures, steps
 
@@ -110,7 +112,8 @@ def _step(kind: Rounding, rows: pl.DataFrame, key: str, n: FloatArray, of_figure
         return of_figures
     if kind is Rounding.ERROR:
         return of_figures / 10
-    of_proportions = _step_above(np.maximum(PROPORTION_FACTOR / n, 0.001))
+    points = _floats(rows["max_score"]) if key == "mean_score" else 1
+    of_proportions = _step_above(np.maximum(PROPORTION_FACTOR * points / n, 0.001))
     if kind is Rounding.PROPORTION:
         return of_proportions
     if kind is Rounding.LOGIT:

@@ -76,7 +76,7 @@ TABLES = {
             "n_not_reached": persons("Persons who did not reach it."),
             "omitted_rate": proportion("The weighted share of n_presented who omitted it."),
             "not_reached_rate": proportion("The weighted share of n_presented who did not reach it."),
-            "mean_score": nonnegative("The weighted mean score."),
+            "mean_score": nonnegative("The weighted mean score.", rounding=Rounding.PROPORTION),
             "facility": proportion("mean_score as a share of max_score."),
             "item_rest_correlation": number(
                 "The score's correlation with the person's other answers.", rounding=Rounding.PROPORTION

@@ -14,8 +14,8 @@ shows the newest version, and the view of the same name in the schema `history` 
 [Operations](operations.md#analysts) says how to connect.
 
 - Means, SDs and their errors are on the reporting scale.
-- A figure that is suppressed or cannot be estimated is NULL, and `reason` says why. The views of items and
-  calibrations are never suppressed, so they reveal the mean of a whole cycle that is.
+- A figure that is suppressed or cannot be estimated is NULL, and `reason` says why where the view has it.
+  Every view suppresses the figures on too few persons. See [who may see what](disclosure.md).
 - Filter on `is_headline` or `analysis`: every analysis has its own rows. Sort cycles by `cycle_order`.
 - `grouping` is also a keyword of SQL, so write it as `"grouping"`.
 """
