@@ -32,9 +32,11 @@ def _of_cycles(results: Results, store: Store, name: str) -> Iterator[pl.DataFra
         store.check(score)
         persons, trend = store.load(score, "persons"), store.check(link).facts[cycle]
         if name == "plausible_values":
+            # The first method drew each domain by itself.
+            part = "values" if draw["method_version"] == 1 else f"values:{draw['domain']}"
             store.check(draw["step_id"])
             moments = scale["mean"] + scale["sd"] * trend["mean"], scale["sd"] * trend["sd"]
-            values = store.load(draw["step_id"], "values")
+            values = store.load(draw["step_id"], part)
             values = to_reporting_scale(values, persons["weight"].to_numpy(), *moments)
             columns = {f"pv{number}": column for number, column in enumerate(values.T, 1)}
         else:

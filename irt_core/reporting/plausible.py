@@ -1,174 +1,179 @@
-"""Plausible values: draws from each person's posterior under a latent regression."""
+"""Plausible values: joint draws from each person's posterior under a latent regression."""
 
-from zlib import crc32
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
-from numba import njit
-from scipy import sparse
 
-from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
+from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
 from irt_core._base.errors import IrtError
-from irt_core._base.threads import in_threads, slices
-from irt_core.data.parameters import ItemParameters
-from irt_core.data.sample import Responses, Sample
-from irt_core.engine.posterior import log_likelihoods
+from irt_core._base.threads import in_threads
 from irt_core.options.population import PopulationOptions
-from irt_core.reporting.groups import BLANK, Grouping, columns_of
+from irt_core.reporting.conditioning import Columns, as_categories, principal_components, school_means
+from irt_core.reporting.groups import columns_of
+from irt_core.reporting.likelihoods import Dimension, Likelihoods, tabulate_likelihoods
+from irt_core.reporting.propagation import draw_abilities
 from irt_core.reporting.regression import (
-    CHUNK,
-    Likelihoods,
+    LOG_SD_PRIOR_SD,
+    MEAN_PRIOR_SD,
+    Predictors,
+    Regression,
     fit_regression,
-    posterior_moments,
-    posterior_quantiles,
 )
+from irt_core.sampling import SamplingDesign
 
-PILOT_PERSONS = 1000  # enough to place the grid
-REACH = 6.0  # of the grid, in SDs of the population
-MOST_NODES = 161
+MOST_DIMENSIONS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class PopulationModel(Frozen):
+    """A cycle's fitted latent regression, for the persons with a response in any dimension."""
+
+    dimensions: tuple[str, ...]
+    took_part: BoolArray  # (n_persons,): the persons that the other fields have
+    likelihoods: Likelihoods
+    regression: Regression  # in the standard units of `likelihoods`
+    # (n_persons who took part, n_dimensions): the prior means before the schoolmates are taken into account.
+    predicted: FloatArray
+
+    @property
+    def weights(self) -> FloatArray:
+        return self.regression.predictors.weights
+
+    @property
+    def answered(self) -> BoolArray:
+        """(n_persons who took part, n_dimensions)."""
+        return self.likelihoods.rows >= 0
+
+    @property
+    def covariance(self) -> FloatArray:
+        """(n_dimensions, n_dimensions): the residual covariance, on the item parameters' scales."""
+        return self.regression.parameters.sigma * np.outer(self.likelihoods.unit, self.likelihoods.unit)
+
+    @cached_property
+    def population_covariance(self) -> FloatArray:
+        """That of the abilities, on the item parameters' scales."""
+        posterior, unit = self.regression.derivatives, self.likelihoods.unit
+        covariances = posterior.posterior_covariances
+        if len(self.regression.predictors.components.variances):
+            # A posterior mean follows its prior mean by I − VT, and so shares in its uncertainty.
+            gains = np.eye(len(unit)) - covariances * self.regression.sites[:, :1]
+            covariances = covariances + gains @ self.regression.shrunk_covariance @ gains.transpose(0, 2, 1)
+        within = np.average(covariances, axis=0, weights=self.weights)
+        return np.asarray((self._covariance(posterior.posterior_means) + within) * np.outer(unit, unit))
+
+    @property
+    def reliability(self) -> FloatArray:
+        """(n_dimensions,): the posterior means' share of the variance of ability."""
+        return self._share(self._covariance(self.regression.derivatives.posterior_means))
+
+    @property
+    def explained(self) -> FloatArray:
+        """(n_dimensions,): the share of the variance that groups, covariates and background explain."""
+        return self._share(self._covariance(self.predicted) + self.regression.shrunk_covariance)
+
+    def _share(self, covariance: FloatArray) -> FloatArray:
+        variances = covariance.diagonal() * self.likelihoods.unit**2
+        return np.asarray(variances / self.population_covariance.diagonal())
+
+    def _covariance(self, means: FloatArray) -> FloatArray:
+        return np.atleast_2d(np.cov(means.T, aweights=self.weights, ddof=0))
+
+    def on_item_scales(self, abilities: FloatArray) -> FloatArray:
+        """(n_persons, n_dimensions) from standard units, with NaN for those who did not take part."""
+        whole = np.full((len(self.took_part), len(self.dimensions)), np.nan)
+        whole[self.took_part] = self.likelihoods.centre + self.likelihoods.unit * abilities
+        return whole
+
+
+def fit_population_model(
+    dimensions: Sequence[Dimension],
+    design: SamplingDesign,
+    groups: pl.DataFrame | None = None,
+    covariates: pl.DataFrame | None = None,
+    background: pl.DataFrame | None = None,
+    threads: int = 1,
+) -> PopulationModel:
+    """Fit one latent regression over the dimensions, with their items fixed.
+
+    The prior means depend directly on `groups`, `covariates` and the person's schoolmates, and on
+    `background` through shrunk principal components. The prior SDs depend on `groups`. A numeric covariate or
+    background column enters linearly, and any other as categories.
+    """
+    if len(dimensions) > MOST_DIMENSIONS:
+        raise IrtError(
+            f"The plausible values would have {len(dimensions)} dimensions, and may have {MOST_DIMENSIONS}. "
+            "Merge domains or subscales."
+        )
+    answered = np.array([dimension.responses.answered for dimension in dimensions])
+    for dimension, takers in zip(dimensions, answered, strict=True):
+        if not design.weights[takers].any():
+            raise IrtError(f"Nobody with a weight has a response in {dimension.name}. Check its items.")
+    took_part = answered.any(axis=0)
+    persons = np.flatnonzero(took_part)
+    # Weights that sum to the effective sample size give the priors their due weight.
+    weights = design.weights[persons] / design.weights[persons].mean()
+    weights /= np.mean(weights**2)
+    groupings, direct_variables, background_variables = (
+        columns_of(frame, len(took_part), persons) for frame in (groups, covariates, background)
+    )
+    groupings = list(map(as_categories, groupings))
+    direct = Columns.of([*groupings, *direct_variables], weights, MEAN_PRIOR_SD)
+    predictors = Predictors(
+        direct,
+        principal_components(background_variables, direct),
+        Columns.of(groupings, weights, LOG_SD_PRIOR_SD),
+    )
+    likelihoods = tabulate_likelihoods(dimensions, answered[:, persons], persons, threads)
+    regression = fit_regression(likelihoods, predictors, threads=threads)
+    predicted = regression.parameters.means
+    schools = design.primary_units()
+    if schools is not None:
+        residuals = regression.derivatives.posterior_means - predicted
+        numbers = np.hstack([direct.numbers, school_means(residuals, weights, schools[persons], groupings)])
+        predictors = replace(predictors, direct=replace(direct, numbers=numbers))
+        regression = fit_regression(likelihoods, predictors, regression, threads)
+    names = tuple(dimension.name for dimension in dimensions)
+    return PopulationModel(names, took_part, likelihoods, regression, predicted)
 
 
 def draw_plausible_values(
-    sample: Sample,
-    parameters: ItemParameters,
-    group: str,
-    groups: pl.DataFrame | None,
-    covariates: pl.DataFrame | None,
+    model: PopulationModel,
     options: PopulationOptions,
+    given: Sequence[FloatArray] = (),
     threads: int = 1,
-) -> FloatArray:
-    """(n_persons, plausible values) on the scale of `parameters`; NaN for a person without a response.
+) -> Mapping[str, FloatArray]:
+    """Each dimension's (n_persons, n_values), on its item parameters' scale; NaN without any response.
 
-    The prior mean depends on `groups`, `covariates` and the person's schoolmates, and the prior SD on
-    `groups`. A numeric covariate enters linearly and any other as categories. Each draw has its own
-    coefficients, as Rubin's rules require. The order of the persons and of the items changes nothing.
+    Values of the same number belong together. Each number has its own draw of the model's parameters, as
+    Rubin's rules require. `given` are the first dimensions' values, if an earlier model has drawn them: the
+    others are then drawn to go with them. The order of the persons and of the items changes nothing.
     """
-    responses, design = sample.scoring or sample.responses, sample.design
-    rows = np.flatnonzero(responses.answered)
-    if not design.weights[rows].any():
-        raise IrtError(f"Group {group} has no person with a response and a weight. Check its data.")
-    weights = design.weights[rows] / design.weights[rows].mean()
-    item_keys = np.array([crc32(item.encode()) for item in responses.items], np.uint64)
-    keys = _pattern_keys(responses.scores, item_keys)[rows]
+    likelihoods, regression = model.likelihoods, model.regression
+    size, n_given = len(model.dimensions), len(given)
+    order = _canonical_order(model)
+    table = np.log(likelihoods.table), likelihoods.rows, likelihoods.nodes
+    values = np.empty((size, len(model.took_part), options.plausible_values))
 
-    pilot = rows[np.argsort(keys)[:: max(len(rows) // PILOT_PERSONS, 1)]]
-    centre, spread, nodes = _place_grid(responses, pilot, parameters, group)
-    likelihoods = _likelihoods(responses, rows, parameters, group, centre + spread * nodes, threads)
+    def draw(number: int) -> None:
+        rng = np.random.default_rng([options.seed, number, int(likelihoods.checksums.sum())])
+        noise = np.empty((len(order), regression.noise_width))
+        noise[order] = rng.standard_normal(noise.shape)
+        parameters = regression.draw_parameters(noise)
+        earlier = np.empty((len(order), n_given))
+        for d, column in enumerate(given):
+            earlier[:, d] = (column[model.took_part, number] - likelihoods.centre[d]) / likelihoods.unit[d]
+        prior = parameters.means, np.exp(parameters.log_scales), parameters.sigma
+        abilities = draw_abilities(*table, *prior, regression.sites, earlier, order, rng)
+        values[:, :, number] = model.on_item_scales(abilities).T
 
-    n_persons = len(design.weights)
-    # Each person's group in each grouping, with 0 for a blank. The first grouping is the whole population.
-    codes = [np.zeros(len(rows), np.int64)]
-    codes += [Grouping.of(column).codes - BLANK for column in columns_of(groups, n_persons, rows)]
-    for_sd = [_indicators(own) for own in codes]
-    for_mean = for_sd + [_predictors(column) for column in columns_of(covariates, n_persons, rows)]
-    mean, log_sd = fit_regression(likelihoods, nodes, weights, _joined(for_mean), _joined(for_sd), threads)
-    schools = design.primary_units()
-    if schools is not None:
-        sd = np.exp(log_sd.values)
-        residuals = sd * posterior_moments(likelihoods, nodes, mean.values, sd, threads)[0]
-        for_mean += [_peers(residuals, weights, schools[rows] * (own.max() + 1) + own) for own in codes]
-        mean, log_sd = fit_regression(
-            likelihoods, nodes, weights, _joined(for_mean), _joined(for_sd), threads
-        )
-
-    # Random numbers go to the persons by what is known of them, and not by their place in the file.
-    rank = np.empty(len(rows), np.int64)
-    rank[np.lexsort((weights, mean.values.round(9), keys))] = np.arange(len(rows))
-    rng = np.random.default_rng([options.seed, int(keys.sum())])
-    values = np.full((n_persons, options.plausible_values), np.nan)
-
-    def draw(noise: tuple[FloatArray, ...]) -> FloatArray:
-        of_mean, of_sd, shares = (numbers[rank] for numbers in noise)
-        means, sds = mean.draw(of_mean), np.exp(log_sd.draw(of_sd))
-        return centre + spread * posterior_quantiles(likelihoods, nodes, means, sds, shares)
-
-    for batch in slices(options.plausible_values, threads):
-        size, turns = len(rows), range(batch.start, batch.stop)
-        noises = [(rng.standard_normal(size), rng.standard_normal(size), rng.random(size)) for _ in turns]
-        values[rows, batch] = np.transpose(in_threads(draw, noises, threads))
-    return values
+    in_threads(draw, range(options.plausible_values), threads)
+    return dict(zip(model.dimensions[n_given:], values[n_given:], strict=True))
 
 
-@njit(cache=True, nogil=True)
-def _pattern_keys(scores: ScoreArray, item_keys: np.ndarray) -> np.ndarray:
-    """(n_persons,): a number that is equal for equal answers to equally named items."""
-    squares = item_keys * item_keys  # checksums of similar names are linearly related; their squares are not
-    keys = np.zeros(len(scores), np.uint64)
-    # Strips of persons are quick to read whether the matrix is stored by rows or by columns.
-    for start in range(0, len(scores), 128):
-        strip, own = scores[start : start + 128], keys[start : start + 128]
-        for item in range(len(squares)):
-            for p in range(len(own)):
-                own[p] += squares[item] * np.uint64(strip[p, item] + 1)
-    return keys
-
-
-def _likelihoods(
-    responses: Responses,
-    rows: IntArray,
-    parameters: ItemParameters,
-    group: str,
-    nodes: FloatArray,
-    threads: int = 1,
-) -> Likelihoods:
-    values = np.empty((len(rows), len(nodes)), np.float32)
-
-    def fill(chunk: slice) -> None:
-        part = Responses(responses.items, responses.scores[rows[chunk]], responses.max_scores)
-        own = log_likelihoods(part, parameters, group, nodes).astype(np.float32)
-        np.exp(np.maximum(own, -80, out=own), out=values[chunk])
-
-    in_threads(fill, slices(len(rows), CHUNK), threads)
-    return values
-
-
-def _place_grid(
-    responses: Responses, pilot: IntArray, parameters: ItemParameters, group: str
-) -> tuple[float, float, FloatArray]:
-    """The population's rough mean and SD, and nodes in those units that resolve the sharpest posteriors."""
-    row = parameters.groups.index(group)
-    # The scale may be a bank's or another cycle's, so the search starts from the items.
-    centre, spread = float(np.nanmedian(parameters.b[row])), 1 / float(np.nanmedian(abs(parameters.a[row])))
-    nodes, ones = np.linspace(-2 * REACH, 2 * REACH, 193), np.ones(len(pilot))
-    likelihoods = _likelihoods(responses, pilot, parameters, group, centre + spread * nodes)
-    mean, sd = 0.0, 1.0
-    for _ in range(12):
-        first, second = posterior_moments(likelihoods, nodes, mean * ones, sd * ones)
-        mean, sd = mean + sd * first.mean(), max(sd * np.sqrt(second.mean() - first.mean() ** 2), 0.2)
-    sharpest = np.sqrt(max(np.quantile(second - first**2, 0.05), 1e-6))
-    n_nodes = min(int(2 * REACH / min(sharpest, 0.2)) + 1, MOST_NODES)
-    return centre + spread * mean, spread * sd, np.linspace(-REACH, REACH, n_nodes)
-
-
-def _indicators(codes: IntArray) -> sparse.csr_array:
-    entries = (np.ones(len(codes)), codes, np.arange(len(codes) + 1))
-    return sparse.csr_array(entries, shape=(len(codes), int(codes.max()) + 1))
-
-
-def _predictors(column: pl.Series) -> sparse.csr_array:
-    """A covariate's columns. A blank number counts as the mean, and has an indicator of its own."""
-    if not column.dtype.is_numeric():
-        return _indicators(Grouping.of(column).codes - BLANK)
-    numbers = column.cast(pl.Float64).to_numpy()
-    known = np.isfinite(numbers)
-    scaled = np.zeros(len(numbers))
-    if known.any() and np.ptp(numbers[known]) > 0:
-        scaled[known] = (numbers[known] - numbers[known].mean()) / numbers[known].std()
-    return sparse.csr_array(np.column_stack([scaled, ~known]))
-
-
-def _joined(blocks: list[sparse.csr_array]) -> sparse.csr_array:
-    return sparse.csr_array(sparse.hstack(blocks, format="csr"))
-
-
-def _peers(residuals: FloatArray, weights: FloatArray, cells: IntArray) -> sparse.csr_array:
-    """A column of how far the others in each person's school and group lie above their prior means.
-
-    Without it the draws shrink the differences between schools, and with them the sampling errors.
-    """
-    cells = np.unique(cells, return_inverse=True)[1]
-    # The mean of few peers is mostly noise. Adding 3 to their number shrinks it about as much as an
-    # intraclass correlation of a quarter would, so that one coefficient suits schools of every size.
-    others = (np.bincount(cells, residuals)[cells] - residuals) / (np.bincount(cells)[cells] - 1 + 3)
-    # Where schools are themselves groups their residuals sum to 0, and the others only mirror the person.
-    return sparse.csr_array(others[:, None] * ((weights * residuals) @ others > 0))
+def _canonical_order(model: PopulationModel) -> IntArray:
+    """Random numbers go to the persons by what is known of them, and not by their place in the file."""
+    prior_means = model.regression.parameters.means[:, 0].round(6)
+    return np.lexsort((model.weights.round(9), prior_means, model.likelihoods.checksums))

@@ -16,7 +16,8 @@ from irt_core.options.population import PopulationOptions
 from irt_core.reporting.changes import population_tables
 from irt_core.reporting.estimates import estimate_cycle, to_reporting_scale
 from irt_core.reporting.groups import BLANK, Grouping
-from irt_core.reporting.plausible import draw_plausible_values
+from irt_core.reporting.likelihoods import Dimension
+from irt_core.reporting.plausible import draw_plausible_values, fit_population_model
 from irt_core.trend.result import Trend
 
 
@@ -59,9 +60,9 @@ def estimate_population(
     cycles, plausible = {}, {}
     for g, name in enumerate(trend.groups):
         sample, own_groups = trend.samples[name], tables[0].get(name)
-        values = draw_plausible_values(
-            sample, trend.parameters, name, own_groups, tables[1].get(name), settings
-        )
+        dimension = Dimension(name, sample.scoring or sample.responses, trend.parameters.of_group(name))
+        model = fit_population_model([dimension], sample.design, own_groups, tables[1].get(name))
+        values = draw_plausible_values(model, settings)[name]
         moments = mean + sd * trend.mean[g], sd * trend.sd[g]
         numbers = _school_numbers(ids[name], name, len(values)) if ids else None
         cycles[name] = estimate_cycle(values, sample.design, own_groups, numbers, *moments, levels, settings)

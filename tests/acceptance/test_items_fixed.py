@@ -7,7 +7,8 @@ import pytest
 
 import irt_core
 from irt_core.reporting.estimates import estimate_cycle
-from irt_core.reporting.plausible import draw_plausible_values
+from irt_core.reporting.likelihoods import Dimension
+from irt_core.reporting.plausible import draw_plausible_values, fit_population_model
 from support import SHARED_DATA, needs_shared_data
 from support.population import figure, table_of
 from trendlink.flows.ingest import ingest_cycle
@@ -33,7 +34,9 @@ def figures(name, folder):
             scored = score_cycle(file, items.rules(cycle.name, analysis.get("domain", "all")))
             sample, link = scored.sample, analysis["links"][expected["method"]]
             parameters = irt_core.calibrate([sample], analysis["model"]).parameters
-            values = draw_plausible_values(sample, parameters, "1", scored.groups, scored.covariates, options)
+            dimension = Dimension(key, sample.scoring or sample.responses, parameters)
+            model = fit_population_model([dimension], sample.design, scored.groups, scored.covariates)
+            values = draw_plausible_values(model, options)[key]
             moments = link["mu"][cycle.name], link["sigma"][cycle.name]
             part = estimate_cycle(values, sample.design, scored.groups, scored.schools, *moments, [], options)
             yield key, cycle.name, table_of(part), expected[cycle.name]

@@ -1,41 +1,75 @@
-"""Draws a cycle's plausible values. They depend on the link only through that cycle's item parameters."""
+"""Draws a cycle's plausible values in all its domains. Of the links they need only the item parameters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from irt_core.options.population import PopulationOptions
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
+from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.link import Link
 from trendlink.flows.pipeline.steps.score import SampleRef, scores_by_domain
+
+if TYPE_CHECKING:
+    from irt_core.reporting.likelihoods import Dimension
+    from irt_core.reporting.plausible import PopulationModel
+
+
+class DimensionRef(NamedTuple):
+    sample: SampleRef
+    parameters: Ref
+
+    def load(self, job: Job, name: str) -> "Dimension":
+        from irt_core.reporting.likelihoods import Dimension
+
+        sample = self.sample.load(job)
+        return Dimension(name, sample.scoring or sample.responses, job.load(self.parameters))
+
+
+class PersonsRef(NamedTuple):
+    """What a cycle's latent regressions are conditioned on. All its domains have the same persons."""
+
+    design: Ref
+    groups: Ref
+    covariates: Ref
+
+    def fit(self, job: Job, dimensions: Sequence["Dimension"]) -> "PopulationModel":
+        from irt_core.reporting.plausible import fit_population_model
+
+        design, groups, covariates = map(job.load, self)
+        return fit_population_model(dimensions, design, groups, covariates, None, job.threads)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Draw(Step):
     kind = "draw"
-    version = 1
+    version = 2
     follows = (Link,)
 
-    sample: SampleRef
-    groups: Ref
-    covariates: Ref
-    parameters: Ref
+    domains: dict[str, DimensionRef]
+    persons: PersonsRef
     n_values: int
     seed: int
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        options, scores = plan.inputs.study.population, scores_by_domain(plan)
-        for link in plan.of(Link):
-            for cycle, score in scores[str(link.key.domain)].items():
+        study, scores = plan.inputs.study, scores_by_domain(plan)
+        for analysis in study.analyses:
+            links = {link.key.domain: link for link in plan.of(Link, analysis=analysis)}
+            for cycle in (cycle.name for cycle in study.cycles):
+                scored = {domain: steps[cycle] for domain, steps in scores.items() if cycle in steps}
+                if not scored:
+                    continue
+                first = next(iter(scored.values()))
                 step = cls(
-                    key=link.key._replace(cycle=cycle),
-                    sample=score.sample,
-                    groups=score.ref("groups"),
-                    covariates=score.ref("covariates"),
-                    parameters=link.parameters(cycle),
-                    n_values=options.plausible_values,
-                    seed=options.seed,
+                    key=Key(analysis, None, cycle),
+                    domains={
+                        domain: DimensionRef(score.sample, links[domain].parameters(cycle))
+                        for domain, score in scored.items()
+                    },
+                    persons=PersonsRef(*map(first.ref, ("design", "groups", "covariates"))),
+                    n_values=study.population.plausible_values,
+                    seed=study.population.seed,
                 )
                 plan.add(step)
 
@@ -43,16 +77,13 @@ class Draw(Step):
     def settings(self) -> dict[str, Any]:
         return {"plausible_values": self.n_values, "seed": self.seed}
 
+    def values(self, domain: str) -> Ref:
+        """(n_persons, n_values), on the scale of the cycle's calibration."""
+        return self.ref(f"values:{domain}")
+
     def run(self, job: Job) -> StepOutput:
         from irt_core.reporting.plausible import draw_plausible_values
 
-        values = draw_plausible_values(
-            self.sample.load(job),
-            job.load(self.parameters),
-            self.cycle,
-            job.load(self.groups),
-            job.load(self.covariates),
-            PopulationOptions.of(**self.settings),
-            job.threads,
-        )
-        return StepOutput({"values": values})
+        model = self.persons.fit(job, [ref.load(job, domain) for domain, ref in self.domains.items()])
+        values = draw_plausible_values(model, PopulationOptions.of(**self.settings), threads=job.threads)
+        return StepOutput({f"values:{domain}": values[domain] for domain in self.domains})

@@ -32,13 +32,13 @@ class Estimate(Step):
         for link in plan.of(Link):
             domain = str(link.key.domain)
             scale = study.scale(domain)
-            for draw in plan.of(Draw, analysis=link.key.analysis, domain=domain):
-                score = scores[domain][draw.cycle]
-                moments = link.facts.get(draw.cycle, {"mean": 0.0, "sd": 1.0})
+            for cycle, score in scores[domain].items():
+                (draw,) = plan.of(Draw, analysis=link.key.analysis, cycle=cycle)
+                moments = link.facts.get(cycle, {"mean": 0.0, "sd": 1.0})
                 step = cls(
-                    key=draw.key,
+                    key=link.key._replace(cycle=cycle),
                     after=(link.ref(),),
-                    values=draw.ref("values"),
+                    values=draw.values(domain),
                     design=score.ref("design"),
                     groups=score.ref("groups"),
                     schools=score.ref("schools"),
