@@ -11,8 +11,9 @@ from irt_core.data.connectivity import require_connected
 from irt_core.data.parameter_table import read_parameters
 from trendlink.flows import checks
 from trendlink.flows.ingest.assemble import read_cycle
+from trendlink.flows.ingest.coverage import require_items_found
 from trendlink.flows.ingest.readers import read_bank, read_item_table
-from trendlink.flows.ingest.scoring import ScoredCycle, coded_outcomes, require_items_found, score
+from trendlink.flows.ingest.scoring import ScoredCycle, coded_outcomes, score
 from trendlink.schemas.items import ItemTable
 from trendlink.schemas.problems import Problem, Problems, some
 from trendlink.schemas.study import Study

@@ -7,7 +7,8 @@ import polars as pl
 
 from trendlink.schemas import limits
 
-# A column's name starts with its role; one of several ends with ":" and its own name.
+# A column of persons is named by its role and, if the role has several, by ":" and a name: "group:sex".
+# These are the rules that the schema below enforces, as a message states them.
 RULES = {
     "id": "every person needs an id",
     "weight": "a weight must be a number of 0 or more",
@@ -31,28 +32,33 @@ def persons_schema(columns: Iterable[str]) -> pa.DataFrameSchema:
         "replicate": weight,
         "half": pa.Column(pl.String, pa.Check.isin(["0", "1"])),
         "number": pa.Column(pl.Float64, finite, nullable=True),
+        "form": pa.Column(pl.String, nullable=True),
         "group": pa.Column(pl.String, nullable=True),
         "category": pa.Column(pl.String, nullable=True),
     }
-    return pa.DataFrameSchema({name: by_role[role(name)] for name in columns if role(name) in by_role})
+    return pa.DataFrameSchema({name: by_role[role_of(name)] for name in columns if role_of(name) in by_role})
 
 
-def role(column: str) -> str:
+def role_of(column: str) -> str:
+    """The role in a column's name."""
     return column.partition(":")[0]
 
 
-# One row for each code of each item, with the first place where it stands.
+# One row for each code of each item, with the first place where it stands. `form` is null unless the item
+# table's row names forms. A code that is not `on_form` stands in an item's column on a form without it.
 CODES = pa.DataFrameSchema(
     {
         "code_id": pa.Column(pl.Int32, unique=True),
         "item": pa.Column(pl.String),
+        "form": pa.Column(pl.String, nullable=True),
+        "on_form": pa.Column(pl.Boolean),
         "code": pa.Column(pl.String, pa.Check.str_length(1, 4 * limits.CELL_LENGTH)),
         "n": pa.Column(pl.Int64, pa.Check.gt(0)),
         "file": pa.Column(pl.String),
         "row": pa.Column(pl.Int64, pa.Check.gt(0)),
         "column": pa.Column(pl.String),
     },
-    unique=["item", "code"],
+    unique=["item", "form", "on_form", "code"],
     strict=True,
 )
 

@@ -12,5 +12,6 @@ SHEET_CELLS = 200_000_000
 CELL_LENGTH = 32_767
 CODES = 1_000  # different codes of one item
 MAX_SCORE = 100
+OPTIONS = 100  # of a multiple-choice item
 GROUPS = 1_000  # different values of one reporting group or conditioning category
 HEADER_ROW = 50  # the header is looked for down to this row

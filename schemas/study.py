@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from glob import glob
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -42,7 +42,8 @@ class Cycle(Layout):
     @property
     def paths(self) -> dict[str, Path]:
         """Every file that an ingest reads, under the name that the study gives it."""
-        return {name: self.folder / name for name in (*self.files, *self.students)}
+        names = (*self.files, *self.students, *filter(None, [self.catalog]))
+        return {name: self.folder / name for name in names}
 
 
 class Study(Settings):
@@ -58,6 +59,8 @@ class Study(Settings):
     missing: dict[str, Treatments]  # for "calibration" and for "scoring"
     analysis_keys: dict[str, dict[str, Any]]
     population_keys: dict[str, Any]
+    blank: Literal["not_administered", "omitted"] = "not_administered"
+    derive_not_reached: bool | str = False
 
     @property
     def folder(self) -> Path:
@@ -115,6 +118,8 @@ def load_study(path: Path | str) -> Study:
             use: Treatments(**overlaid(written.missing, getattr(written.missing, use), Treatments))
             for use in ("calibration", "scoring")
         },
+        blank=written.missing.blank,
+        derive_not_reached=written.missing.derive_not_reached,
         analysis_keys=written.analyses or {"main": {}},
         population_keys=written.population,
     )
@@ -195,7 +200,8 @@ def _cycles(written: StudyFile, file: Path, problems: Problems) -> Iterator[Cycl
     folder, data, listed = file.parent, written.data, written.cycles
     banks = [keys["bank"] for keys in written.analyses.values() if isinstance(keys.get("bank"), str)]
     students = [name.replace("{cycle}", "*") for own in (data, *listed) for name in own.students]
-    settings = {file, *(folder / name for name in (written.items, *banks))}
+    catalogs = [layout.catalog for layout in (data, *listed) if layout.catalog]
+    settings = {file, *(folder / name for name in (written.items, *banks, *catalogs))}
     not_responses = settings | {folder / name for each in students for name in _matches(folder, each, set())}
     if bool(listed) == bool(data.files):
         rule = "the cycles are given twice" if listed else "the study has no cycles"
@@ -238,7 +244,11 @@ def _analysis(keys: dict[str, Any]) -> Analysis:
 
 
 def _option_faults(study: Study) -> Iterator[tuple[str, str]]:
+    is_fractional = any(treatments.omitted == "fractional" for treatments in study.missing.values())
     for name, keys in study.analysis_keys.items():
+        if is_fractional and keys.get("conventions") == "irtlink":
+            rule = f'[analyses.{name}] follows irtlink, which has no omitted = "fractional"'
+            yield rule, 'Remove its `conventions`, or set omitted = "wrong".'
         bank = keys.get("bank")
         if "bank" in keys and not (isinstance(bank, str) and _matches(study.folder, bank, set()) == [bank]):
             yield f'the bank "{bank}" of [analyses.{name}] is no file', 'Give its path: bank = "bank.csv".'
@@ -270,5 +280,10 @@ def _conflicts(study: Study) -> Iterator[tuple[str, str]]:
         for key, value in needs.items():
             if value and not cycle.person:
                 yield f"{key} needs the persons' ids", 'Name their column: person = "id".'
+        if cycle.catalog and _matches(study.folder, cycle.catalog, set()) != [cycle.catalog]:
+            yield (
+                f'the catalog "{cycle.catalog}" is no file',
+                "Correct the path, which starts at the study file.",
+            )
         if cycle.replicates and cycle.replicates.columns and not cycle.weight:
             yield "replicate weights need the full weight", 'Name its column: weight = "W_FSTUWT".'

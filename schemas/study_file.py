@@ -1,5 +1,6 @@
 """The study file as it is written: its tables, keys and defaults."""
 
+import re
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -15,13 +16,28 @@ from pydantic import (
 )
 
 from irt_core.options.validation import Number, Switch, as_list, as_text
-from trendlink.schemas.spelling import BLANKS, tidy
+from trendlink.schemas.spelling import BLANKS, label, tidy
 
 
 def _usable(name: str) -> str:
     if "\0" in name:
         raise ValueError("holds a control character")
     return name
+
+
+def _span(value: Any) -> tuple[int, int]:
+    """The first and last character that "9-20", 9 or [9, 20] means."""
+    text = "-".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    ends = re.fullmatch(r"\s*([0-9]{1,6})\s*(?:[-–]\s*([0-9]{1,6})\s*)?", text)
+    if not ends or not 1 <= int(ends[1]) <= int(ends[2] or ends[1]):
+        raise ValueError('must give the first and last character, counted from 1, as in "9-20"')
+    return int(ends[1]), int(ends[2] or ends[1])
+
+
+def _switch_or_column(value: Any) -> bool | str:
+    if not (isinstance(value, bool) or (isinstance(value, str) and value.strip())):
+        raise ValueError("must be true, false, or the item table's column for the timed parts of a form")
+    return value
 
 
 Name = Annotated[
@@ -32,7 +48,8 @@ Name = Annotated[
 ]
 Label = Annotated[Name, AfterValidator(tidy)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
-Treatment = Literal["wrong", "ignore"]
+Span = Annotated[tuple[int, int], BeforeValidator(_span)]
+CategoryValue = Annotated[Name, AfterValidator(label)]
 
 
 class Settings(BaseModel):
@@ -91,10 +108,16 @@ class Layout(Settings):
     cluster: Names = ()
     school: Names = ()
     senate: Name | None = None
+    form: Name | None = None
     groups: dict[Label, Name] = {}
     conditioning: Conditioning = Field(default_factory=Conditioning)
+    background: Names = ()  # names, or patterns with * and ?
     replicates: Replicates | None = None
     long: Long | None = None
+    positions: dict[Label, Span] = {}  # the columns of a fixed-width file
+    rename: dict[Label, Label] = {}  # from a column's name in the files to that in the study
+    labels: dict[Label, dict[CategoryValue, Label]] = {}  # by column and value
+    catalog: Name | None = None  # SAS's file of value labels
     sheet: Name | None = None
     encoding: Name | None = None
     decimal: Literal[".", ","] | None = None
@@ -111,8 +134,8 @@ class Layout(Settings):
     @classmethod
     def _known_encoding(cls, encoding: str | None) -> str | None:
         try:
-            "a".encode(encoding or "utf-8")
-        except LookupError:
+            b"a".decode(encoding or "utf-8", "replace")
+        except (LookupError, UnicodeError):
             raise ValueError('must name an encoding, such as "utf-8" or "cp1252"') from None
         return encoding
 
@@ -157,11 +180,15 @@ class Scales(Scale):
 
 
 class Treatments(Settings):
-    omitted: Treatment = "wrong"
-    not_reached: Treatment = "ignore"
+    """How omitted and not-reached answers are scored."""
+
+    omitted: Literal["wrong", "ignore", "fractional"] = "wrong"
+    not_reached: Literal["wrong", "ignore"] = "ignore"
 
 
 class Missing(Treatments):
+    blank: Literal["not_administered", "omitted"] = "not_administered"
+    derive_not_reached: Annotated[Any, AfterValidator(_switch_or_column)] = False
     calibration: Treatments = Field(default_factory=Treatments)
     scoring: Treatments = Field(default_factory=Treatments)
 

@@ -1,20 +1,23 @@
-"""Puts a cycle's files together, with its persons and codes in an order of their own."""
+"""Puts a cycle's files together, and checks them as a whole."""
 
 from collections.abc import Iterator, Sequence
-from hashlib import blake2b
 
 import numpy as np
 import polars as pl
 
 from trendlink.flows.ingest.codes import CodeBook, Numbers
-from trendlink.flows.ingest.files import FILE, Part, missing_column, named_roles, read_part
-from trendlink.flows.ingest.readers.cells import in_id_order
+from trendlink.flows.ingest.files import FILE, FileContents, missing_column, read_file
+from trendlink.flows.ingest.layout import named_roles, placements
+from trendlink.flows.ingest.matching import match_by_id, order_by_content
+from trendlink.flows.ingest.notes import Note, blank_notes
+from trendlink.flows.ingest.persons import BLANK_TEXT, OPTIONAL
 from trendlink.flows.ingest.readers.table import ROW
 from trendlink.flows.ingest.sampling_design import design_problems
-from trendlink.flows.ingest.stored import RawCycle
-from trendlink.schemas import cycle as tables
+from trendlink.flows.ingest.stored import ITEM_SET, VALUE_LABELS, RawCycle
 from trendlink.schemas import limits
+from trendlink.schemas.cycle import CODES, responses_schema, role_of
 from trendlink.schemas.items import ItemTable
+from trendlink.schemas.items.schema import item_frame
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
 from trendlink.schemas.spelling import code, folded, natural
 from trendlink.schemas.study import Cycle
@@ -22,205 +25,233 @@ from trendlink.schemas.study import Cycle
 
 def read_cycle(cycle: Cycle, item_table: ItemTable, problems: Problems | None = None) -> RawCycle:
     """Read and check a cycle. Given `problems`, faults that leave the codes readable go there instead."""
+    item_frame(item_table)
     faults = Problems()
-    book = CodeBook(item_table.of_cycle(cycle.name), frozenset(map(code, cycle.blanks)))
-    parts: list[Part] = []
-    students: list[Part] = []
-    for names, read, own_book in ((cycle.files, parts, book), (cycle.students, students, None)):
-        for name in names:
-            with faults.gathering():
-                read.append(read_part(cycle, name, own_book, faults))
-    if len(parts) + len(students) < len(cycle.files) + len(cycle.students):
+    book = CodeBook(placements(cycle, item_table), frozenset(map(code, cycle.blanks)))
+    files, students = (
+        _read_files(cycle, cycle.files, book, faults),
+        _read_files(cycle, cycle.students, None, faults),
+    )
+    if len(files) + len(students) < len(cycle.files) + len(cycle.students):
         raise Refusal(*faults)
-    faults.extend(_missing_items(cycle, parts, book, item_table.file))
-    faults.extend(_missing_roles(cycle, parts, students))
+    faults.extend(_missing_items(cycle, files, item_table))
+    faults.extend(_unsure_blanks(cycle, book, item_table))
+    faults.extend(_missing_roles(cycle, files, students))
 
-    ids = [role for role in named_roles(cycle) if tables.role(role) == "id"]
-    columns = {role: column for part in (*parts, *students) for role, column in part.columns.items()}
-    rows = pl.concat([part.persons for part in parts], how="diagonal")
-    starts = np.cumsum([0, *(len(part.persons) for part in parts)], dtype=np.int32)
-    owners = np.concatenate([part.owners + start for part, start in zip(parts, starts, strict=False)])
-    codes, code_ids = _codes(book, np.concatenate([part.codes for part in parts]))
-    notes = list(_notes([*parts, *students]))
-    if ids:
-        listed = pl.concat([part.persons for part in students], how="diagonal") if students else None
-        persons, numbers = _by_id(rows, listed, ids, columns, bool(cycle.long), faults)
-        if absent := len(persons) - pl.Series(numbers).n_unique():
-            notes.append(f"{absent:,} persons in {some(cycle.students)} have no row of responses.")
+    items_by_file = [_items_in(file, book) for file in files]
+    items = tuple(sorted(set().union(*items_by_file)))
+    item_sets = () if cycle.long or len(set(items_by_file)) == 1 else tuple(sorted(set(items_by_file)))
+    frames = [
+        file.persons.with_columns(pl.lit(item_sets.index(item_set)).alias(ITEM_SET))
+        if item_sets
+        else file.persons
+        for file, item_set in zip(files, items_by_file, strict=True)
+    ]
+    rows = pl.concat(frames, how="diagonal")
+    starts = np.cumsum([0, *map(len, frames)], dtype=np.int32)
+    person_of = np.concatenate([file.person_of + start for file, start in zip(files, starts, strict=False)])
+    codes, code_ids = _code_table(book, np.concatenate([file.codes for file in files]))
+
+    columns = {role: column for file in (*files, *students) for role, column in file.columns.items()}
+    notes = list(_file_notes(cycle, files, students))
+    if ids := [role for role in named_roles(cycle) if role_of(role) == "id"]:
+        listed = pl.concat([file.persons for file in students], how="diagonal") if students else None
+        persons, numbers = match_by_id(rows, listed, ids, columns, bool(cycle.long), faults)
+        if n := len(persons) - pl.Series(numbers).n_unique():
+            message = f"{n:,} persons in {some(cycle.students)} have no row of responses."
+            notes.append(Note("no_responses", message, n=n))
     else:
-        persons, numbers = _by_content(rows, owners, code_ids, codes)
-    owners = numbers[owners]
-    if len(persons) * len(book.items) > limits.CELLS:
+        roles = sorted(set(rows.columns) & set(columns))
+        persons, numbers = order_by_content(rows, roles, person_of, code_ids, codes)
+    person_of = numbers[person_of]
+    if len(persons) * len(items) > limits.CELLS:
         rule = f"the cycle has more than {limits.CELLS:,} pairs of person and item"
         raise Refusal(*faults, Problem(file=cycle.files[0], rule=rule, fix="Check `person`."))
     if cycle.long and not faults:
-        faults.extend(_repeated_responses(parts, owners, code_ids, codes))
-    if not len(owners):
+        faults.extend(_repeated_responses(files, person_of, code_ids, codes))
+    if not len(person_of):
         fix = "Check that the item table names the right columns."
         faults.append(Problem(file=some(cycle.files), rule="no person has a response", fix=fix))
-    for role in persons.columns:
-        if role in columns and persons[role].null_count() == len(persons):
-            notes.append(f'The column "{columns[role]}" is empty for every person.')
     if not faults:
         faults.extend(_group_problems(persons, columns))
         faults.extend(design_problems(cycle, persons, columns))
+        if cycle.form and len(book.placements) > 1:
+            faults.extend(_missing_forms(persons, person_of, code_ids, codes, item_table, cycle))
     if problems is None:
         faults.refuse_any()
     else:
         problems.extend(faults)
 
-    responses = pl.DataFrame({"person": owners, "code_id": code_ids})
-    tables.CODES.validate(codes)
+    for role in persons.columns:
+        if role_of(role) in OPTIONAL:
+            notes += blank_notes(
+                columns[role], persons[role], persons.get_column(BLANK_TEXT + role, default=None)
+            )
+    responses = pl.DataFrame({"person": person_of, "code_id": code_ids})
+    CODES.validate(codes)
     if len(responses):
-        tables.responses_schema(len(persons), len(codes)).validate(responses)
-    persons = persons.select(sorted(set(persons.columns) - {FILE, ROW}, key=natural))
-    found = tuple(sorted(frozenset().union(*(part.items for part in parts))))
-    return RawCycle(persons, codes, responses, found, cycle.replicates, tuple(notes))
+        responses_schema(len(persons), len(codes)).validate(responses)
+    # Without ids, only their file and row tie persons to columns that are read later.
+    dropped = (FILE, ROW) if ids else ()
+    kept = [name for name in persons.columns if name not in dropped and not name.startswith(BLANK_TEXT)]
+    return RawCycle(
+        persons=pl.DataFrame([persons[name] for name in sorted(kept, key=natural)]),
+        codes=codes,
+        responses=responses,
+        items=items,
+        replicates=cycle.replicates,
+        notes=tuple(dict.fromkeys(notes)),
+        item_sets=item_sets,
+        value_labels=_value_labels(persons, [*students, *files]),
+        unread=tuple(sorted(frozenset().union(*(file.unread for file in files)), key=natural)),
+    )
 
 
-def _missing_items(cycle: Cycle, parts: Sequence[Part], book: CodeBook, table: str) -> Iterator[Problem]:
-    files = some(cycle.files)
-    found = frozenset().union(*(part.items for part in parts))
-    absent = [item for name, item in book.items.items() if item.cycle is not None and name not in found]
-    if absent:
-        others = {name for part in parts for name in (part.unlisted if cycle.long else part.header)}
-        others -= {item.column for item in book.items.values()}
+def _read_files(
+    cycle: Cycle, names: Sequence[str], book: CodeBook | None, faults: Problems
+) -> list[FileContents]:
+    """The files that can be read; the others' problems go to `faults`."""
+    files = []
+    for name in names:
+        with faults.gathering():
+            files.append(read_file(cycle, name, book, faults))
+    return files
+
+
+def _items_in(file: FileContents, book: CodeBook) -> tuple[str, ...]:
+    placed = (placement for form in book.placements.values() for placement in form)
+    return tuple(sorted({each.item for each in placed if each.on_form and each.column in file.found}))
+
+
+def _missing_items(cycle: Cycle, files: Sequence[FileContents], table: ItemTable) -> Iterator[Problem]:
+    """An item that is listed for this cycle must be in one of its files."""
+    found = frozenset().union(*(file.found for file in files))
+    if absent := [row for row in table.rows_of(cycle.name) if row.cycle and row.column not in found]:
         what = "no row has the item" if cycle.long else "there is no column"
+        columns = dict.fromkeys(row.column for row in absent)
         yield Problem(
-            file=files,
-            rule=f"{what} {some(item.column for item in absent)}, which {table} lists for this cycle",
-            hint=suggestion(absent[0].column, others).strip(),
-            fix=f"Correct `column` in row {some(str(item.row) for item in absent)} there, or set `use` to 0.",
+            file=some(cycle.files),
+            rule=f"{what} {some(columns)}, which {table.file} lists for this cycle",
+            hint=suggestion(absent[0].column, frozenset().union(*(file.unread for file in files))).strip(),
+            fix=f"Correct `column` in row {some(str(row.row) for row in absent)} there, or set `use` to 0.",
         )
-    for name, item in book.items.items():
-        if item.unsure_blank and {(name, ""), (name, item.unsure_blank)} <= book.blanks_met:
-            rule = f'it may be a code or a blank: "{item.column}" in {files} has it beside blanks'
-            fix = "If it is a code, leave it out of `blanks` under [data]. Otherwise empty this cell."
-            yield Problem(file=table, row=item.row, value=item.unsure_blank, rule=rule, fix=fix)
 
 
-def _missing_roles(cycle: Cycle, parts: Sequence[Part], students: Sequence[Part]) -> Iterator[Problem]:
+def _unsure_blanks(cycle: Cycle, book: CodeBook, table: ItemTable) -> Iterator[Problem]:
+    """A lone NA in the item table is a code only if the data tell it from an empty cell."""
+    if unsure := [case for case in book.with_unsure_blank if case not in book.with_empty_cell]:
+        file, placement = unsure[0]
+        word = str(placement.unsure_blank)
+        row = next(
+            row for row in table.rows_of(cycle.name) if (row.item, row.unsure_blank) == (placement.item, word)
+        )
+        yield Problem(
+            file=table.file,
+            row=row.row,
+            column=row.missing[word],
+            value=word,
+            rule=f'it may be a code of "{placement.column}" in {file}, or an empty cell in both files',
+            fix="If it is a code, put it in double quotes, or leave it out of `blanks` under [data]. "
+            "Otherwise empty this cell.",
+            others=len({placement for _, placement in unsure}) - 1,
+        )
+
+
+def _missing_forms(
+    persons: pl.DataFrame,
+    person_of: Numbers,
+    code_ids: Numbers,
+    codes: pl.DataFrame,
+    table: ItemTable,
+    cycle: Cycle,
+) -> Iterator[Problem]:
+    """Where keys or columns differ by form, an answer has no meaning without one."""
+    if not persons["form"].has_nulls():
+        return
+    missing = {(row.item, each) for row in table.rows_of(cycle.name) for each in row.missing}
+    is_answer = np.array([pair not in missing for pair in codes.select("item", "code").iter_rows()])
+    answering = persons[np.unique(person_of[is_answer[code_ids]])]
+    if len(cases := answering.filter(pl.col("form").is_null()).sort(FILE, ROW)):
+        place = {"file": cases[FILE][0], "row": cases[ROW][0], "column": cycle.form}
+        rule = "the cell is empty, but a person with answers needs a form"
+        yield Problem(**place, rule=rule, fix="Fill it in.", others=len(cases) - 1)
+
+
+def _missing_roles(
+    cycle: Cycle, files: Sequence[FileContents], students: Sequence[FileContents]
+) -> Iterator[Problem]:
     """A column must be in every student file or else in every file of responses."""
-    roles = named_roles(cycle) | {r: c for part in (*parts, *students) for r, c in part.columns.items()}
+    roles = named_roles(cycle) | {r: c for file in (*files, *students) for r, c in file.columns.items()}
     if cycle.replicates and cycle.replicates.columns:
         patterns = cycle.replicates.columns
-        if not any(tables.role(role) == "replicate" for role in roles):
+        if not any(role_of(role) == "replicate" for role in roles):
             roles["replicate:"] = some(patterns)
         else:
             roles |= {f"replicate:{folded(name)}": name for name in patterns if not set(name) & set("*?")}
     settings = {"group": "groups", "number": "conditioning", "category": "conditioning"}
     settings |= dict.fromkeys(("replicate", "zone", "half"), "replicates")
     for role, column in roles.items():
-        holders = students if any(role in part.columns for part in students) else parts
-        for part in holders:
-            if role not in part.columns:
-                setting = settings.get(tables.role(role), tables.role(role))
-                yield missing_column(part.name, column, f"`{setting}` in the study file", part.header)
+        holders = students if any(role in file.columns for file in students) else files
+        for file in holders:
+            if role not in file.columns:
+                setting = settings.get(role_of(role), role_of(role))
+                yield missing_column(file.name, column, f"`{setting}` in the study file", file.header)
 
 
-def _notes(parts: Sequence[Part]) -> Iterator[str]:
-    for part in parts:
-        if part.encoding and not part.encoding.lower().startswith(("utf", "ascii")):
-            yield f"{part.name} was read as {part.encoding}. If its names look wrong, set `encoding`."
-        if part.unlisted:
-            names = some(sorted(part.unlisted))
-            yield f"{part.name} has rows for {names}, which the item table does not use."
+def _file_notes(
+    cycle: Cycle, files: Sequence[FileContents], students: Sequence[FileContents]
+) -> Iterator[Note]:
+    for file in (*files, *students):
+        if file.encoding and not file.encoding.lower().startswith(("utf", "ascii")):
+            message = f"{file.name} was read as {file.encoding}. If its names look wrong, set `encoding`."
+            yield Note("guessed_encoding", message)
+    for file in files:
+        if cycle.long and file.unread:
+            message = (
+                f"{file.name} has rows for {some(sorted(file.unread))}, which the item table does not use."
+            )
+            yield Note("unlisted_items", message)
 
 
-def _codes(book: CodeBook, met: Numbers) -> tuple[pl.DataFrame, Numbers]:
-    """The table of codes, by item and code, and the responses' codes in its numbering."""
-    schema = {"item": pl.String, "code": pl.String, "file": pl.String, "row": pl.Int64, "column": pl.String}
-    places = [(*key, *place) for key, place in zip(book.numbers, book.places, strict=True)]
-    codes = pl.DataFrame(places, schema, orient="row")
-    codes = codes.with_columns(n=np.bincount(met, minlength=len(codes))).with_row_index("met")
-    codes = codes.sort("item", "code").with_columns(code_id=pl.int_range(pl.len(), dtype=pl.Int32))
-    return codes.drop("met"), codes.sort("met")["code_id"].to_numpy()[met]
+def _value_labels(persons: pl.DataFrame, files: Sequence[FileContents]) -> pl.DataFrame:
+    """Each file's labels for the values that persons have in a column of categories."""
+    rows = []
+    for role in sorted(persons.columns):
+        if role_of(role) in ("group", "category", "senate", "form"):
+            values = persons[role].drop_nulls().unique().sort()
+            for file in files:
+                labels = file.value_labels.get(role) or {}
+                rows += [
+                    (role, value, text, file.name) for value in values if (text := labels.get(code(value)))
+                ]
+    return pl.DataFrame(rows, VALUE_LABELS, orient="row")
 
 
-def _by_id(
-    rows: pl.DataFrame,
-    listed: pl.DataFrame | None,
-    ids: list[str],
-    columns: dict[str, str],
-    long: bool,
-    faults: Problems,
-) -> tuple[pl.DataFrame, Numbers]:
-    """The persons by id, and the number of each row's person."""
-
-    def report(cases: pl.DataFrame, shown: list[str], rule: str, fix: str) -> None:
-        """`rule` may name the place of the person's first row as {}."""
-        if len(cases := cases.drop_nulls(ids)):
-            case = cases.row(0, named=True)
-            first = f"row {case.get('row_first')}"
-            first += "" if case.get("file_first") == case[FILE] else f" of {case.get('file_first')}"
-            column = " + ".join(columns[role] for role in shown)
-            value = " + ".join("" if case[role] is None else str(case[role]) for role in shown)
-            place = {"file": case[FILE], "row": case[ROW], "column": column, "value": value}
-            faults.append(Problem(**place, rule=rule.format(first), fix=fix, others=len(cases) - 1))
-
-    def beside(frame: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
-        return frame.join(other, ids, how="left", suffix="_first", nulls_equal=True, maintain_order="left")
-
-    def once(frame: pl.DataFrame, may_repeat: bool) -> pl.DataFrame:
-        is_first = frame.select(pl.struct(ids).is_first_distinct()).to_series()
-        first = frame.filter(is_first)
-        if not may_repeat and not is_first.all():
-            fix = "Delete the repeated row. If ids restart in each school or file, list both under `person`."
-            report(beside(frame.filter(~is_first), first), ids, "this person is already in {}", fix)
-        return first
-
-    persons = once(rows, long)
-    if listed is not None:
-        listed = once(listed, False)
-        fix = "Add the person to the student file. If ids have leading zeros, both files need them."
-        report(persons.join(listed, ids, how="anti"), ids, "no student file has this person", fix)
-        persons = beside(listed, persons).select(
-            *listed.columns, *(name for name in persons.columns if name not in listed.columns)
-        )
-    persons = persons.sort(in_id_order(ids))
-    compared = [role for role in rows.columns if role in columns and role not in ids]
-    compared = compared if long or listed is not None else []
-    joined = beside(rows, persons.select(*ids, FILE, ROW, *compared).with_row_index("person"))
-    if not faults:
-        for role in compared:
-            own, first = joined[role], joined[f"{role}_first"]
-            # Beside a student file, a file of responses need not have the column.
-            differs = joined.filter(own.ne_missing(first) & (own.is_not_null() | (listed is None)))
-            fix = "Make them agree or, for two persons, add the column that tells them apart to `person`."
-            report(differs, [role], "the same person has another value in {}", fix)
-    return persons, joined["person"].fill_null(0).to_numpy().astype(np.int32)
-
-
-def _by_content(
-    rows: pl.DataFrame, owners: Numbers, code_ids: Numbers, codes: pl.DataFrame
-) -> tuple[pl.DataFrame, Numbers]:
-    """Persons without ids are named by their place in the files, and ordered by what their rows hold."""
-    pairs = codes.select("item", "code").iter_rows()
-    digests = b"".join(blake2b(repr(pair).encode(), digest_size=8).digest() for pair in pairs)
-    content = np.zeros(len(rows), np.uint64)
-    np.add.at(content, owners, np.frombuffer(digests, "<u8")[code_ids])
-    roles = sorted(set(rows.columns) - {FILE, ROW})
-    order = rows.select(pl.arg_sort_by(pl.lit(pl.Series(content)), *roles)).to_series().to_numpy()
-    number = (pl.int_range(pl.len()).over(FILE) + 1).cast(pl.String)
-    name = number if rows[FILE].n_unique() == 1 else pl.col(FILE) + ":" + number
-    return rows.with_columns(name.alias("id:0"))[order], np.argsort(order).astype(np.int32)
+def _code_table(book: CodeBook, numbers: Numbers) -> tuple[pl.DataFrame, Numbers]:
+    """The table of codes in canonical order, and the responses' codes in its numbering."""
+    key = {"item": pl.String, "form": pl.String, "on_form": pl.Boolean, "code": pl.String}
+    rows = [(*each, *place) for each, place in zip(book.numbers, book.places, strict=True)]
+    codes = pl.DataFrame(rows, key | {"file": pl.String, "row": pl.Int64, "column": pl.String}, orient="row")
+    codes = codes.with_columns(n=np.bincount(numbers, minlength=len(codes))).with_row_index("number")
+    codes = codes.sort(list(key)).with_columns(code_id=pl.int_range(pl.len(), dtype=pl.Int32))
+    return codes.drop("number"), codes.sort("number")["code_id"].to_numpy()[numbers]
 
 
 def _repeated_responses(
-    parts: Sequence[Part], owners: Numbers, code_ids: Numbers, codes: pl.DataFrame
+    files: Sequence[FileContents], person_of: Numbers, code_ids: Numbers, codes: pl.DataFrame
 ) -> Iterator[Problem]:
-    items = codes["item"].rle_id().to_numpy().astype(np.int64)
-    pairs = items[code_ids] * (int(owners.max(initial=0)) + 1) + owners
+    items = codes.select(pl.struct("item", "on_form").rle_id()).to_series().to_numpy().astype(np.int64)
+    pairs = items[code_ids] * (int(person_of.max(initial=0)) + 1) + person_of
     repeated = np.flatnonzero(~pl.Series(pairs).is_first_distinct().to_numpy())
     if len(repeated):
-        files = np.repeat(np.arange(len(parts)), [len(part.owners) for part in parts])
-        rows = np.concatenate([part.rows for part in parts if part.rows is not None])
+        file_of = np.repeat(np.arange(len(files)), [len(file.person_of) for file in files])
+        rows = np.concatenate([file.rows for file in files if file.rows is not None])
         again, first = repeated[0], np.argmax(pairs == pairs[repeated[0]])
-        item, file = codes["item"][int(code_ids[again])], parts[files[first]].name
+        item, first_file = codes["item"][int(code_ids[again])], files[file_of[first]].name
         yield Problem(
-            file=parts[files[again]].name,
+            file=files[file_of[again]].name,
             row=int(rows[again]),
-            rule=f"this person answers item {item} already in row {rows[first]} of {file}",
+            rule=f"this person answers item {item} already in row {rows[first]} of {first_file}",
             fix="Keep one response for each person and item.",
             others=len(repeated) - 1,
         )
@@ -228,7 +259,7 @@ def _repeated_responses(
 
 def _group_problems(persons: pl.DataFrame, columns: dict[str, str]) -> Iterator[Problem]:
     for role in persons.columns:
-        if tables.role(role) not in ("group", "category", "senate"):
+        if role_of(role) not in ("group", "category", "senate"):
             continue
         counts = (
             persons[role].alias("value").drop_nulls().value_counts().sort("count", "value", descending=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from trendlink.schemas import cycle as tables
+from trendlink.schemas.cycle import role_of
 from trendlink.schemas.problems import Problem, some
 from trendlink.schemas.spelling import natural
 from trendlink.schemas.study import Cycle
@@ -29,7 +29,7 @@ def _faults(scheme: Replicates | None, persons: pl.DataFrame, columns: dict[str,
     if "weight" in columns and not persons["weight"].sum() > 0:
         yield "weight", "every weight is 0", "Name the column of the sampling weights."
     elif scheme is None:
-        clusters = [role for role in columns if tables.role(role) == "cluster"]
+        clusters = [role for role in columns if role_of(role) == "cluster"]
         if clusters and persons.select(clusters).n_unique() < 2:
             yield clusters[0], "all persons are in one cluster", "Name the column of the schools' ids."
     elif scheme.columns:
@@ -45,7 +45,7 @@ def _faults(scheme: Replicates | None, persons: pl.DataFrame, columns: dict[str,
 
 
 def _replicate_faults(scheme: Replicates, persons: pl.DataFrame, columns: dict[str, str]) -> Iterator[Fault]:
-    roles = sorted((role for role in columns if tables.role(role) == "replicate"), key=natural)
+    roles = sorted((role for role in columns if role_of(role) == "replicate"), key=natural)
     if len(roles) < 2:
         yield roles[0], "it is the only replicate weight", 'Name them all, as in columns = "W_FSTR*".'
         return
@@ -63,15 +63,15 @@ def _replicate_faults(scheme: Replicates, persons: pl.DataFrame, columns: dict[s
     elif not squares.any():
         yield None, "every replicate weight equals the full weight", "Check `columns` under `replicates`."
     elif scheme.check_factor:
-        spread = float(np.median(squares[squares > 0]))
+        variance = float(np.median(squares[squares > 0]))
         if scheme.method == "fay":
-            given, implied = scheme.fay_factor, 1 - np.sqrt(spread / len(roles))
-            ratio, tolerance = spread / (len(roles) * (1 - given) ** 2), FAY_TOLERANCE
+            stated, implied = scheme.fay_factor, 1 - np.sqrt(variance / len(roles))
+            ratio, tolerance = variance / (len(roles) * (1 - stated) ** 2), FAY_TOLERANCE
         else:
-            given, implied = scheme.factor or 0.0, 1 / spread
-            ratio, tolerance = spread * given, SUPPLIED_TOLERANCE
+            stated, implied = scheme.factor or 0.0, 1 / variance
+            ratio, tolerance = variance * stated, SUPPLIED_TOLERANCE
         if not 1 / tolerance < ratio < tolerance:
-            rule = f"the {len(roles)} replicate weights fit a factor near {implied:.3g}, not {given:g}"
+            rule = f"the {len(roles)} replicate weights fit a factor near {implied:.3g}, not {stated:g}"
             fix = "Check `method` and `factor`. If they are the survey's own, set check_factor = false."
             yield None, rule, fix
 

@@ -1,25 +1,27 @@
 """From a stored cycle and the item table's rules to a Sample."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
+from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from irt_core import sampling
-from irt_core._base.arrays import IntArray, ScoreArray
+from irt_core._base.arrays import BoolArray, IntArray, ScoreArray
 from irt_core.data.sample import MISSING, Responses, Sample
-from trendlink.flows.ingest.readers.cells import in_id_order
+from trendlink.flows.ingest import omissions
+from trendlink.flows.ingest.outcomes import NOT_REACHED, OMITTED, OUTCOMES, coded_outcomes, other_outcomes
+from trendlink.flows.ingest.readers.identifiers import in_id_order
 from trendlink.flows.ingest.stored import RawCycle, read_stored
-from trendlink.schemas.items import ItemTable, Rules
-from trendlink.schemas.problems import Problem, Problems, Refusal, some
+from trendlink.schemas.items import Rules
+from trendlink.schemas.spelling import form_key
 
-OMITTED, NOT_REACHED = -2, -3
-OUTCOMES = {"not_administered": MISSING, "omitted": OMITTED, "not_reached": NOT_REACHED}
+__all__ = ["NOT_REACHED", "OMITTED", "ScoredCycle", "coded_outcomes", "score", "score_cycle"]
+
+BATCH = 2**18  # responses
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +30,18 @@ class ScoredCycle:
 
     sample: Sample  # without items where the cycle does not have the domain
     outcomes: ScoreArray  # (n_persons, n_items): the score, MISSING, OMITTED or NOT_REACHED
+    absent: BoolArray  # (n_persons,): gave no answer in any domain; all their outcomes are MISSING
     ids: pl.Series  # several id columns are joined by "/"
+    forms: pl.Series | None  # as spelling.form_key gives them; null where unknown
+    strata: pl.Series | None  # the values of the column `senate`
     groups: pl.DataFrame  # text, one column for each grouping; null where unknown
     covariates: pl.DataFrame  # the conditioning columns: numbers, or text for categories
     schools: IntArray | None
-    codes: pl.DataFrame  # item, code, n, outcome: gives the keys away
+    codes: pl.DataFrame  # code_id, item, form (null: every form), code, n, outcome: gives the keys away
+    positions: pl.DataFrame  # form (OTHER_FORMS: any that no row names), item, position; where it is stated
+    value_labels: (
+        pl.DataFrame
+    )  # role ("group", "category", ...), grouping, value, label, file: the files' own
 
     def persons(self) -> pl.DataFrame:
         return pl.DataFrame({"person": self.ids, "weight": self.sample.design.weights})
@@ -40,104 +49,114 @@ class ScoredCycle:
 
 def score_cycle(cycle_file: Path, rules: Rules) -> ScoredCycle:
     """Score one domain of a stored cycle by `ItemTable.rules`. An undeclared code is refused."""
-    return score(read_stored(cycle_file, rules["items"]), rules)
+    return score(read_stored(cycle_file, [*rules["items"], *rules["other_items"]]), rules)
 
 
 def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
+    """The same for a cycle in memory."""
     codes = coded_outcomes(raw.codes, rules)
-    items = tuple(codes.filter(pl.col("outcome") != MISSING)["item"].unique().sort())
-    given = codes.filter(pl.col("item").is_in(items))
-    # Responses to other items land in a spare cell past the end.
-    n_persons, n_items, at = len(raw.persons), len(items), given["code_id"].to_numpy()
+    items, outcomes, absent = _outcomes(raw, codes, rules)
+    calibration, scoring = (rules["missing"][use] for use in ("calibration", "scoring"))
+    kinds = [kind for kind in ("omitted", "not_reached") if calibration[kind] != scoring[kind]]
+    rules_differ = any((outcomes == OUTCOMES[kind]).any() for kind in kinds)
+    persons = raw.persons
+    schools = _with_role(persons, "school")
+    positions = [
+        (form, item, rule["position"])
+        for item in items
+        for form, rule in rules["items"][item]["forms"].items()
+        if rule["position"]
+    ]
+    role = pl.col("role").str.splitn(":", 2).struct.rename_fields(["role", "grouping"]).struct.unnest()
+    return ScoredCycle(
+        sample=Sample(
+            _responses(items, outcomes, rules, "calibration"),
+            _design(raw, rules["same_persons"]),
+            scoring=_responses(items, outcomes, rules, "scoring") if rules_differ else None,
+            senate=_numbered(_with_role(persons, "senate")),
+        ),
+        outcomes=outcomes,
+        absent=absent,
+        ids=_with_role(persons, "id").select(pl.concat_str(pl.all(), separator="/")).to_series(),
+        forms=persons["form"].replace({form: form_key(form) for form in raw.forms}) if raw.forms else None,
+        strata=persons.get_column("senate", default=None),
+        groups=_with_role(persons, "group"),
+        covariates=_with_role(persons, "number", "category"),
+        schools=_numbered(schools if schools.width else _with_role(persons, "cluster")),
+        codes=codes.filter("on_form", pl.col("item").is_in(items)).select(
+            "code_id", "item", "form", "code", "n", "outcome"
+        ),
+        positions=pl.DataFrame(
+            positions, {"form": pl.String, "item": pl.String, "position": pl.Int64}, orient="row"
+        ),
+        value_labels=raw.value_labels.select(role, "value", "label", "file"),
+    )
+
+
+def _outcomes(
+    raw: RawCycle, codes: pl.DataFrame, rules: Rules
+) -> tuple[tuple[str, ...], ScoreArray, BoolArray]:
+    """The domain's items that anyone was given, their outcomes, and who is absent."""
+    others = other_outcomes(raw.codes, rules)
+    items = _given(codes)
+    if omissions.needs_whole_test(rules):
+        columns, by_name = (*items, *_given(others)), rules["items"] | rules["other_items"]
+        outcomes = _matrix(raw, pl.concat([codes, others]), columns, omissions.BLANK)
+        present = outcomes.max(axis=1, initial=MISSING) >= 0
+        omissions.settle(outcomes, {name: by_name[name] for name in columns}, present, raw, rules)
+        outcomes = np.ascontiguousarray(outcomes[:, : len(items)])
+    else:
+        outcomes = _matrix(raw, codes, items, MISSING)
+        present = outcomes.max(axis=1, initial=MISSING) >= 0
+        if len(others) and not present.all():
+            is_answer = np.zeros(len(raw.codes), bool)
+            is_answer[others.filter(pl.col("outcome") >= 0)["code_id"].to_numpy()] = True
+            present[raw.responses["person"].to_numpy()[is_answer[raw.responses["code_id"].to_numpy()]]] = True
+    if (outcomes[~present] != MISSING).any():
+        outcomes[~present] = MISSING
+        is_given = (outcomes != MISSING).any(axis=0)
+        items, outcomes = tuple(compress(items, is_given)), np.ascontiguousarray(outcomes[:, is_given])
+    return items, outcomes, ~present
+
+
+def _given(codes: pl.DataFrame) -> tuple[str, ...]:
+    return tuple(codes.filter("on_form", pl.col("outcome") != MISSING)["item"].unique().sort())
+
+
+def _matrix(raw: RawCycle, codes: pl.DataFrame, items: Sequence[str], blank: int) -> ScoreArray:
+    """(n_persons, n_items): the outcome of each cell's code, or `blank`."""
+    codes = codes.filter("on_form", pl.col("item").is_in(items))
+    n_persons, n_items, at = len(raw.persons), len(items), codes["code_id"].to_numpy()
     column, outcome = np.full(len(raw.codes), -1), np.full(len(raw.codes), MISSING, np.int8)
-    column[at], outcome[at] = given["item"].rle_id().to_numpy(), given["outcome"].to_numpy()
-    cells = np.full(n_persons * n_items + 1, MISSING, np.int8)
-    for batch in raw.responses.iter_slices(2**18):
+    column[at], outcome[at] = (
+        codes["item"].cast(pl.Enum(items)).to_physical().to_numpy(),
+        codes["outcome"].to_numpy(),
+    )
+    # Responses to other items land in a spare cell past the end.
+    cells = np.full(n_persons * n_items + 1, blank, np.int8)
+    for batch in raw.responses.iter_slices(BATCH):
         code_ids = batch["code_id"].to_numpy()
         columns = column[code_ids]
         places = batch["person"].to_numpy().astype(np.int64) * n_items + columns
         cells[np.where(columns < 0, -1, places)] = outcome[code_ids]
-    outcomes = cells[:-1].reshape(n_persons, n_items)
+    return cells[:-1].reshape(n_persons, n_items)
 
+
+def _responses(items: tuple[str, ...], outcomes: ScoreArray, rules: Rules, use: str) -> Responses:
+    """The scores under the treatments of omitted and not-reached answers for calibration or for scoring."""
     max_scores = np.array([rules["items"][item]["max_score"] for item in items], np.int64)
-    kinds = [kind for kind in ("omitted", "not_reached") if OUTCOMES[kind] in given["outcome"]]
-    wrong = {use: [kind for kind in kinds if own[kind] == "wrong"] for use, own in rules["missing"].items()}
-
-    def responses(use: str) -> Responses:
-        scores = np.maximum(outcomes, MISSING) if kinds else outcomes
-        for kind in wrong[use]:
+    if outcomes.min(initial=MISSING) == MISSING:
+        return Responses(items, outcomes, max_scores)
+    scores = np.maximum(outcomes, MISSING)
+    for kind, treatment in rules["missing"][use].items():
+        if treatment != "ignore":
             scores[outcomes == OUTCOMES[kind]] = 0
-        return Responses(items, scores, max_scores)
-
-    persons = raw.persons
-    schools = _with_role(persons, "school")
-    return ScoredCycle(
-        sample=Sample(
-            responses("calibration"),
-            _design(raw, rules["same_persons"]),
-            scoring=None if wrong["scoring"] == wrong["calibration"] else responses("scoring"),
-            senate=_numbered(_with_role(persons, "senate")),
-        ),
-        outcomes=outcomes,
-        ids=_with_role(persons, "id").select(pl.concat_str(pl.all(), separator="/")).to_series(),
-        groups=_with_role(persons, "group"),
-        covariates=_with_role(persons, "number", "category"),
-        schools=_numbered(schools if schools.width else _with_role(persons, "cluster")),
-        codes=given.select("item", "code", "n", "outcome"),
-    )
-
-
-def coded_outcomes(codes: pl.DataFrame, rules: Rules) -> pl.DataFrame:
-    """The codes of the rules' items, each with its outcome."""
-    codes = codes.filter(pl.col("item").is_in(list(rules["items"])))
-    meanings = {item: _meanings(rule) for item, rule in rules["items"].items()}
-    outcomes = [
-        _outcome(code, meanings[item], bool(rules["items"][item]["scores"]))
-        for item, code in codes.select("item", "code").iter_rows()
-    ]
-    codes = codes.with_columns(outcome=pl.Series(outcomes, dtype=pl.Int8))
-    problems = Problems()
-    undeclared = codes.filter(pl.col("outcome").is_null()).sort("file", "row", "item")
-    # One code that is undeclared for many items is one mistake.
-    for _, cases in undeclared.group_by("code", maintain_order=True):
-        case = cases.row(0, named=True)
-        rule = rules["items"][case["item"]]
-        scored = "has no such code" if rule["scores"] else f"is scored 0 to {rule['max_score']}"
-        also = f" The same goes for {some(cases['item'][1:])}." if len(cases) > 1 else ""
-        problems.append(
-            Problem(
-                **{key: case[key] for key in ("file", "row", "column")},
-                value=case["code"],
-                rule=f"item {case['item']} {scored}",
-                fix="Correct the cell, or declare the code in the item table: "
-                f"under `omitted`, `not_reached`, `not_administered` or `score_map`.{also}",
-                others=int(cases["n"].sum()) - 1,
-            )
-        )
-    problems.refuse_any()
-    return codes
-
-
-def require_items_found(item_table: ItemTable, found: Iterable[Iterable[str]]) -> None:
-    """Refuse an item listed without a cycle that no cycle has. `found` has each cycle's items."""
-    names = {item for items in found for item in items}
-    if absent := [row for row in item_table.rows if row.cycle is None and row.item not in names]:
-        rule = f"no cycle's file has the item {some(row.column for row in absent)}"
-        fix = "Correct the name, or set `use` to 0 until a cycle has the item."
-        raise Refusal(Problem(file=item_table.file, row=absent[0].row, rule=rule, fix=fix))
-
-
-def _meanings(rule: Mapping[str, Any]) -> dict[str, int]:
-    scores = rule["scores"] or {str(score): score for score in range(rule["max_score"] + 1)}
-    return scores | {code: OUTCOMES[kind] for code, kind in rule["missing"].items()}
-
-
-def _outcome(code: str, meanings: Mapping[str, int], is_mapped: bool) -> int | None:
-    """A map's 01 also covers the 1 that a numeric column makes of it. Without a map, 01 is no score."""
-    if code in meanings or not re.fullmatch("[0-9]+", code):
-        return meanings.get(code)
-    alike = {outcome for other, outcome in meanings.items() if other.lstrip("0") == code.lstrip("0")}
-    return alike.pop() if len(alike) == 1 and is_mapped else None
+    if rules["missing"][use]["omitted"] == "fractional":
+        options = np.array([rules["items"][item]["options"] or np.inf for item in items])
+        fractions = np.where(max_scores == 1, 1 / options, 0.0)
+        if (omitted := (outcomes == OMITTED) & (fractions > 0)).any():
+            return Responses(items, scores, max_scores, fractions, omitted)
+    return Responses(items, scores, max_scores)
 
 
 def _with_role(persons: pl.DataFrame, *roles: str) -> pl.DataFrame:

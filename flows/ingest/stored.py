@@ -9,10 +9,14 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from trendlink.flows.ingest import FORMAT
+from trendlink.flows.ingest.notes import Note
 from trendlink.flows.warehouse.files import OFFLINE
 from trendlink.schemas.problems import Problem, Refusal
 from trendlink.schemas.study_file import Replicates
+
+FORMAT = 2  # of the stored file. Format 1 has no forms and no value labels, and its notes are plain text.
+ITEM_SET = "item_set"  # the persons' column that says which of `RawCycle.item_sets` their file has
+VALUE_LABELS = pl.Schema(dict.fromkeys(("role", "value", "label", "file"), pl.String))
 
 _COMMENTS = {
     "cycle": "One row: the format's number, the replication scheme, the items and the persons' columns.",
@@ -24,12 +28,23 @@ _COMMENTS = {
 
 @dataclass(frozen=True, eq=False)
 class RawCycle:
-    persons: pl.DataFrame  # in canonical order; each column's name starts with its role (schemas.tables)
-    codes: pl.DataFrame  # schemas.tables.CODES, by item and code
+    """A cycle's persons and their unscored codes."""
+
+    persons: pl.DataFrame  # in canonical order; each column's name starts with its role (schemas.cycle)
+    codes: pl.DataFrame  # schemas.cycle.CODES, by item, form and code
     responses: pl.DataFrame  # person (a row of `persons`) and code_id
     items: tuple[str, ...]  # those that the files have, also without any code
     replicates: Replicates | None
-    notes: tuple[str, ...]  # what is worth a look but no fault
+    notes: tuple[Note, ...]
+    item_sets: tuple[tuple[str, ...], ...]  # the items of each kind of file, where wide files differ in them
+    value_labels: pl.DataFrame  # VALUE_LABELS, as each file has them, for the values that persons have
+    unread: tuple[str, ...]  # the columns or, in long files, the items that the study does not use
+
+    @property
+    def forms(self) -> tuple[str, ...]:
+        """The persons' forms, as the files spell them."""
+        has_forms = "form" in self.persons.columns
+        return tuple(self.persons["form"].drop_nulls().unique().sort()) if has_forms else ()
 
 
 def write_cycle(raw: RawCycle, target: Path) -> None:
@@ -38,6 +53,9 @@ def write_cycle(raw: RawCycle, target: Path) -> None:
         "items": raw.items,
         "replicates": raw.replicates and raw.replicates.model_dump(mode="json"),
         "notes": raw.notes,
+        "item_sets": raw.item_sets,
+        "value_labels": raw.value_labels.rows(),
+        "unread": raw.unread,
     }
     # Users' names stay out of SQL, which would not tell "Sex" from "sex".
     numbered = raw.persons.rename({name: f"c{number}" for number, name in enumerate(raw.persons.columns)})
@@ -66,8 +84,19 @@ def read_stored(file: Path, items: Collection[str] | None = None) -> RawCycle:
         only = "" if len(wanted) == len(codes) else "SEMI JOIN wanted USING (code_id)"
         responses = connection.sql(f"SELECT person, code_id FROM responses {only}").pl()
     persons.columns = about["columns"]
-    replicates = about["replicates"] and Replicates(**about["replicates"])
-    return RawCycle(persons, codes, responses, tuple(about["items"]), replicates, tuple(about["notes"]))
+    if "form" not in codes.columns:
+        codes = codes.with_columns(form=pl.lit(None, pl.String), on_form=True)
+    return RawCycle(
+        persons=persons,
+        codes=codes,
+        responses=responses,
+        items=tuple(about["items"]),
+        replicates=about["replicates"] and Replicates(**about["replicates"]),
+        notes=tuple(Note("note", note) if isinstance(note, str) else Note(*note) for note in about["notes"]),
+        item_sets=tuple(map(tuple, about.get("item_sets", ()))),
+        value_labels=pl.DataFrame(about.get("value_labels", []), VALUE_LABELS, orient="row"),
+        unread=tuple(about.get("unread", ())),
+    )
 
 
 def _about(connection: duckdb.DuckDBPyConnection, file: Path) -> dict:

@@ -81,25 +81,30 @@ def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
         for use, treatments in study.missing.items()
         for kind, rule in treatments.model_dump().items()
     }
+    rules |= study.model_dump(include={"blank", "derive_not_reached"}, exclude_defaults=True)
     orders = {"cycles": [cycle.name for cycle in study.cycles], "headline": next(iter(study.analyses))}
     yield "study", {"name": study.name, **orders, "same_persons": study.same_persons} | rules
     yield "population", study.population.settings()
     for cycle in study.cycles:
-        yield (
-            f"cycle {cycle.name}",
-            cycle.model_dump(mode="json", exclude={"name", "folder", "files", "students"}),
-        )
+        # Unset keys of later releases are left out, so that an upgrade does not show as a change.
+        unset = {
+            key
+            for key in ("form", "positions", "rename", "labels", "catalog", "background")
+            if not getattr(cycle, key)
+        }
+        layout = cycle.model_dump(mode="json", exclude={"name", "folder", "files", "students", *unset})
+        yield f"cycle {cycle.name}", layout
     for domain in references(plan):
         yield f"scale {domain}", _scale(plan, domain)
     for name, analysis in study.analyses.items():
         yield f"analysis {name}", analysis.settings()
-    for row in {
-        row.row: row for cycle in study.cycles for row in table.of_cycle(cycle.name).values()
-    }.values():
+    for row in {row.row: row for cycle in study.cycles for row in table.rows_of(cycle.name)}.values():
         subject = f"item {row.item}" + (f" in {row.cycle}" if row.cycle else "")
+        subject += f" on form {' '.join(row.forms)}" if row.forms else ""
         # With the subject in the hash, items that have the same key do not show it.
         scoring = plan.store.keyed([subject, row.scores, row.missing])[:16]
         described = row.model_dump(include={"column", "domain", "testlet", "model", "max_score"})
+        described |= row.model_dump(include={"character", "options", "block", "position"}, exclude_none=True)
         yield subject, described | {"scoring": scoring}
 
 
@@ -113,6 +118,7 @@ def _files(plan: Plan) -> Iterator[dict[str, Any]]:
     for cycle in study.cycles:
         listed += [("responses", cycle.name, name) for name in cycle.files]
         listed += [("students", cycle.name, name) for name in cycle.students]
+        listed += [("catalog", cycle.name, cycle.catalog)] if cycle.catalog else []
     for role, name_of_cycle, name in listed:
         file = plan.inputs.files[name]
         yield {"role": role, "cycle": name_of_cycle, "file": name, "hash": file.hash, "n_bytes": file.n_bytes}

@@ -102,16 +102,6 @@ def test_a_scale_must_name_a_real_domain(tmp_path):
     assert "names no domain" in str(refusal(write_study(tmp_path, rest="[scale.domains.math]\nmean = 1")))
 
 
-def test_a_point_as_the_omitted_code_is_never_dropped_silently(tmp_path):
-    study = {"data": "id,q1\n1,.\n2,\n3,1", "items": "item,max_score,omitted\nq1,1,."}
-    assert "`blanks`" in str(refusal(write_study(tmp_path, keys='person = "id"', **study)))
-    assert content(write_study(tmp_path, keys='person = "id"\nblanks = []', **study))["scores"] == [
-        [0],
-        [-1],
-        [1],
-    ]
-
-
 def test_an_item_bank_is_read_like_any_table(tmp_path):
     (tmp_path / "bank.csv").write_text("Item;A;B\n007;1,25;-0,5\nq1;0,8;1\n")
     rest = '[analyses.own]\n[analyses.banked]\ncalibration = "fixed"\nbank = "bank.csv"'

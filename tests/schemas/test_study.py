@@ -72,7 +72,7 @@ def test_a_domain_and_a_use_inherit_what_they_do_not_set(tmp_path):
         (FILES + "[scale]\nmean = nan", "scale.mean cannot be NaN"),
         (FILES + "[scale]\nlevels = [2, 1]", "must rise"),
         (FILES + '[scale]\nreference = "c"', '"c" is no cycle.\nName one of a, b.'),
-        (FILES + '[missing]\nomitted = "zero"', "'wrong' or 'ignore'"),
+        (FILES + '[missing]\nomitted = "zero"', "'ignore' or 'fractional'"),
         (FILES + '[analyses.x]\nmodle = "1pl"', "[analyses.x] cannot be used"),
         (FILES + '[analyses.x]\ncalibration = "fixed"\nbank = "gone.csv"', "is no file"),
         (FILES + "[population]\nplausible_values = 1", "[population] cannot be used"),

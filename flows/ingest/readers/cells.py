@@ -14,7 +14,7 @@ _DECIMAL_MARK = r"([.,])[0-9]*(?:[eE][+-]?[0-9]+)?$"
 
 def tidied(cells: pl.Series, blanks: Collection[str]) -> pl.Series:
     """Text without padding, and null for every spelling of a blank."""
-    text = cells.cast(pl.String)
+    text = (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String)
     if text.str.contains(_UNTIDY).any():
         text = text.str.strip_chars().str.strip_chars(INVISIBLE).str.normalize("NFC")
     return _unless(text, text.str.to_uppercase().is_in(["", *(blank.upper() for blank in blanks)]))
@@ -32,14 +32,17 @@ def labels(cells: pl.Series, blanks: Collection[str]) -> pl.Series:
     return text.zip_with(text.str.contains(r"^-?[1-9][0-9]{0,2},000$").fill_null(False), whole)
 
 
-def in_id_order(columns: Collection[str]) -> list[pl.Expr]:
-    """Sort keys that put numbers in their own order, whether or not they have leading zeros."""
-    digits = [pl.col(name).str.strip_chars_start("0") for name in columns]
-    return [*(key for each in digits for key in (each.str.len_bytes(), each)), *map(pl.col, columns)]
+def blank_texts(cells: pl.Series, values: pl.Series) -> pl.Series:
+    """The text, such as NA, of the cells that are null in `values` and not empty; null elsewhere."""
+    if cells.dtype != pl.String or values.null_count() == cells.null_count():
+        return pl.repeat(None, len(cells), dtype=pl.String, eager=True)
+    return _unless(tidied(cells, ()), values.is_not_null())
 
 
 def without_missing(cells: pl.Series, variable: Variable | None) -> pl.Series:
-    """Null for the codes that a statistics package declares missing."""
+    """Null for NaN, and for the codes that a statistics package declares missing."""
+    if cells.dtype.is_float():
+        cells = cells.fill_nan(None)
     if variable is None:
         return cells
     for low, high in variable.missing:
@@ -54,7 +57,7 @@ def numbers(cells: pl.Series, blanks: Collection[str], decimal: str | None) -> t
     A column's decimal mark is the one in its cells that cannot be thousands, such as 0,5 or 1.234,5.
     """
     if cells.dtype.is_numeric():
-        return cells.cast(pl.Float64), pl.repeat(False, len(cells), eager=True)
+        return cells.cast(pl.Float64).fill_nan(None), pl.repeat(False, len(cells), eager=True)
     text = tidied(cells, blanks)
     if text.str.contains(_UNTIDY).any():
         text = text.str.normalize("NFKC").str.replace("−", "-", literal=True)

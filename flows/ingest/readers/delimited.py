@@ -22,26 +22,27 @@ from trendlink.schemas.spelling import tidy
 SEPARATORS = ",;\t| "
 BLOCK_BYTES = 2**23
 HEAD_BYTES = 2**21
-# Those that spreadsheets save. With rarer ones on the list, an ü is often taken for a Chinese character.
+# Those that spreadsheets save. With Big5 or rarer ones listed, an ü is often taken for a Chinese character.
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-ENCODINGS += [*(f"cp{page}" for page in range(1250, 1258)), "cp932", "cp949", "gb18030"]
+ENCODINGS += [*(f"cp{page}" for page in range(1250, 1259)), "cp874", "cp932", "cp949", "gb18030"]
 UNIT = "\x1f"  # separates the cells of rows whose quotation marks have been resolved
 
 
 @dataclass(frozen=True)
-class _Shape:
+class _Dialect:
     separator: str
     header_row: int
     n_names: int  # cells in the header's row
     width: int  # cells in every other row
 
 
-def read_delimited(data: bytes, source: Source) -> CellTable:
+def as_utf8(data: bytes, source: Source) -> tuple[bytes, str]:
+    """A text file in UTF-8 with Unix line ends, and its encoding. A stray byte becomes U+FFFD."""
     encoding = (
         source.encoding or chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
     )
     try:
-        data = data.decode(encoding or "").lstrip("\ufeff").encode()
+        data = data.decode(encoding or "", errors="replace").lstrip("\ufeff").encode()
     except (UnicodeError, LookupError):
         rule = f"it is not {encoding} text" if encoding else "it is not text, or has NUL bytes in it"
         fix = "Save it as CSV in UTF-8, or give it the extension of its format."
@@ -51,6 +52,11 @@ def read_delimited(data: bytes, source: Source) -> CellTable:
     if (nul := data.find(b"\0")) >= 0:
         fix = "Save it again as CSV, or give it the extension of its format."
         raise source.refusal("there is a NUL byte, which text never has", fix, data.count(b"\n", 0, nul) + 1)
+    return data, str(encoding)
+
+
+def read_delimited(data: bytes, source: Source) -> CellTable:
+    data, encoding = as_utf8(data, source)
     tops = _top_rows(data, source)
     separator, header_row, head = _header(tops, source)
     names = [tidy(name) for name in head[0]]
@@ -62,15 +68,16 @@ def read_delimited(data: bytes, source: Source) -> CellTable:
             columns = ["", *names]
         elif any(row[-1].strip() for row in head[1:] if len(row) == width):
             width = len(names)
-    shape = _Shape(separator, header_row, len(names), width)
-    batches = partial(_batches, data, source, shape, len(columns))
+    dialect = _Dialect(separator, header_row, len(names), width)
+    batches = partial(_batches, data, source, dialect, len(columns))
     cells = frozenset(cell for rows in tops.values() for row in rows[: limits.HEADER_ROW] for cell in row)
     return CellTable(source, tuple(columns), batches, header_row, encoding=encoding, top_cells=cells)
 
 
-def _records(lines: io.TextIOBase, separator: str, strict: bool) -> Iterator[list[str]]:
+def _records(lines: io.TextIOBase, separator: str, source: Source, strict: bool) -> Iterator[list[str]]:
+    is_padded = separator == " " or not source.has_strings
     stripped = (line.rstrip(" \n") + "\n" for line in lines)
-    return csv.reader(stripped, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(stripped, delimiter=separator, skipinitialspace=is_padded, strict=strict)
 
 
 def _top_rows(data: bytes, source: Source) -> dict[str, list[list[str]]]:
@@ -81,7 +88,7 @@ def _top_rows(data: bytes, source: Source) -> dict[str, list[list[str]]]:
     tops: dict[str, list[list[str]]] = {separator: [] for separator in SEPARATORS}
     for separator, rows in tops.items():
         with suppress(csv.Error):
-            rows.extend(islice(_records(io.StringIO(head), separator, False), 2 * limits.HEADER_ROW))
+            rows.extend(islice(_records(io.StringIO(head), separator, source, False), 2 * limits.HEADER_ROW))
     return tops
 
 
@@ -137,7 +144,7 @@ def _blocks(data: bytes, source: Source, separator: str) -> Iterator[tuple[list[
     lines: list[bytes] = []
     row = size = 0
     try:
-        for record in _records(io.TextIOWrapper(io.BytesIO(data), "utf-8"), separator, strict=True):
+        for record in _records(io.TextIOWrapper(io.BytesIO(data), "utf-8"), separator, source, strict=True):
             lines.append(UNIT.join(record).replace("\n", " ").encode())
             row, size = row + 1, size + len(lines[-1]) + 1
             if size > BLOCK_BYTES:
@@ -154,30 +161,30 @@ def _blocks(data: bytes, source: Source, separator: str) -> Iterator[tuple[list[
 
 
 def _batches(
-    data: bytes, source: Source, shape: _Shape, n_columns: int, positions: Sequence[int]
+    data: bytes, source: Source, dialect: _Dialect, n_columns: int, positions: Sequence[int]
 ) -> Iterator[pl.DataFrame]:
     # A cell beyond the header is read too, to see that it is empty.
-    read = sorted({*positions, *range(n_columns, shape.width)})
-    names = [str(position) for position in range(shape.width)]
+    read = sorted({*positions, *range(n_columns, dialect.width)})
+    names = [str(position) for position in range(dialect.width)]
     uneven: list[tuple[int, int]] = []
     n_uneven, before, header = 0, 0, b""
-    for lines, mark in _blocks(data, source, shape.separator):
+    for lines, mark in _blocks(data, source, dialect.separator):
         rows = np.arange(before + 1, before + 1 + len(lines))
-        if before < shape.header_row <= before + len(lines):
-            header = lines[shape.header_row - before - 1]
+        if before < dialect.header_row <= before + len(lines):
+            header = lines[dialect.header_row - before - 1]
         before += len(lines)
-        source.check_size(shape.width, before)
-        keep = rows > shape.header_row
+        source.check_size(dialect.width, before)
+        keep = rows > dialect.header_row
         if header in (body := lines[len(lines) - keep.sum() :]):
             fix = "Delete the row. To read several files as one cycle, list them under `files`."
             raise source.refusal("the header is repeated", fix, int(rows[keep][body.index(header)]))
         n_cells = np.fromiter(map(bytes.count, lines, repeat(mark)), int, len(lines)) + 1
         lengths = np.fromiter(map(len, lines), int, len(lines))
         keep &= lengths >= n_cells
-        for at in np.flatnonzero(keep & ((n_cells != shape.width) | (lengths > limits.CELL_LENGTH))):
+        for at in np.flatnonzero(keep & ((n_cells != dialect.width) | (lengths > limits.CELL_LENGTH))):
             if not lines[at].lstrip(mark + b" \t"):
                 keep[at] = False
-            elif n_cells[at] != shape.width:
+            elif n_cells[at] != dialect.width:
                 n_uneven += 1
                 uneven = uneven or [(int(rows[at]), int(n_cells[at]))]
             elif max(len(cell.decode()) for cell in lines[at].split(mark)) > limits.CELL_LENGTH:
@@ -197,13 +204,13 @@ def _batches(
         # Setting the numbers afterwards copies every column, so it is kept for blocks with empty rows.
         if len(rows) and rows[-1] - rows[0] >= len(rows):
             batch = batch.with_columns(pl.Series(ROW, rows, pl.UInt32))
-        if n_columns < shape.width:
+        if n_columns < dialect.width:
             filled = batch.filter(pl.col(str(n_columns)).str.strip_chars() != "")
             if len(filled):
-                raise _uneven(source, filled[ROW][0], shape.width, shape.n_names, len(filled))
+                raise _uneven(source, filled[ROW][0], dialect.width, dialect.n_names, len(filled))
         yield batch.select(ROW, *map(str, dict.fromkeys(positions)))
     if uneven:
-        raise _uneven(source, *uneven[0], shape.width, n_uneven)
+        raise _uneven(source, *uneven[0], dialect.width, n_uneven)
 
 
 def _uneven(source: Source, row: int, n_cells: int, width: int, n_rows: int) -> Refusal:
@@ -212,5 +219,6 @@ def _uneven(source: Source, row: int, n_cells: int, width: int, n_rows: int) -> 
         if n_cells < width
         else "Remove the extra cells, or put quotation marks around a cell that holds the separator."
     )
-    rule = f"the row has {n_cells:,} cell{'s' * (n_cells > 1)} where the table has {width:,} columns"
+    cells = "1 cell" if n_cells == 1 else f"{n_cells:,} cells"
+    rule = f"the row has {cells} where the table has {width:,} columns"
     return Refusal(Problem(file=source.name, row=row, rule=rule, fix=fix, others=n_rows - 1))

@@ -18,7 +18,7 @@ from trendlink.schemas.study import Cycle
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Read(Step):
     kind = "read"
-    version = 1
+    version = 2
     follows = (Scan,)
     reads_data = True
     checks_input = True
@@ -31,11 +31,13 @@ class Read(Step):
     def plan(cls, plan: Plan) -> None:
         table = plan.inputs.items
         for cycle in plan.inputs.study.cycles:
-            rows, scans = list(table.of_cycle(cycle.name).values()), plan.of(Scan, cycle=cycle.name)
+            rows, scans = table.rows_of(cycle.name), plan.of(Scan, cycle=cycle.name)
             if header := {name for scan in scans for name in scan.facts.get("names", ())}:
                 # Where no item is found, reading says what is wrong.
                 rows = [
-                    row for row in rows if row.cycle or header_hash(plan.store, row.column) in header
+                    row
+                    for row in rows
+                    if row.cycle or row.forms or header_hash(plan.store, row.column) in header
                 ] or rows
             step = cls(
                 key=Key(cycle=cycle.name),
@@ -68,5 +70,10 @@ class Read(Step):
             require_unchanged(self.layout.folder, self.hashed)
             stored = read_stored(draft, items=())
             put_in_place(draft, target, 0o400)
-        facts = {"cycle_file": sha256_of(target), "items": stored.items, "notes": stored.notes}
+        facts: dict[str, Any] = {
+            "cycle_file": sha256_of(target),
+            "items": stored.items,
+            "forms": stored.forms,
+        }
+        facts["notes"] = [note.message for note in stored.notes]
         return StepOutput({"id": self.id}, facts)

@@ -21,13 +21,15 @@ def header_hash(store: Store, cell: str) -> str:
 
 
 def layout_settings(layout: Cycle) -> dict[str, Any]:
-    return layout.model_dump(mode="json", exclude={"name", "folder"}, exclude_defaults=True)
+    return layout.model_dump(
+        mode="json", exclude={"name", "folder", "labels", "background"}, exclude_defaults=True
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Scan(Step):
     kind = "scan"
-    version = 1
+    version = 2
     reads_data = True
     checks_input = True
 
@@ -37,7 +39,7 @@ class Scan(Step):
     @classmethod
     def plan(cls, plan: Plan) -> None:
         for cycle in plan.inputs.study.cycles:
-            items = plan.inputs.items.of_cycle(cycle.name).values()
+            items = plan.inputs.items.rows_of(cycle.name)
             if not cycle.long and any(item.cycle is None for item in items):
                 hashed = {name: plan.inputs.files[name] for name in cycle.files}
                 plan.add(cls(key=Key(cycle=cycle.name), files=cycle.files, layout=cycle, hashed=hashed))
@@ -47,14 +49,12 @@ class Scan(Step):
         return layout_settings(self.layout)
 
     def run(self, job: Job) -> StepOutput:
-        from trendlink.flows.ingest.readers import open_table
-        from trendlink.flows.ingest.readers.table import Source
+        from trendlink.flows.ingest.readers import open_cycle_file
 
         layout, names = self.layout, set[str]()
         # Reading will refuse too, and report all of the cycle's faults together.
         with suppress(Refusal):
-            sources = {name: Source(name, (), layout.sheet, layout.encoding) for name in layout.files}
-            tables = (open_table(layout.folder / name, source) for name, source in sources.items())
+            tables = (open_cycle_file(layout, name) for name in layout.files)
             names = {header_hash(job.store, name) for table in tables for name in table.possible_names}
         require_unchanged(layout.folder, self.hashed)
         return StepOutput({}, {"names": sorted(names)})

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from trendlink.flows.ingest.coverage import require_forms_found, require_items_found
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.read import Read
@@ -26,7 +27,7 @@ class SampleRef(NamedTuple):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Score(Step):
     kind = "score"
-    version = 1
+    version = 2
     follows = (Read,)
     tables = ("item_statistics",)
     checks_input = True
@@ -38,18 +39,16 @@ class Score(Step):
     def plan(cls, plan: Plan) -> None:
         table, reads = plan.inputs.items, plan.of(Read)
         if all(read.record for read in reads):
-            _require_items(plan, [read.facts["items"] for read in reads])
+            _require_items_and_forms(plan, reads)
         for domain in table.domains:
             for read in reads:
-                rules = table.rules(read.cycle, domain)
-                in_files = set(read.facts["items"] if read.record else rules["items"])
-                rules["items"] = {item: rule for item, rule in rules["items"].items() if item in in_files}
+                rules = table.rules(read.cycle, domain, read.facts.get("items"))
                 if rules["items"]:
                     plan.add(cls(key=Key(None, domain, read.cycle), read_id=read.ref("id"), rules=rules))
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.rules.items() if name != "items"}
+        return {name: value for name, value in self.rules.items() if name not in ("items", "other_items")}
 
     @property
     def private_settings(self) -> Any:
@@ -92,9 +91,6 @@ def scores_by_domain(plan: Plan) -> dict[str, dict[str, Score]]:
     return scores
 
 
-def _require_items(plan: Plan, items_by_cycle: list[list[str]]) -> None:
-    in_files = {item for items in items_by_cycle for item in items}
-    if any(row.cycle is None and row.item not in in_files for row in plan.inputs.items.rows):
-        from trendlink.flows.ingest.scoring import require_items_found
-
-        require_items_found(plan.inputs.items, items_by_cycle)
+def _require_items_and_forms(plan: Plan, reads: list[Read]) -> None:
+    require_items_found(plan.inputs.items, [read.facts["items"] for read in reads])
+    require_forms_found(plan.inputs.items, {read.cycle: read.facts.get("forms", ()) for read in reads})

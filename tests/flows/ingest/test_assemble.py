@@ -21,8 +21,9 @@ from support.inputs import (
     write_study,
 )
 from trendlink.flows.ingest import ingest_cycle
+from trendlink.flows.ingest.coverage import require_items_found
 from trendlink.flows.ingest.readers import read_item_table
-from trendlink.flows.ingest.scoring import require_items_found, score_cycle
+from trendlink.flows.ingest.scoring import score_cycle
 from trendlink.flows.ingest.stored import read_stored
 from trendlink.flows.warehouse import codec
 from trendlink.schemas.problems import Refusal
@@ -91,7 +92,8 @@ def test_the_order_of_rows_and_columns_does_not_reach_the_sample(tmp_path, keys)
     second = scored(write_study(tmp_path, mixed, keys, items.reverse()))
     assert np.array_equal(first.sample.responses.scores, second.sample.responses.scores)
     with ZipFile(io.BytesIO(), "w") as archive:
-        assert codec.encode(first.sample, archive) == codec.encode(second.sample, archive)
+        parts = [[cycle.sample.responses, cycle.sample.design] for cycle in (first, second)]
+        assert codec.encode(parts[0], archive) == codec.encode(parts[1], archive)
     assert first.groups.equals(second.groups)
 
 
@@ -109,7 +111,7 @@ def test_a_long_file_counts_each_person_once(tmp_path):
     extra = pl.DataFrame([("001", None, "4.0", "q7", "1")], LONG.schema, orient="row")
     write_study(tmp_path, pl.concat([LONG, extra]), LONG_KEYS)
     assert content(tmp_path) == CLEAN
-    assert "rows for q7" in raw_and_scored(tmp_path)[0].notes[0]
+    assert "rows for q7" in raw_and_scored(tmp_path)[0].notes[0].message
 
 
 @pytest.mark.parametrize(
@@ -136,7 +138,7 @@ def test_a_cycle_of_booklets_with_a_student_file(tmp_path):
     pl.concat([students, students[:1].with_columns(id=pl.lit("099"))]).write_csv(tmp_path / "students.csv")
     raw, cycle = raw_and_scored(tmp_path)
     assert cycle.sample.responses.answered.tolist() == [True] * 4 + [False]
-    assert "no row of responses" in raw.notes[0]
+    assert "no row of responses" in raw.notes[0].message
 
     pl.concat([students[1:], students[1:2]]).write_csv(tmp_path / "students.csv")
     text = str(refusal(tmp_path))

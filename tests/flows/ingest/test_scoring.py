@@ -28,10 +28,12 @@ def test_each_code_gets_the_score_that_its_rule_gives(meanings, rules, data):
     cells = ["55", *data.draw(st.lists(st.sampled_from([None, *meanings]), max_size=12))]
     item = {kind: " ".join(code for code in meanings if meanings[code] == kind) for kind in KINDS}
     score_map = " ".join(f"{code}:{meaning}" for code, meaning in meanings.items() if meaning not in KINDS)
-    items = pl.DataFrame([item | {"item": "q", "max_score": 2, "score_map": score_map}])
+    items = pl.DataFrame(
+        [item | {"item": "q", "max_score": 2, "score_map": score_map}, {"item": "r", "max_score": 1}]
+    )
     rest = "".join(f'missing.{use}.{kind} = "{how}"\n' for use in rules for kind, how in rules[use].items())
     with tempfile.TemporaryDirectory() as folder:
-        frame = pl.DataFrame({"q": cells}).with_row_index("id")
+        frame = pl.DataFrame({"q": cells, "r": 1}).with_row_index("id")
         sample = scored(write_study(Path(folder), frame, 'person = "id"', items, top=rest)).sample
 
     def expected(cell, treatments):

@@ -78,7 +78,7 @@ def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path):
 def test_another_encoding_need_not_be_named_and_is_reported(tmp_path, name, encoding):
     raw, cycle = raw_and_scored(write_study(tmp_path, CSV.replace("Süd", name).encode(encoding)))
     assert cycle.groups["region"][-1] == name
-    assert "was read as" in raw.notes[0]
+    assert "was read as" in raw.notes[0].message
 
 
 def test_a_named_encoding_is_used(tmp_path):
@@ -87,7 +87,7 @@ def test_a_named_encoding_is_used(tmp_path):
         content(write_study(tmp_path, data, KEYS + '\nencoding = "cp1250"'))["groups"]["region"][-1]
         == "Śląsk"
     )
-    assert "not utf-8 text" in str(refusal(write_study(tmp_path, data, KEYS + '\nencoding = "utf-8"')))
+    assert "cannot be decoded" in str(refusal(write_study(tmp_path, data, KEYS + '\nencoding = "utf-8"')))
 
 
 def test_quotes_and_semicolons_in_names_stay_text(tmp_path):

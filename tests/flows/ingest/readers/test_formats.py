@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.inputs import CLEAN, CSV, ITEMS, KEYS, content, refusal, write_study
-from trendlink.flows.ingest.readers import formats
+from trendlink.flows.ingest.readers import batches
 
 FRAME = pl.read_csv(io.StringIO(CSV), schema_overrides={"id": pl.String})
 
@@ -65,12 +65,15 @@ def test_a_round_trip_through_every_format(suffix, persons, long):
     assert found["groups"]["region"] == [person[0] for person in persons]
     # Workbooks and portable files hold about 15 digits.
     assert found["weights"] == pytest.approx([person[1] for person in persons], rel=1e-14)
-    assert found["scores"] == [[SCORES[code] for code in person[2:]] for person in persons]
+    assert found["scores"] == [
+        [-1] * 3 if {*person[2:]} <= {8, 9, "9", None} else [SCORES[code] for code in person[2:]]
+        for person in persons
+    ]
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "sav", "dta", "xpt"])
 def test_a_file_read_in_batches_loses_no_row(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(formats, "BATCH_CELLS", 18)
+    monkeypatch.setattr(batches, "BATCH_CELLS", 18)
     WRITERS[suffix](FRAME, str(tmp_path / f"2020.{suffix}"))
     assert content(write_study(tmp_path, None, file=f"2020.{suffix}")) == CLEAN
 
