@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from irt_core._base.errors import IrtError as IrtError
     from irt_core.calibration.calibrate import calibrate as calibrate
     from irt_core.calibration.dependent import dependent_vcov as dependent_vcov
-    from irt_core.data.connectivity import linking_design as linking_design
+    from irt_core.data.linking_design import linking_design as linking_design
     from irt_core.data.parameters import Covariance as Covariance
     from irt_core.drift.detect import detect_dif as detect_dif
     from irt_core.linking.error import linking_error as linking_error
@@ -29,7 +29,7 @@ _MODULES = {
     "estimate_population": "reporting.results",
     "estimate_trend": "trend.estimate",
     "link_groups": "linking.link",
-    "linking_design": "data.connectivity",
+    "linking_design": "data.linking_design",
     "linking_error": "linking.error",
     "person_scores": "reporting.scores",
     "sim_trend_data": "simulate",

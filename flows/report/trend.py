@@ -218,7 +218,11 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
     for cycle in (row["cycle"] for row in _spreads(scope)):
         change, error = pl.col("change"), pl.col("linking_error")
         rows = every.filter(cycle=cycle).select(
-            "name", "reason", estimate=change, lower=change - error, upper=change + error
+            "name",
+            reason_code=pl.lit(None, pl.String),
+            estimate=change,
+            lower=change - error,
+            upper=change + error,
         )
         label, key = f"{cycle} less {scope.reference}, in points", ["Change ± linking error", "This report"]
         figure = series.intervals(rows, label, key, line=rows["estimate"][0])

@@ -12,7 +12,7 @@ from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core._base.errors import IrtError
 from irt_core.data.item_response import category_probabilities, intercepts
 from irt_core.data.parameters import ItemParameters
-from irt_core.drift.evidence import Evidence, Findings, rmsd, tail
+from irt_core.drift.comparison import Comparison, DriftStatistics, p_value, rmsd
 from irt_core.linking.link import Link, fit_link
 from irt_core.options.conventions import Conventions
 from irt_core.options.drift import DifOptions
@@ -20,43 +20,56 @@ from irt_core.options.link import LinkOptions
 
 
 class Batch(NamedTuple):
-    """Items with the same groups and the same number of steps, on the first group's scale."""
+    """Items with the same cycles and the same number of steps, on the first cycle's scale."""
 
     items: IntArray
-    groups: IntArray
-    values: FloatArray  # (n_items, n_groups, 3 + steps): a, b, c and the thresholds
-    root: FloatArray  # (n_items, k, n_groups, 3 + steps): k independent sampling errors of those
+    cycles: IntArray
+    values: FloatArray  # (n_items, n_cycles, 3 + steps): a, b, c and the thresholds
+    deviations: FloatArray  # (n_items, k, n_cycles, 3 + steps): their outer products sum to the covariance
 
     def linearised(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[FloatArray, FloatArray]:
-        """A function of each cell's parameters, (items, groups, n), and its errors like `root`."""
+        """A function of each cell's parameters, (items, cycles, n), and its errors like `deviations`."""
         values = function(self.values)
-        if not self.root.shape[1]:
+        if not self.deviations.shape[1]:
             return values, np.zeros((len(values), 0, *values.shape[1:]))
         slopes = derivatives.jacobian(function, self.values).swapaxes(-1, -2)
-        return values, (self.root.swapaxes(1, 2) @ slopes).swapaxes(1, 2)
+        return values, (self.deviations.swapaxes(1, 2) @ slopes).swapaxes(1, 2)
 
 
 class LinkedItems:
-    def __init__(self, evidence: Evidence, options: DifOptions, links: list[tuple[int, int]]) -> None:
-        self._evidence, self._options, self._rules = evidence, options, Conventions.named(options.conventions)
-        self._noisy = options.dif_method == "wald" or options.alpha < 1 or bool(options.bias_corrected)
-        self._columns = np.flatnonzero(evidence.full_anchor)
-        every, self._cells = evidence.parameters, evidence.common[:, self._columns]
-        items = [every.items[i] for i in self._columns]
-        self._parameters = ItemParameters.from_stacked(every.groups, items, every.stacked[:, self._columns])
+    """The common items' parameters, linked anew on each anchor that is asked for."""
+
+    def __init__(self, comparison: Comparison, options: DifOptions, links: list[tuple[int, int]]) -> None:
+        self._comparison, self._options, self._rules = (
+            comparison,
+            options,
+            Conventions.named(options.conventions),
+        )
+        self._needs_errors = options.dif_method == "wald" or options.alpha < 1 or bool(options.bias_corrected)
+        self._columns = np.flatnonzero(comparison.full_anchor)
+        calibrated, self._cells = comparison.parameters, comparison.common[:, self._columns]
+        items = [calibrated.items[i] for i in self._columns]
+        self._parameters = ItemParameters.from_stacked(
+            calibrated.groups, items, calibrated.stacked[:, self._columns]
+        )
         chain = all(h == g + 1 for g, h in links)
         self._link = LinkOptions.of(
             options.conventions,
             approach="chain" if chain else "joint",
-            # Haberman's link is the mean-geometric mean link of more than two groups.
+            # Haberman's link is the mean-geometric mean link of more than two cycles.
             method="haberman" if options.link_method == "mgm" and not chain else options.link_method,
-            fixed_scale=bool((every.a[evidence.common] == 1).all()) and not self._rules.scale_from_slopes,
+            fixed_scale=bool((calibrated.a[comparison.common] == 1).all())
+            and not self._rules.scale_from_slopes,
         )
 
-    def rmsd(self, anchor: BoolArray) -> Findings:
-        """The RMSD of every common item, also of those outside the anchor."""
-        evidence, link, found = self._evidence, self._linked(anchor), Findings.empty(self._evidence)
-        mean, sd = link.mu + link.sigma * evidence.latent[0], link.sigma * evidence.latent[1]
+    def rmsd(self, anchor: BoolArray) -> DriftStatistics:
+        """The RMSD of calibrated common item, also of those outside the anchor."""
+        comparison, link, statistics = (
+            self._comparison,
+            self._linked(anchor),
+            DriftStatistics.empty(self._comparison),
+        )
+        mean, sd = link.mu + link.sigma * comparison.latent[0], link.sigma * comparison.latent[1]
         if self._rules.fixed_grid:
             nodes = np.linspace(-6, 6, 201)
         else:
@@ -67,27 +80,31 @@ class LinkedItems:
             curves, errors = batch.linearised(lambda values: _curves(values, nodes))
             n_curves = curves.shape[-1] // len(nodes)
             target = _curves(batch.values.mean(axis=1), nodes) if pooled else curves[:, 0]
-            for g, contrast in evidence.contrasts(batch.groups, pooled):
+            for g, contrast in comparison.contrasts(batch.cycles, pooled):
                 scale = np.tile(np.sqrt(weights[g] / n_curves), n_curves)
-                differences = (curves[:, batch.groups.searchsorted(g)] - target) * scale
+                differences = (curves[:, batch.cycles.searchsorted(g)] - target) * scale
                 value, corrected, p = rmsd(
-                    differences, contrast @ errors * scale, evidence.degrees_of_freedom
+                    differences, contrast @ errors * scale, comparison.degrees_of_freedom
                 )
-                found.value[g, batch.items] = value
-                if self._noisy:
-                    found.corrected[g, batch.items], found.p[g, batch.items] = corrected, p
-        return found
+                statistics.value[g, batch.items] = value
+                if self._needs_errors:
+                    statistics.corrected[g, batch.items], statistics.p[g, batch.items] = corrected, p
+        return statistics
 
-    def wald(self, anchor: BoolArray) -> Findings:
-        """Lord's χ², with the link's own sampling error in the covariance."""
-        evidence, kind, found = self._evidence, self._options.dif_type, Findings.empty(self._evidence)
+    def wald(self, anchor: BoolArray) -> DriftStatistics:
+        """Lord's χ², with the link's unlinked sampling error in the covariance."""
+        comparison, kind, statistics = (
+            self._comparison,
+            self._options.dif_type,
+            DriftStatistics.empty(self._comparison),
+        )
         for batch in self._batches(self._linked(anchor)):
-            contrasts = np.array([weights for _, weights in evidence.contrasts(batch.groups, False)])
+            contrasts = np.array([weights for _, weights in comparison.contrasts(batch.cycles, False)])
             if not len(contrasts):
                 continue
             values, errors = batch.linearised(lambda values: _tested(values, kind))
-            # A unit slope is no estimate, and differs between the groups only by the link's own error.
-            estimated = (evidence.parameters.a[np.ix_(batch.groups, batch.items)] != 1).any(axis=0)
+            # A unit slope is no estimate, and differs between the cycles only by the link's unlinked error.
+            estimated = (comparison.parameters.a[np.ix_(batch.cycles, batch.items)] != 1).any(axis=0)
             errors[..., 0] *= (estimated | (kind == "uniform"))[:, None, None]
             differences = (contrasts @ values).reshape(len(values), -1)
             _, sizes, axes = np.linalg.svd(
@@ -96,10 +113,10 @@ class LinkedItems:
             varies = sizes > 1e-6
             z = (axes @ differences[..., None])[..., 0] / np.where(varies, sizes, np.inf)
             df, chi_square = varies.sum(axis=1), (z**2).sum(axis=1)
-            cells = batch.groups[-1], batch.items[df > 0]
-            found.value[cells], found.df[cells] = chi_square[df > 0], df[df > 0]
-            found.p[cells] = tail(chi_square[df > 0], df[df > 0], evidence.degrees_of_freedom)
-        return found
+            cells = batch.cycles[-1], batch.items[df > 0]
+            statistics.value[cells], statistics.df[cells] = chi_square[df > 0], df[df > 0]
+            statistics.p[cells] = p_value(chi_square[df > 0], df[df > 0], comparison.degrees_of_freedom)
+        return statistics
 
     def _linked(self, anchor: BoolArray) -> Link:
         return fit_link(self._parameters, self._link, usable=self._cells & anchor[self._columns])
@@ -113,7 +130,7 @@ class LinkedItems:
             for names in (parameters.groups, parameters.items, parameters.names)
         ]
         where, parts, n = np.full(parameters.stacked.shape, -1), [], 0
-        for block in self._evidence.vcov().blocks:
+        for block in self._comparison.vcov().blocks:
             places = np.array(
                 [
                     [axis.get(name, -1) for axis, name in zip(axes, label, strict=True)]
@@ -124,8 +141,9 @@ class LinkedItems:
             where[tuple(places[wanted].T)] = n + np.arange(len(wanted))
             parts.append((slice(n, n + len(wanted)), block.matrix[np.ix_(wanted, wanted)]))
             n += len(wanted)
-        sampled = self._cells & (self._evidence.n_persons[:, self._columns] > 0)  # which a bank is not
-        for g, i in np.argwhere(sampled & (where[..., 1] < 0)):
+        sampled = self._cells & (self._comparison.n_persons[:, self._columns] > 0)  # which a bank is not
+        if len(lacking := np.argwhere(sampled & (where[..., 1] < 0))):
+            g, i = lacking[0]
             raise IrtError(f"vcov has no entry for item {parameters.items[i]} in {parameters.groups[g]}.")
         matrix = np.zeros((n + 1, n + 1))
         for part, values in parts:
@@ -133,8 +151,9 @@ class LinkedItems:
         return where, matrix
 
     def _batches(self, link: Link) -> Iterator[Batch]:
+        """The linked parameters, with a covariance that includes the link's error by the delta method."""
         stacked, n = self._parameters.stacked, len(link.mu)
-        if self._noisy:
+        if self._needs_errors:
             where, matrix = self._covariance
             jacobian = np.zeros((2 * n, len(matrix)))
             jacobian[:, where[where >= 0]] = link.jacobian[:, where >= 0]
@@ -142,31 +161,31 @@ class LinkedItems:
             of_link = jacobian @ cross
         kinds, kind_of = np.unique(self._cells * self._parameters.n_steps, axis=1, return_inverse=True)
         for k, steps in enumerate(kinds.T):
-            items, groups, width = np.flatnonzero(kind_of == k), np.flatnonzero(steps), 3 + steps.max()
-            own, sigma = stacked[groups][:, items, :width].swapaxes(0, 1), link.sigma[groups, None]
+            items, cycles, width = np.flatnonzero(kind_of == k), np.flatnonzero(steps), 3 + steps.max()
+            unlinked, sigma = stacked[cycles][:, items, :width].swapaxes(0, 1), link.sigma[cycles, None]
             power = np.array([-1, 1, 0] + [1] * (width - 3))
-            values = own * sigma**power
-            values[..., 1] += link.mu[groups]
-            root = np.zeros((len(items), 0, *values.shape[1:]))
-            if self._noisy:
-                entries = where[groups][:, items, :width].swapaxes(0, 1).reshape(len(items), -1)
+            values = unlinked * sigma**power
+            values[..., 1] += link.mu[cycles]
+            deviations = np.zeros((len(items), 0, *values.shape[1:]))
+            if self._needs_errors:
+                entries = where[cycles][:, items, :width].swapaxes(0, 1).reshape(len(items), -1)
                 direct = (sigma**power).ravel()
-                through = np.zeros((*values.shape, 2 * n))
-                for place, g in enumerate(groups):
-                    through[:, place, 1, g] = 1
-                    through[:, place, :, n + g] = own[:, place] * power * link.sigma[g] ** (power - 1.0)
-                through = through.reshape(len(items), -1, 2 * n)
-                mixed = direct[:, None] * cross[entries] @ through.swapaxes(1, 2)
+                by_link = np.zeros((*values.shape, 2 * n))
+                for place, g in enumerate(cycles):
+                    by_link[:, place, 1, g] = 1
+                    by_link[:, place, :, n + g] = unlinked[:, place] * power * link.sigma[g] ** (power - 1.0)
+                by_link = by_link.reshape(len(items), -1, 2 * n)
+                mixed = direct[:, None] * cross[entries] @ by_link.swapaxes(1, 2)
                 covariance = matrix[entries[:, :, None], entries[:, None]] * np.outer(direct, direct)
-                covariance += mixed + mixed.swapaxes(1, 2) + through @ of_link @ through.swapaxes(1, 2)
+                covariance += mixed + mixed.swapaxes(1, 2) + by_link @ of_link @ by_link.swapaxes(1, 2)
                 variances, axes = np.linalg.eigh(covariance)
-                root = (axes * np.sqrt(np.maximum(variances, 0))[:, None]).swapaxes(1, 2)
-                root = root.reshape(len(items), -1, *values.shape[1:])
-            yield Batch(self._columns[items], groups, values, root)
+                deviations = (axes * np.sqrt(np.maximum(variances, 0))[:, None]).swapaxes(1, 2)
+                deviations = deviations.reshape(len(items), -1, *values.shape[1:])
+            yield Batch(self._columns[items], cycles, values, deviations)
 
 
 def _curves(values: FloatArray, nodes: FloatArray) -> FloatArray:
-    """The scores' probabilities at the nodes, end to end. One curve tells all of a binary item."""
+    """The scores' probabilities at the nodes, end to end. A binary item needs only one curve."""
     probabilities = category_probabilities(values, nodes)
     if probabilities.shape[-2] == 2:
         return probabilities[..., 1, :]
@@ -174,7 +193,7 @@ def _curves(values: FloatArray, nodes: FloatArray) -> FloatArray:
 
 
 def _tested(values: FloatArray, kind: str | None) -> FloatArray:
-    """Intercepts are closer to normal than difficulties, which divide by the slope."""
+    """The parameters that a Wald test compares. Intercepts are closer to normal than difficulties."""
     if kind == "both":
         return np.concatenate([values[..., :1], values[..., 2:3], intercepts(values)], axis=-1)
     return values[..., 1:2] if kind == "uniform" else values[..., :1]

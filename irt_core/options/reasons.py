@@ -12,6 +12,7 @@ class Exclusion(StrEnum):
     EMPTY_CATEGORY = "empty_category"
     UNDETERMINED = "undetermined"
     LISTED = "listed"
+    UNLINKED = "unlinked"
     LOW_SLOPE = "low_slope"
     INFINITE_SLOPE = "infinite_slope"
     UNUSABLE_IN_BANK = "unusable_in_bank"
@@ -32,6 +33,7 @@ _MESSAGES = {
     Exclusion.EMPTY_CATEGORY: "empty category: nobody scored {score}",
     Exclusion.UNDETERMINED: "the data do not determine its parameters",
     Exclusion.LISTED: "listed in exclude",
+    Exclusion.UNLINKED: "unlinked by a decision",
     Exclusion.LOW_SLOPE: "slope {slope:.3g} is below min_slope {min_slope:g}{hint}",
     Exclusion.INFINITE_SLOPE: "slope has no finite estimate, and is held near {limit:g}",
     Exclusion.UNUSABLE_IN_BANK: "in the bank, {cause}",

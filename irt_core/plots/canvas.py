@@ -43,7 +43,7 @@ _STYLE: Any = {
 _Arguments = ParamSpec("_Arguments")
 
 
-class Chart(Figure):
+class NotebookFigure(Figure):
     """A figure that a notebook shows without pyplot, whose global state a library should leave alone."""
 
     def _repr_png_(self) -> bytes:
@@ -75,7 +75,7 @@ def values(table: pl.DataFrame, column: str) -> FloatArray:
 
 
 def panel(height: float) -> tuple[Figure, Axes]:
-    figure = Chart(figsize=(WIDTH, height), layout="constrained")
+    figure = NotebookFigure(figsize=(WIDTH, height), layout="constrained")
     return figure, figure.add_subplot()
 
 

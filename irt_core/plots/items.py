@@ -18,7 +18,7 @@ from irt_core.plots.canvas import (
     RED,
     ROW,
     WIDTH,
-    Chart,
+    NotebookFigure,
     legend,
     name_rows,
     panel,
@@ -47,7 +47,7 @@ def successive(items: pl.DataFrame, neighbours: bool) -> pl.DataFrame:
     """Each item beside its last earlier row, whose columns end in `_before`.
 
     `items` has group, order, item and links_back, which becomes `used`. With `neighbours`, only
-    successive groups are compared.
+    successive cycles are compared.
     """
     items = items.sort("order", "item").with_columns(pl.col("order").rank("dense"))
     pairs = items.with_columns(pl.exclude("item").shift().over("item").name.suffix("_before"))
@@ -58,19 +58,19 @@ def successive(items: pl.DataFrame, neighbours: bool) -> pl.DataFrame:
 @styled
 def design(table: pl.DataFrame) -> Figure:
     """`table` has group, order, item and role: USED, LEFT_OUT or UNSHARED."""
-    groups = table.sort("order")["group"].unique(maintain_order=True).to_list()
+    cycles = table.sort("order")["group"].unique(maintain_order=True).to_list()
     spans = table.group_by("item").agg(first=pl.min("order"), last=pl.max("order"), n=pl.len())
     items = spans.sort("first", "last", "n", "item").with_row_index("x")
     named = len(items) <= 48
-    figure, axes = panel(1.1 + 0.4 * named + 0.32 * len(groups))
+    figure, axes = panel((1.5 if named else 1.1) + 0.32 * len(cycles))
     colours = {USED: BLUE, LEFT_OUT: ORANGE, UNSHARED: PALE}
-    for (group, role), rows in (
+    for (cycle, role), rows in (
         table.join(items, on="item").sort("x").group_by("group", "role", maintain_order=True)
     ):
         width = 0.86 if len(items) <= 150 else 1
         cells = [(x - width / 2, width) for x in rows["x"]]
-        axes.broken_barh(cells, (groups.index(group) - 0.4, 0.8), facecolor=colours[role], linewidth=0)
-    name_rows(axes, groups, f"{len(items)} items, by their first and last cycle")
+        axes.broken_barh(cells, (cycles.index(cycle) - 0.4, 0.8), facecolor=colours[role], linewidth=0)
+    name_rows(axes, cycles, f"{len(items)} items, by their first and last cycle")
     names = [plain(item, 12) for item in items["item"]] if named else []
     axes.set_xticks(range(len(names)), names, rotation=90, size=6.5)
     axes.set_xlim(-0.7, len(items) - 0.3)
@@ -92,7 +92,7 @@ def parameters(pairs: pl.DataFrame, pars: str = "b") -> Figure:
     down = max(-(-len(steps) // across), 1)
     height = _SIDE + 0.6
     size = np.array([WIDTH * across, height * down + 0.3])
-    figure, entries = Chart(figsize=tuple(size)), {}
+    figure, entries = NotebookFigure(figsize=tuple(size)), {}
     for k, rows in enumerate(steps):
         # Placed by hand, since the names are laid out before anything is drawn.
         left, bottom = np.array([WIDTH * (k % across) + 0.7, height * (down - 1 - k // across) + 0.8]) / size
@@ -102,10 +102,10 @@ def parameters(pairs: pl.DataFrame, pars: str = "b") -> Figure:
         low, high = _limits(points, used)
         shown = points.clip(low + 0.015 * (high - low), high - 0.015 * (high - low))
         (line,) = axes.plot([low, high], [low, high], color=GREY, linestyle="--", linewidth=1)
-        for chosen, name, marker, colour in ((used, USED, "o", BLUE), (~used, LEFT_OUT, "X", RED)):
-            if chosen.any():
+        for mask, name, marker, colour in ((used, USED, "o", BLUE), (~used, LEFT_OUT, "X", RED)):
+            if mask.any():
                 dot = 4 if name == USED else 7
-                entries[name] = axes.plot(*shown[chosen].T, marker, color=colour, markersize=dot)[0]
+                entries[name] = axes.plot(*shown[mask].T, marker, color=colour, markersize=dot)[0]
         entries["No change"] = line
         earlier = rows["group_before"].unique()
         when = f"in {plain(earlier[0])}" if len(earlier) == 1 else "when last given"
@@ -114,7 +114,7 @@ def parameters(pairs: pl.DataFrame, pars: str = "b") -> Figure:
         axes.locator_params(nbins=6)
         beyond = (shown != points).any(axis=1)
         names = [
-            plain(item, 16) + " (off the chart)" * bool(far)
+            f"{plain(item, 16)} (off the chart)" if far else plain(item, 16)
             for item, far in zip(rows["item"], beyond, strict=True)
         ]
         first = np.lexsort((-np.abs(points[:, 1] - points[:, 0]), used))[:MOST_NAMES]
@@ -124,7 +124,7 @@ def parameters(pairs: pl.DataFrame, pars: str = "b") -> Figure:
 
 
 def _limits(points: FloatArray, used: np.ndarray) -> tuple[float, float]:
-    """An item without a slope may have a difficulty of 50, which must not squeeze the others into a dot."""
+    """Axis limits around the link's items. An item with almost no slope can have a difficulty of 50."""
     core = points[used] if used.any() else points
     span = max(np.ptp(core), 0.5)
     near = points[(points > core.min() - span / 6) & (points < core.max() + span / 6)]
@@ -163,16 +163,18 @@ def _name_points(axes: Axes, places: FloatArray, names: dict[int, str]) -> None:
             path = np.linspace(points[i], ends[best], int(radius[best, 0] / 4) + 1)
             taken = np.vstack([taken, boxes[best], np.hstack([path - 0.3, path + 0.3])])
             leaders.append([places[i], ends[best] / side])
-    threads = LineCollection(leaders, colors="#9aa3ac", linewidths=0.5, transform=axes.transAxes, zorder=1)
-    axes.add_collection(threads, autolim=False)
+    leader_lines = LineCollection(
+        leaders, colors="#9aa3ac", linewidths=0.5, transform=axes.transAxes, zorder=1
+    )
+    axes.add_collection(leader_lines, autolim=False)
 
 
 @styled
 def drift(table: pl.DataFrame) -> Figure:
-    """A panel for each group, with its items by falling value. `table` is as `Dif.table`."""
+    """A panel for each cycle, with its items by falling value. `table` is as `Dif.table`."""
     steps = table.partition_by("group")
     heights = [len(rows) + 3.5 for rows in steps] or [1]
-    figure = Chart(figsize=(WIDTH, 0.4 + ROW * sum(heights)), layout="constrained")
+    figure = NotebookFigure(figsize=(WIDTH, 0.4 + ROW * sum(heights)), layout="constrained")
     for rows, axes in zip(
         steps, figure.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0], strict=False
     ):

@@ -1,32 +1,18 @@
-"""The charts behind `.plot()`, where a result does not hold the chart's table already."""
+"""The chart behind `Link.plot()`, whose table the link does not hold."""
 
-from typing import TYPE_CHECKING
+from typing import Literal
 
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from irt_core._base.errors import IrtError
-from irt_core.plots import items, series
-
-if TYPE_CHECKING:
-    from irt_core.linking.link import Link
-    from irt_core.trend.result import Trend
+from irt_core.linking.link import Link
+from irt_core.options.validation import checked
+from irt_core.plots import items
 
 
-def plot_trend(trend: "Trend") -> Figure:
-    means = trend.changes.filter(statistic="mean")
-    later = means.filter(from_group=trend.reference).select("lower", "upper", group="to_group")
-    earlier = means.filter(to_group=trend.reference).select(
-        lower=-pl.col("upper"), upper=-pl.col("lower"), group="from_group"
-    )
-    table = trend.table.join(pl.concat([earlier, later]), on="group", how="left", maintain_order="left")
-    return series.trend(table, trend.reference)
-
-
-def plot_link(link: "Link", pars: str) -> Figure:
-    if pars not in items.PARAMETERS:
-        raise IrtError(f'pars = {pars!r} is unknown. Use "b" for difficulties or "a" for slopes.')
+def plot_link(link: Link, pars: str) -> Figure:
+    checked("pars", pars, Literal["b", "a"])
     parameters = link.parameters
     g, i = np.nonzero(parameters.present)
     table = pl.DataFrame(

@@ -21,6 +21,7 @@ from irt_core.plots.canvas import (
     styled,
     values,
 )
+from irt_core.reporting.nulls import SUPPRESSED
 
 
 @styled
@@ -30,8 +31,8 @@ def trend(table: pl.DataFrame, reference: str, digits: int = 2) -> Figure:
     So a bar that misses the reference's line is a change that is distinguishable from zero.
     """
     figure, axes = panel(3.3)
-    groups, mean = table["group"].to_list(), values(table, "mean")
-    level, x = mean[groups.index(reference)], np.arange(len(table))
+    cycles, mean = table["group"].to_list(), values(table, "mean")
+    level, x = mean[cycles.index(reference)], np.arange(len(table))
     line = axes.axhline(level, color=GREY, linestyle="--", linewidth=1)
     reach = np.array([mean - level - values(table, "lower"), level + values(table, "upper") - mean])
     bars = axes.errorbar(x, mean, np.abs(reach), fmt="none", ecolor=BLUE, capsize=4, elinewidth=1.3)
@@ -42,8 +43,8 @@ def trend(table: pl.DataFrame, reference: str, digits: int = 2) -> Figure:
         text = f"{mean[place]:z.{digits}f}".replace("-", "−")
         offset, size = (4, 8 * side), 9 if len(table) <= 5 else 8
         axes.annotate(text, (place, mean[place]), offset, textcoords="offset points", va="center", size=size)
-    name_columns(axes, groups)
-    axes.set_xlim(right=len(table) - 0.3 - 0.3 * (len(table) <= 4))
+    name_columns(axes, cycles)
+    axes.set_xlim(right=len(table) - (0.6 if len(table) <= 4 else 0.3))
     axes.margins(y=0.12)
     axes.set_ylabel("Mean")
     axes.grid(axis="y")
@@ -75,7 +76,7 @@ def lines(table: pl.DataFrame, label: str, zero: bool = False) -> Figure:
 
 @styled
 def intervals(table: pl.DataFrame, label: str, names: Sequence[str], line: float | None = None) -> Figure:
-    """A row for each name, with estimate, lower, upper and reason, and optionally an `earlier` value.
+    """A row for each name, with estimate, lower, upper and reason_code, and optionally an `earlier` value.
 
     `names` are the legend's words for the estimates, then for the earlier values or the vertical `line`.
     """
@@ -89,7 +90,7 @@ def intervals(table: pl.DataFrame, label: str, names: Sequence[str], line: float
         handles.append(axes.axvline(line, color=GREY, linestyle="--", linewidth=1))
     for row in table["estimate"].is_null().arg_true():
         place = axes.get_yaxis_transform()
-        word = "suppressed" if (table["reason"][row] or "").startswith("suppressed") else "no figure"
+        word = "suppressed" if table["reason_code"][row] in SUPPRESSED else "no figure"
         axes.text(0.01, row, word, transform=place, va="center", color=GREY, size=8, style="italic")
     name_rows(axes, table["name"].to_list(), label)
     legend(figure, zip(handles, names, strict=False))

@@ -1,11 +1,12 @@
 """A trend from a concurrent, fixed or regularised calibration, which needs no link.
 
-Its linking error is the same jackknife: a unit leaves the link when its items get parameters of their own.
+Its linking error is the same jackknife: a unit leaves the link when its items get cycle-specific parameters.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -20,137 +21,206 @@ from irt_core.calibration.summary import calibration_table, errors_like, item_ta
 from irt_core.data.connectivity import cut_off
 from irt_core.data.parameters import ItemParameters
 from irt_core.engine.optimize import Solution
+from irt_core.engine.parameterization import from_parameters
 from irt_core.options.analysis import Analysis
+from irt_core.trend.placement import Placement, mapped_moments, standardised
 from irt_core.trend.result import TrendErrors
-from irt_core.trend.scale import Scaled, figures, rebased
+
+# For each stage, the design columns that give each unit's items cycle-specific parameters.
+FreeingColumns = Sequence[Mapping[str, sparse.csr_array]]
+# For each (stage, unit) without which the stage is not connected, the cycles that are then cut off.
+IndispensableUnits = Mapping[tuple[int, str], set[int]]
 
 
-class _Trend:
-    """The trend as a function of the mean and SD of every group of every stage."""
+class BankErrors(NamedTuple):
+    parameters: ItemParameters
+    standard_errors: FloatArray  # like `parameters.stacked`, and 0 where the bank gives none
 
-    def __init__(self, fitted: Fitted, reference: int) -> None:
+
+class _TrendFunction:
+    """The trend as a function of the mean and SD of every cycle in every stage."""
+
+    def __init__(self, fitted: Fitted, reference: int | None) -> None:
         self.fitted, self.reference = fitted, reference
         self.places = [Place(s, g) for s, stage in enumerate(fitted.stages) for g in range(len(stage.cycles))]
         self.estimate = fitted.moments(self.places, fitted.params).ravel()
-        self.centre = self.moments([stage.solution for stage in fitted.stages])
-        self.jacobian = jacobian(self.figures, self.estimate)
+        # Refits deviate from this. It is not the estimate where a penalty has selected the model.
+        self.centre = self.stage_moments([stage.solution for stage in fitted.stages])
+        self.jacobian = jacobian(self, self.estimate)
         self.gradients = covariance.moment_gradients(fitted, self.places)
 
-    def moments(self, solutions: Sequence[Solution]) -> FloatArray:
+    def __call__(self, stage_moments: np.ndarray) -> np.ndarray:
+        return mapped_moments(*self.maps(stage_moments))
+
+    def stage_moments(self, solutions: Sequence[Solution]) -> FloatArray:
         return self.fitted.moments(self.places, [solution.point.params for solution in solutions]).ravel()
 
-    def maps(self, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        fitted, at = self.fitted, dict(zip(self.places, moments.reshape(2, -1).T, strict=True))
-        maps = np.array([[0, 1]] * len(fitted.cycles), moments.dtype)
+    def maps(self, stage_moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each cycle's map onto the trend's scale, and its population's mean and SD before that map."""
+        fitted, at = self.fitted, dict(zip(self.places, stage_moments.reshape(2, -1).T, strict=True))
+        maps = np.array([[0, 1]] * len(fitted.cycles), stage_moments.dtype)
         for c in range(1, len(maps) if fitted.windows else 0):
-            # A window's scale is tied to the rest by its first group, which is placed already.
-            first = fitted.stages[fitted.item_places[c].stage].cycles[0]
-            mean, sd = figures(maps[first, :, None], at[fitted.item_places[first]][:, None])
-            own_mean, own_sd = at[Place(fitted.item_places[c].stage, 0)]
-            maps[c] = mean - sd / own_sd * own_mean, sd / own_sd
+            # A window's scale is tied to the rest by its first cycle, which is placed already.
+            window = fitted.item_places[c].stage
+            first = fitted.stages[window].cycles[0]
+            mean, sd = mapped_moments(maps[first, :, None], at[fitted.item_places[first]][:, None])
+            window_mean, window_sd = at[Place(window, 0)]
+            maps[c] = mean - sd / window_sd * window_mean, sd / window_sd
         population = np.array([at[place] for place in fitted.population_places]).T
-        return rebased(maps.T, population, self.reference), population
-
-    def figures(self, moments: np.ndarray) -> np.ndarray:
-        return figures(*self.maps(moments))
+        if self.reference is None:
+            return maps.T, population
+        return standardised(maps.T, population, self.reference), population
 
     def params_gradients(self, jacobian: FloatArray) -> ByStage:
         return {s: jacobian @ gradient for s, gradient in self.gradients.items()}
 
 
-def constrained_trend(
-    fitted: Fitted, analysis: Analysis, reference: int, units: Mapping[str, str], threads: int
-) -> Scaled:
-    trend, sandwich, n = _Trend(fitted, reference), covariance.Sandwich(fitted), len(fitted.cycles)
+def place_by_constraints(
+    fitted: Fitted,
+    analysis: Analysis,
+    reference: int | None,
+    units: Mapping[str, str],
+    threads: int,
+    bank_errors: BankErrors | None = None,
+) -> Placement:
+    """The trend of a constrained fit, with its errors. Without a `reference` it keeps the bank's metric."""
+    trend, sandwich, n = _TrendFunction(fitted, reference), covariance.Sandwich(fitted), len(fitted.cycles)
     sandwich.prepare(range(n), threads)
     response = sensitivities(fitted, trend.params_gradients(trend.jacobian))
-    deviations, shares = [], []
-    for c, cycle in enumerate(fitted.cycles):
-        if cycle.sample.design.n_replicates:
-            values = covariance.under_replicates(
-                fitted, c, lambda s: trend.figures(trend.moments(s)), threads
-            )
-            deviations.append(
-                (np.array(values) - trend.figures(trend.centre)) * np.sqrt(cycle.sample.design.factor)
-            )
-            shares.append(deviations[c].T @ deviations[c])
-        else:
-            deviations.append(sandwich.deviations(response, c))
-            shares.append(sandwich.share(response, c))
-    dependent = covariance.is_dependent(fitted)
-    if dependent:
-        shares = [covariance.summed(deviations).T @ covariance.summed(deviations)]
+    deviations, sampling = _sampling_errors(trend, sandwich, response, threads)
 
     parameters = fitted.parameters(fitted.params)
     entries, variances = covariance.entries_of(parameters), []
-    for g in range(n):
-        own = sensitivities(fitted, covariance.entry_gradients(fitted, entries[entries[:, 0] == g]))
-        variances.append(np.diag(sandwich.covariance(own)))
+    for c in range(n):
+        gradients = covariance.entry_gradients(fitted, entries[entries[:, 0] == c])
+        variances.append(np.diag(sandwich.covariance(sensitivities(fitted, gradients))))
 
-    releases = [_releases(stage, units) for stage in fitted.stages]
-    lone = _lone_units(fitted, releases, units)
-    # Each stage has the jackknife factor of its own units, so that a later cycle changes no earlier error.
-    counts = np.array(
-        [
-            len(releases[s.held_from[0].stage] if s.reporting else releases[k])
-            for k, s in enumerate(fitted.stages)
-        ]
-    )
-    scaled = trend.jacobian * np.tile(
-        [np.sqrt(1 - 1 / counts[s]) if counts[s] else 1.0 for s, _ in trend.places], 2
-    )
-    gradients = trend.params_gradients(scaled)
-    full = sensitivities(fitted, gradients)
-    moved = [sandwich.deviations(full, c) for c in range(n)]
-
-    def without(unit: str) -> tuple[FloatArray, FloatArray]:
-        released = {
-            s: fitted.stages[s].curvature.released(own[unit])
-            for s, own in enumerate(releases)
-            if unit in own and (s, unit) not in lone
-        }
-        solutions = refit(fitted, released=released)
-        stages = [
-            _refitted(own, solutions[s]) if s in released else own for s, own in enumerate(fitted.stages)
-        ]
-        other = replace(fitted, stages=tuple(stages))
-        response, spread = sensitivities(other, gradients), sandwich.of(other)
-        parts = [spread.deviations(response, c) - own for c, own in enumerate(moved)]
-        rows = covariance.summed(parts) if dependent else np.vstack(parts)
-        return trend.moments(solutions) - trend.centre, rows.T @ rows
-
-    names = sorted({unit for s, own in enumerate(releases) for unit in own if (s, unit) not in lone})
-    results = in_threads(without, names, threads)
-    shifts = np.array([shift for shift, _ in results]).reshape(len(names), len(trend.centre))
-    raw = (shifts @ scaled.T).T @ (shifts @ scaled.T)
-    n_units, degrees, not_estimable = _pairs(fitted, analysis, releases, lone)
+    freeing = [_freeing_columns(stage, units) for stage in fitted.stages]
+    indispensable = _indispensable_units(fitted, freeing, units)
+    names, shifts, raw, noise = _jackknife(trend, sandwich, freeing, indispensable, threads)
+    if bank_errors is not None:
+        # The bank's noise makes its items misfit, so the jackknife has seen it as well.
+        of_bank = _bank_covariance(fitted, response, bank_errors)
+        sampling, noise = sampling + of_bank, noise + of_bank
+    n_units, degrees, not_estimable = _pairs(fitted, analysis, freeing, indispensable)
     designs = [cycle.sample.design for cycle in fitted.cycles]
     errors = TrendErrors(
-        sampling=np.sum(shares, axis=0),
+        sampling=sampling,
         raw=raw,
-        corrected=raw - sum(noise for _, noise in results),
+        corrected=raw - noise,
         n_units=n_units,
         linking_df=degrees,
         not_estimable=not_estimable,
+        units=names,
+        unit_shifts=shifts,
         deviations=tuple(deviations),
-        dependent=dependent,
+        dependent=covariance.is_dependent(fitted),
         sampling_df=np.array([design.degrees_of_freedom for design in designs], float),
         sampling_methods=tuple(design.method for design in designs),
     )
-    return Scaled(
+    notes = [_tuning_note(fitted.stages[place.stage]) for place in fitted.item_places]
+    return Placement(
         parameters,
         errors_like(parameters, entries, np.concatenate(variances)),
         *_in_link(fitted, parameters),
         *trend.maps(trend.estimate),
         errors,
-        tuple(names),
-        shifts @ trend.jacobian.T,
         item_table(fitted),
-        calibration_table(
-            fitted, [_tuning_note(fitted.stages[item_place.stage]) for item_place in fitted.item_places]
-        ),
+        calibration_table(fitted, notes),
         None,
     )
+
+
+def _sampling_errors(
+    trend: _TrendFunction, sandwich: covariance.Sandwich, response: ByStage, threads: int
+) -> tuple[list[FloatArray], FloatArray]:
+    """Each cycle's deviations of the trend, by refits or linearised, and their covariance."""
+    fitted, deviations, shares = trend.fitted, [], []
+    for c, cycle in enumerate(fitted.cycles):
+        design = cycle.sample.design
+        if design.n_replicates:
+            values = covariance.under_replicates(fitted, c, lambda s: trend(trend.stage_moments(s)), threads)
+            deviations.append((np.array(values) - trend(trend.centre)) * np.sqrt(design.factor))
+            shares.append(deviations[c].T @ deviations[c])
+        else:
+            deviations.append(sandwich.deviations(response, c))
+            shares.append(sandwich.share(response, c))
+    if covariance.is_dependent(fitted):
+        return deviations, covariance.summed(deviations).T @ covariance.summed(deviations)
+    return deviations, np.sum(shares, axis=0)
+
+
+def _jackknife(
+    trend: _TrendFunction,
+    sandwich: covariance.Sandwich,
+    freeing: FreeingColumns,
+    indispensable: IndispensableUnits,
+    threads: int,
+) -> tuple[tuple[str, ...], FloatArray, FloatArray, FloatArray]:
+    """Refit with each unit freed.
+
+    Return the units, the trend's shift without each, the jackknife covariance, and its sampling noise.
+    """
+    fitted, dependent = trend.fitted, covariance.is_dependent(trend.fitted)
+    # Each stage has the jackknife factor of its own units, so that a later cycle changes no earlier error.
+    counts = [
+        len(freeing[stage.held_from[0].stage if stage.reporting else s])
+        for s, stage in enumerate(fitted.stages)
+    ]
+    factors = [np.sqrt(1 - 1 / counts[s]) if counts[s] else 1.0 for s, _ in trend.places]
+    weighted = trend.jacobian * np.tile(factors, 2)
+    gradients = trend.params_gradients(weighted)
+    full_response = sensitivities(fitted, gradients)
+    full_deviations = [sandwich.deviations(full_response, c) for c in range(len(fitted.cycles))]
+
+    def without(unit: str) -> tuple[FloatArray, FloatArray]:
+        freed = {
+            s: fitted.stages[s].curvature.released(columns[unit])
+            for s, columns in enumerate(freeing)
+            if unit in columns and (s, unit) not in indispensable
+        }
+        solutions = refit(fitted, released=freed)
+        stages = [
+            _refitted(stage, solutions[s]) if s in freed else stage for s, stage in enumerate(fitted.stages)
+        ]
+        refitted = replace(fitted, stages=tuple(stages))
+        response, refit_sandwich = sensitivities(refitted, gradients), sandwich.of(refitted)
+        parts = [refit_sandwich.deviations(response, c) - full for c, full in enumerate(full_deviations)]
+        rows = covariance.summed(parts) if dependent else np.vstack(parts)
+        return trend.stage_moments(solutions) - trend.centre, rows.T @ rows
+
+    names = sorted(
+        {unit for s, columns in enumerate(freeing) for unit in columns if (s, unit) not in indispensable}
+    )
+    results = in_threads(without, names, threads)
+    shifts = np.array([shift for shift, _ in results]).reshape(len(names), len(trend.centre))
+    raw = (shifts @ weighted.T).T @ (shifts @ weighted.T)
+    return tuple(names), shifts @ trend.jacobian.T, raw, sum((noise for _, noise in results), 0 * raw)
+
+
+def _bank_covariance(fitted: Fitted, response: ByStage, bank: BankErrors) -> FloatArray:
+    """The trend's covariance due to the errors of the bank's parameters, which are taken as independent."""
+    # The trend's derivatives in held params: a change in one changes the likelihood's gradient by −H.
+    by_params = {
+        s: -fitted.stages[s].model.times(fitted.stages[s].curvature.hessians, rows.T)
+        for s, rows in response.items()
+    }
+    step, deviations = 1e-6, [np.zeros(2 * len(fitted.cycles))]
+    for item, values, errors in zip(
+        bank.parameters.items, bank.parameters.stacked[0], bank.standard_errors[0], strict=True
+    ):
+        held = [
+            by_params[place.stage][fitted.stages[place.stage].model.item_positions((0, item))]
+            for places in zip(fitted.item_places, fitted.population_places, strict=True)
+            if (0, item) in fitted.stages[places[0].stage].model.constraints.fixed
+            for place in set(places)
+        ]
+        uncertain = (errors > 0) & np.isfinite(values)
+        uncertain[2] &= values[2] > 0
+        for change in np.diag(errors)[uncertain] if held else ():
+            moved = from_parameters((values + step * change)[None])[1] - from_parameters(values[None])[1]
+            deviations.append(moved[:-2] / step @ sum(held))
+    return np.array(deviations).T @ np.array(deviations)
 
 
 def _tied(stage: Stage) -> dict[str, list[int]]:
@@ -158,70 +228,65 @@ def _tied(stage: Stage) -> dict[str, list[int]]:
 
 
 def _refitted(stage: Stage, solution: Solution) -> Stage:
-    """The refit as a stage, whose own derivatives give the sampling noise of its shift.
+    """The refit as a stage. The sampling noise of its shift needs the derivatives at this solution.
 
-    Those of the full fit would be far cheaper, but overstate that noise twofold under drift and tenfold along
-    a chain, which cancels the linking error.
+    The full fit's derivatives overstate that noise under drift, and would cancel the linking error.
     """
     refitted = replace(stage, solution=solution, selection=None)
     try:
         refitted.curvature  # noqa: B018
     except IrtError:
-        # Set free, an item with an empty category has no finite estimate. This shift then keeps its noise.
+        # Once freed, an item with an empty category has no finite estimate. This shift then keeps its noise.
         return stage
     return refitted
 
 
 def _anchors(stage: Stage) -> list[set[str]]:
-    """For each group of the stage, the items whose location is held or shared with another group."""
+    """For each cycle of the stage, the items whose location is held or shared with another cycle."""
     model, anchors = stage.model, [set[str]() for _ in stage.cycles]
-    for item, groups in _tied(stage).items():
-        level = [g for g in groups if (g, item) not in model.offsets]
-        for g in level:
-            if len(level) > 1 or (g, item) in model.constraints.fixed:
+    for item, cycles in _tied(stage).items():
+        invariant = [g for g in cycles if (g, item) not in model.offsets]
+        for g in invariant:
+            if len(invariant) > 1 or (g, item) in model.constraints.fixed:
                 anchors[g].add(item)
     return anchors
 
 
-def _releases(stage: Stage, units: Mapping[str, str]) -> dict[str, sparse.csr_array]:
-    """For each unit of the stage's link, the directions in the params that set its items free.
+def _freeing_columns(stage: Stage, units: Mapping[str, str]) -> dict[str, sparse.csr_array]:
+    """For each unit of the stage's link, the design columns that give its items cycle-specific parameters.
 
     Guessing stays common: it says nothing about the scale.
     """
-    model, rules, params = stage.model, stage.model.constraints, dict[str, list[int]]()
-    for item, groups in _tied(stage).items():
-        for g in groups if (groups[0], item) in rules.fixed else groups[1:]:
-            group, own = model.cycles[g], model.item_positions((g, item))
-            intercepts = own[
-                1 + ((g, item) in model.offsets) : 1 + group.layout.steps[group.items.index(item)]
-            ]
-            slope = own[:0] if item in rules.unit_slopes or (g, item) in rules.nonuniform_dif else own[:1]
-            params.setdefault(units.get(item, item), []).extend([*slope, *intercepts])
+    model, rules, freed = stage.model, stage.model.constraints, dict[str, list[int]]()
+    for item, cycles in _tied(stage).items():
+        for g in cycles if (cycles[0], item) in rules.fixed else cycles[1:]:
+            data, (slope, *intercepts) = model.cycles[g], model.item_positions((g, item))
+            positions = freed.setdefault(units.get(item, item), [])
+            if item not in rules.unit_slopes and (g, item) not in rules.nonuniform_dif:
+                positions.append(slope)
+            first = 1 if (g, item) in model.offsets else 0
+            positions.extend(intercepts[first : data.layout.steps[data.items.index(item)]])
     identity = sparse.identity(len(model.fixed), format="csc")
-    return {unit: sparse.csr_array(identity[:, own]) for unit, own in params.items() if own}
+    return {unit: sparse.csr_array(identity[:, positions]) for unit, positions in freed.items() if positions}
 
 
-def _lone_units(
-    fitted: Fitted, releases: Sequence[Mapping[str, object]], units: Mapping[str, str]
-) -> dict[tuple[int, str], set[int]]:
-    """For each stage and unit without which the stage falls apart, the cycles that are then cut off."""
-    lone = {}
+def _indispensable_units(
+    fitted: Fitted, freeing: FreeingColumns, units: Mapping[str, str]
+) -> IndispensableUnits:
+    indispensable = {}
     for s, stage in enumerate(fitted.stages):
         anchors = _anchors(stage)
-        for unit in releases[s]:
+        for unit in freeing[s]:
             rest = [{item for item in items if units.get(item, item) != unit} for items in anchors]
             if lost := cut_off(rest) or ([0] if len(rest) == 1 and not rest[0] else []):
-                lone[s, unit] = {stage.cycles[g] for g in lost}
-    return lone
+                indispensable[s, unit] = {stage.cycles[g] for g in lost}
+    return indispensable
 
 
 def _pairs(
-    fitted: Fitted,
-    analysis: Analysis,
-    releases: Sequence[Mapping[str, object]],
-    lone: Mapping[tuple[int, str], set[int]],
+    fitted: Fitted, analysis: Analysis, freeing: FreeingColumns, indispensable: IndispensableUnits
 ) -> tuple[IntArray, FloatArray, dict[tuple[int, int], str]]:
-    """For each pair of cycles: its units, their degrees of freedom, and why it has no linking error."""
+    """For each pair of cycles: its units' number and degrees of freedom, and why it has no linking error."""
     n = len(fitted.cycles)
     n_units, degrees, not_estimable = np.zeros((n, n), int), np.zeros((n, n)), {}
     for pair in combinations(range(n), 2):
@@ -229,11 +294,11 @@ def _pairs(
             between: Sequence[int] = range(pair[1] + 1)
         else:
             between = range(pair[0] + 1, pair[1] + 1) if analysis.approach == "chain" else pair
-        stages = {fitted.item_places[c].stage for c in between if releases[fitted.item_places[c].stage]}
+        stages = {fitted.item_places[c].stage for c in between if freeing[fitted.item_places[c].stage]}
         cells = (pair, pair[::-1])
-        n_units[cells] = len({unit for s in stages for unit in releases[s]})
-        degrees[cells] = min(len(releases[s]) for s in stages) - 1
-        for (s, unit), lost in lone.items():
+        n_units[cells] = len({unit for s in stages for unit in freeing[s]})
+        degrees[cells] = min(len(freeing[s]) for s in stages) - 1
+        for (s, unit), lost in indispensable.items():
             # A stage that falls apart is not refitted, so the unit's effect on all of its pairs is unknown.
             if s in stages:
                 cycles = ", ".join(fitted.names[c] for c in sorted(lost))
@@ -243,22 +308,22 @@ def _pairs(
 
 def _in_link(fitted: Fitted, parameters: ItemParameters) -> tuple[BoolArray, BoolArray]:
     """The cells that any stage ties, and those that tie a cycle to earlier ones in its own stage."""
-    in_link, place = np.zeros_like(parameters.present), {item: i for i, item in enumerate(parameters.items)}
+    in_link, links_back = np.zeros((2, *parameters.present.shape), bool)
+    column_of = {item: i for i, item in enumerate(parameters.items)}
     for stage in fitted.stages:
         for c, items in zip(stage.cycles, _anchors(stage), strict=True):
-            in_link[c, [place[item] for item in items]] = True
-        for held_params in () if stage.reporting else stage.held_from:
-            source = fitted.stages[held_params.stage]
-            group = source.model.cycles[0]
-            lent = np.unique(np.searchsorted(group.layout.first, held_params.sources, side="right") - 1)
-            in_link[source.cycles[0], [place[group.items[i]] for i in lent]] = True
-    links_back = np.zeros_like(in_link)
-    for c, item_place in enumerate(fitted.item_places):
-        stage = fitted.stages[item_place.stage]
-        anchors, held = _anchors(stage), {item for _, item in stage.model.constraints.fixed}
-        links_back[
-            c, [place[item] for item in anchors[item_place.group] & held.union(*anchors[: item_place.group])]
-        ] = True
+            in_link[c, [column_of[item] for item in items]] = True
+        for held in () if stage.reporting else stage.held_from:
+            source = fitted.stages[held.stage]
+            data = source.model.cycles[0]
+            held_items = np.unique(np.searchsorted(data.layout.first, held.sources, side="right") - 1)
+            in_link[source.cycles[0], [column_of[data.items[i]] for i in held_items]] = True
+    for c, (s, g) in enumerate(fitted.item_places):
+        anchors, fixed = (
+            _anchors(fitted.stages[s]),
+            {item for _, item in fitted.stages[s].model.constraints.fixed},
+        )
+        links_back[c, [column_of[item] for item in anchors[g] & fixed.union(*anchors[:g])]] = True
     return in_link, links_back
 
 

@@ -15,12 +15,13 @@ from irt_core.calibration.screen import screen_items
 from irt_core.calibration.summary import CycleFit, resumed
 from irt_core.data.parameters import Covariance, ItemParameters
 from irt_core.data.sample import Sample
-from irt_core.drift.evidence import Evidence, usable_cells, variance_df
-from irt_core.drift.result import Dif, detect, joined
+from irt_core.drift.comparison import Comparison
+from irt_core.drift.result import Dif, joined
+from irt_core.drift.search import search_drift
 from irt_core.options.analysis import Analysis
 from irt_core.options.drift import DifOptions
 from irt_core.options.reasons import Reasons
-from irt_core.trend.linked import Calibrations
+from irt_core.trend.linked import StackedFits
 
 
 def find_drift(
@@ -55,36 +56,34 @@ def find_drift(
     def cycle(name: str) -> PreparedCycle:
         return resumed(fits[name], samples[name], analysis.fit, models)
 
-    def evidence_of(window: Sequence[str]) -> Evidence:
-        every = Calibrations([fits[name] for name in window])
-        parameters, place = every.parameters, {item: i for i, item in enumerate(every.parameters.items)}
-        n_persons = np.zeros(parameters.a.shape, np.int64)
-        for g, name in enumerate(window):
-            for item, persons in zip(fits[name].items["item"], fits[name].items["n_persons"], strict=True):
-                n_persons[g, place[item]] = persons
-        evidence = Evidence(
-            parameters,
-            usable_cells(parameters, unusable),
-            np.hstack([fit.latent for fit in every.fits]),
-            n_persons,
-            variance_df((spread.method, spread.degrees_of_freedom) for _, spread in every.variations),
-            lambda: vcov or every.vcov(),
+    def comparison_of(window: Sequence[str]) -> Comparison:
+        stacked = StackedFits([fits[name] for name in window])
+        counts = (row for fit in stacked.fits for row in fit.items["group", "item", "n_persons"].rows())
+        comparison = Comparison.of(
+            stacked.parameters,
+            unusable,
+            np.hstack([fit.latent for fit in stacked.fits]),
+            {(name, item): count for name, item, count in counts},
+            [(variation.method, variation.degrees_of_freedom) for _, variation in stacked.variations],
+            lambda: vcov or stacked.vcov(),
             lambda: [cycle(name) for name in window],
         )
-        return evidence if banked is None else _after_bank(evidence, banked, analysis.strategy.min_slope)
+        return comparison if banked is None else _with_bank(comparison, banked, analysis.strategy.min_slope)
 
     parts: list[Dif] = []
-    ends = range(banked is None, len(names))
+    ends = range(1 if banked is None else 0, len(names))
     for end in ends[-1:] if analysis.approach == "joint" else ends:
-        evidence = evidence_of(names[end - 1 if analysis.approach == "chain" and not fixed else 0 : end + 1])
+        comparison = comparison_of(
+            names[end - 1 if analysis.approach == "chain" and not fixed else 0 : end + 1]
+        )
         known: Collection[str] = (
             parts[-1].flagged if parts and purify and analysis.approach == "joint_restricted" else ()
         )
-        n_groups = len(evidence.parameters.groups)
-        if analysis.approach != "joint" and n_groups > 2:
-            evidence = replace(evidence, first_tested=n_groups - 1)
+        n_cycles = len(comparison.parameters.groups)
+        if analysis.approach != "joint" and n_cycles > 2:
+            comparison = replace(comparison, first_tested=n_cycles - 1)
         try:
-            part = detect(evidence, options, known)
+            part = search_drift(comparison, options, known)
         except IrtError:
             if purify:
                 raise
@@ -92,37 +91,37 @@ def find_drift(
         if purify and fixed:
             # The bank keeps the item's earlier values, against which the next cycle is tested afresh.
             unusable |= {(names[end], item) for item in part.flagged}
-        parts.append(part if analysis.approach == "joint" else _under_last(part, names[end]))
+        parts.append(part if analysis.approach == "joint" else _as_one_step(part, names[end]))
     if not parts:
         return None
     return joined(parts) if purify else replace(joined(parts), dropped={}, notes=())
 
 
-def _under_last(part: Dif, group: str) -> Dif:
-    """A pooled target gives both groups of a step an RMSD. The larger one stands for the step."""
+def _as_one_step(part: Dif, cycle: str) -> Dif:
+    """A pooled target gives both cycles of a step an RMSD. The larger one stands for the step."""
     if part.options.rmsd_target != "pooled":
         return part
-    rows = part.item_drift.sort("round", "item", "flagged", "value").with_columns(group=pl.lit(group))
+    rows = part.item_drift.sort("round", "item", "flagged", "value").with_columns(group=pl.lit(cycle))
     return replace(part, item_drift=rows.unique(["round", "item"], keep="last", maintain_order=True))
 
 
-def _after_bank(evidence: Evidence, bank: ItemParameters, min_slope: float) -> Evidence:
-    """The bank as a first group without sampling error."""
-    own = evidence.parameters
-    values = np.full((1, *own.stacked.shape[1:]), np.nan)
+def _with_bank(comparison: Comparison, bank: ItemParameters, min_slope: float) -> Comparison:
+    """The bank as a first cycle without sampling error."""
+    calibrated = comparison.parameters
+    values = np.full((1, *calibrated.stacked.shape[1:]), np.nan)
     values[..., 2] = 0.0
     for banked, item, steps in zip(bank.stacked[0], bank.items, bank.n_steps[0], strict=True):
-        if item in own.items and steps <= own.tau.shape[2]:
-            values[0, own.items.index(item), : 3 + steps] = banked[: 3 + steps]
+        if item in calibrated.items and steps <= calibrated.tau.shape[2]:
+            values[0, calibrated.items.index(item), : 3 + steps] = banked[: 3 + steps]
     parameters = ItemParameters.from_stacked(
-        bank.groups + own.groups, own.items, np.vstack([values, own.stacked])
+        bank.groups + calibrated.groups, calibrated.items, np.vstack([values, calibrated.stacked])
     )
     # Fixed calibration never holds an item whose banked slope fails the screen.
-    weak = np.isin(own.items, [item for _, item in screen_items(bank, min_slope)])
+    weak = np.isin(calibrated.items, [item for _, item in screen_items(bank, min_slope)])
     return replace(
-        evidence,
+        comparison,
         parameters=parameters,
-        usable=np.vstack([parameters.present[:1], evidence.usable]) & ~weak,
-        latent=np.hstack([[[0.0], [1.0]], evidence.latent]),
-        n_persons=np.vstack([0 * evidence.n_persons[:1], evidence.n_persons]),
+        usable=np.vstack([parameters.present[:1], comparison.usable]) & ~weak,
+        latent=np.hstack([[[0.0], [1.0]], comparison.latent]),
+        n_persons=np.vstack([0 * comparison.n_persons[:1], comparison.n_persons]),
     )

@@ -9,8 +9,8 @@ from irt_core.calibration.summary import fit_cycle
 from irt_core.data.frames import ByGroup, check_names, to_samples
 from irt_core.data.parameters import Covariance
 from irt_core.options.analysis import Analysis
-from irt_core.options.checking import whole
 from irt_core.options.fit import check_priors, family
+from irt_core.options.validation import Count, checked
 from irt_core.trend.compose import compose
 from irt_core.trend.result import Trend
 
@@ -30,10 +30,10 @@ def estimate_trend(
     threads: int = 1,
     **options: Any,
 ) -> Trend:
-    """Calibrate the groups, place them on one scale, and give every change its errors.
+    """Calibrate the cycles, place them on one scale, and give every change its errors.
 
     The data and their arguments are as in `calibrate`, and `options` as in an analysis of a study file.
-    `testlets` maps items to the units of the linking error. `ref` names the group with mean 0 and SD 1,
+    `testlets` maps items to the units of the linking error. `ref` names the cycle with mean 0 and SD 1,
     by default the first. `vcov` replaces the covariance of separately calibrated item parameters.
     """
     samples = to_samples(data, pweights, designs, ids, max_scores)
@@ -43,8 +43,8 @@ def estimate_trend(
     check_priors(analysis.fit, {analysis.model, *map(family, models.values())})
     if vcov is not None and analysis.calibration != "separate":
         raise IrtError('vcov needs calibration = "separate". For persons who recur, pass ids instead.')
-    threads = whole("threads", threads, 1)
-    # Threads that the groups do not need go to their replicates.
+    threads = checked("threads", threads, Count)
+    # Threads that the cycles do not need go to their replicates.
     at_once = min(threads, len(samples))
     fits = in_threads(
         lambda name: fit_cycle(name, samples[name], analysis.fit, models, threads // at_once),

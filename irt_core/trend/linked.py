@@ -1,4 +1,4 @@
-"""A trend from calibrations on their own scales, through a link."""
+"""A trend from separate calibrations, through a link."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -15,55 +15,58 @@ from irt_core.data.parameters import Covariance, CovarianceBlock, ItemParameters
 from irt_core.linking.error import estimate_errors
 from irt_core.linking.link import Link, fit_link
 from irt_core.options.analysis import Analysis
+from irt_core.trend.placement import Placement, mapped_moments, standardised
 from irt_core.trend.result import TrendErrors
-from irt_core.trend.scale import Scaled, figures, rebased
 
 
-class Calibrations:
-    """Several fits side by side."""
+class StackedFits:
+    """Several fits as one set of item parameters, with the place of each fit's outputs in it."""
 
     def __init__(self, fits: Sequence[CycleFit]) -> None:
         self.fits = fits
-        groups = [group for fit in fits for group in fit.parameters.groups]
-        place = {
-            item: i for i, item in enumerate(dict.fromkeys(i for fit in fits for i in fit.parameters.items))
-        }
+        cycles = [cycle for fit in fits for cycle in fit.parameters.groups]
+        items = dict.fromkeys(item for fit in fits for item in fit.parameters.items)
+        column_of = {item: i for i, item in enumerate(items)}
         width = max(len(fit.parameters.names) for fit in fits)
-        values, self.standard_errors = np.full((2, len(groups), len(place), width), np.nan)
+        values, self.standard_errors = np.full((2, len(cycles), len(items), width), np.nan)
         values[..., 2] = 0.0
-        # For each fit: where its entries are in the whole, and where its means and SDs are.
+        # For each fit: its item parameters' indices into `stacked`, and those of its means and SDs.
         self.entries: list[tuple[IntArray, IntArray, IntArray]] = []
-        self.moments: list[IntArray] = []
+        self.moment_entries: list[IntArray] = []
         for fit in fits:
-            rows = np.array([groups.index(group) for group in fit.parameters.groups])
-            columns = np.array([place[item] for item in fit.parameters.items])
+            rows = np.array([cycles.index(cycle) for cycle in fit.parameters.groups])
+            columns = np.array([column_of[item] for item in fit.parameters.items])
             cells = np.ix_(rows, columns, np.arange(len(fit.parameters.names)))
             values[cells], self.standard_errors[cells] = fit.parameters.stacked, fit.standard_errors
-            g, i, k = entries_of(fit.parameters).T
-            self.entries.append((rows[g], columns[i], k))
-            self.moments.append(np.concatenate([rows, len(groups) + rows]))
-        self.parameters = ItemParameters.from_stacked(groups, list(place), values)
+            c, i, k = entries_of(fit.parameters).T
+            self.entries.append((rows[c], columns[i], k))
+            self.moment_entries.append(np.concatenate([rows, len(cycles) + rows]))
+        self.parameters = ItemParameters.from_stacked(cycles, list(items), values)
         self.population = np.hstack([fit.population for fit in fits])
-        self.variations = [(f, spread) for f, fit in enumerate(fits) for spread in fit.variations]
-        self.dependent = all(spread.recurs for _, spread in self.variations)
+        # For each cycle: its fit's number, and how its sampling moves that fit.
+        self.variations = [(f, variation) for f, fit in enumerate(fits) for variation in fit.variations]
+        self.dependent = all(variation.recurs for _, variation in self.variations)
         self.unit_slopes = all(fit.unit_slopes for fit in fits)
 
     def vcov(self) -> Covariance:
-        labels = [labels_of(fit.parameters, entries_of(fit.parameters)) for fit in self.fits]
-        parts = list(zip(labels, self.fits, strict=True))
+        """The sampling covariance of the item parameters: one block a fit, or one in all if persons recur."""
+        labelled = [(labels_of(fit.parameters, entries_of(fit.parameters)), fit) for fit in self.fits]
         if self.dependent:
-            summed([spread.deviations[:, :1] for _, spread in self.variations])  # refuses unequal designs
+            summed(
+                [variation.deviations[:, :1] for _, variation in self.variations]
+            )  # refuses unequal designs
             rows = np.hstack(
-                [summed([s.deviations[:, : len(own)] for s in fit.variations]) for own, fit in parts]
+                [summed([v.deviations[:, : len(labels)] for v in fit.variations]) for labels, fit in labelled]
             )
-            return Covariance(
-                (CovarianceBlock(tuple(label for own in labels for label in own), rows.T @ rows),)
+            all_labels = tuple(label for labels, _ in labelled for label in labels)
+            return Covariance((CovarianceBlock(all_labels, rows.T @ rows),))
+        blocks = []
+        for labels, fit in labelled:
+            n = len(labels)
+            blocks.append(
+                CovarianceBlock(labels, np.sum([v.covariance[:n, :n] for v in fit.variations], axis=0))
             )
-        matrices = [
-            np.sum([s.covariance[: len(own), : len(own)] for s in fit.variations], axis=0)
-            for own, fit in parts
-        ]
-        return Covariance(tuple(map(CovarianceBlock, labels, matrices)))
+        return Covariance(tuple(blocks))
 
     def link(
         self,
@@ -73,28 +76,29 @@ class Calibrations:
         dropped: Mapping[str, Collection[str]],
         vcov: Covariance,
     ) -> Link:
+        """Link without the `excluded` cells, and without `dropped[c]` in the step that ends in cycle c."""
         parameters = self.parameters
-        usable, place = parameters.present, {item: i for i, item in enumerate(parameters.items)}
-        for group, item in excluded:
-            usable[parameters.groups.index(group), place[item]] = False
+        usable, column_of = parameters.present, {item: i for i, item in enumerate(parameters.items)}
+        for cycle, item in excluded:
+            usable[parameters.groups.index(cycle), column_of[item]] = False
         if analysis.fit.conventions == "irtlink":
             # There a flagged item leaves every link, and is not counted.
             usable &= ~np.isin(parameters.items, [item for items in dropped.values() for item in items])
         options = replace(analysis.link_options(self.unit_slopes), ref=parameters.groups[reference])
         return fit_link(parameters, options, usable=usable, dropped=dropped, vcov=vcov)
 
-    def figures(self, values: np.ndarray, reference: int) -> np.ndarray:
-        """The trend from a link's mu and sigma, then the populations' means and SDs, in one vector."""
+    def moments(self, values: np.ndarray, reference: int) -> np.ndarray:
+        """The trend's means and SDs, from one vector: the link's mu and sigma, the fits' means and SDs."""
         maps, population = values.reshape(2, 2, -1)
-        return figures(self.rebased(maps, population, reference), population)
+        return mapped_moments(self.standardised(maps, population, reference), population)
 
-    def rebased(self, maps: np.ndarray, population: np.ndarray, reference: int) -> np.ndarray:
-        # Unit slopes give a scale of their own, the logit, which the trend's unit merely rescales.
+    def standardised(self, maps: np.ndarray, population: np.ndarray, reference: int) -> np.ndarray:
+        # Unit slopes fix the scale in logits, so the reference's SD only rescales it and adds no error.
         unit = maps[1, reference] * self.population[1, reference] if self.unit_slopes else None
-        return rebased(maps, population, reference, unit)
+        return standardised(maps, population, reference, unit)
 
 
-def linked(
+def place_by_link(
     fits: Sequence[CycleFit],
     analysis: Analysis,
     reference: int,
@@ -102,89 +106,95 @@ def linked(
     excluded: Collection[tuple[str, str]],
     dropped: Mapping[str, Collection[str]],
     vcov: Covariance | None = None,
-) -> Scaled:
-    """A given `vcov` stands for the fits' own covariance of the item parameters."""
-    every = Calibrations(fits)
-    n = len(every.parameters.groups)
-    link, found, names, shifts = None, None, tuple[str, ...](), np.zeros((0, 2 * n))
-    maps, slopes = np.array([np.zeros(n), np.ones(n)]), np.zeros((2 * n, *every.standard_errors.shape))
+) -> Placement:
+    """Link the fits, and carry the link's and the samples' errors to the trend by the delta method.
+
+    A given `vcov` replaces the fits' covariance of the item parameters.
+    """
+    stacked = StackedFits(fits)
+    n = len(stacked.parameters.groups)
+    link, link_errors, maps = None, None, np.array([np.zeros(n), np.ones(n)])
+    link_by_items = np.zeros((2 * n, *stacked.standard_errors.shape))
     if n > 1:
-        covariance = vcov or every.vcov()
-        link = every.link(analysis, reference, excluded, dropped, covariance)
-        found = estimate_errors(link, analysis.error_options, units=units, vcov=covariance)
-        maps, slopes = np.array([link.mu, link.sigma]), link.jacobian
-    at = np.concatenate([maps.ravel(), every.population.ravel()])
-    gradient = jacobian(lambda values: every.figures(values, reference), at)
+        covariance = vcov or stacked.vcov()
+        link = stacked.link(analysis, reference, excluded, dropped, covariance)
+        link_errors = estimate_errors(link, analysis.error_options, units=units, vcov=covariance)
+        maps, link_by_items = np.array([link.mu, link.sigma]), link.jacobian
+    estimate = np.concatenate([maps.ravel(), stacked.population.ravel()])
+    gradient = jacobian(lambda values: stacked.moments(values, reference), estimate)
     by_link, by_population = gradient[:, : 2 * n], gradient[:, 2 * n :]
 
     deviations, sampling = [], np.zeros((2 * n, 2 * n))
-    for f, spread in every.variations:
-        own = np.hstack([by_link @ slopes[:, *every.entries[f]], by_population[:, every.moments[f]]])
-        # A robust minimum jumps about under small changes, so its replicates go through the smoothed slopes.
-        if spread.replicate_factor and link is not None and not link.options.robust and vcov is None:
-            deviations.append(_relinked(every, link, f, spread, reference))
+    for f, variation in stacked.variations:
+        by_items = by_link @ link_by_items[:, *stacked.entries[f]]
+        by_fit = np.hstack([by_items, by_population[:, stacked.moment_entries[f]]])
+        # A robust minimum jumps under small changes, so its replicates go through the smoothed derivatives.
+        if variation.replicate_factor and link is not None and not link.options.robust and vcov is None:
+            deviations.append(_relinked(stacked, link, f, variation, reference))
             sampling += deviations[-1].T @ deviations[-1]
         else:
-            deviations.append(spread.deviations @ own.T)
-            own[:, : len(every.entries[f][0])] *= vcov is None
-            sampling += own @ spread.covariance @ own.T
-    if every.dependent and vcov is None:
+            deviations.append(variation.deviations @ by_fit.T)
+            if vcov is not None:
+                by_fit[:, : by_items.shape[1]] = 0  # the items' part comes from `vcov` below
+            sampling += by_fit @ variation.covariance @ by_fit.T
+    if stacked.dependent and vcov is None:
         sampling = summed(deviations).T @ summed(deviations)
-    nothing = np.zeros((n, n), int)
     errors = TrendErrors(
         sampling=sampling,
-        raw=0 * sampling,
-        corrected=0 * sampling,
-        n_units=nothing,
-        linking_df=nothing + 0.0,
+        raw=np.zeros_like(sampling),
+        corrected=np.zeros_like(sampling),
+        n_units=np.zeros((n, n), int),
+        linking_df=np.zeros((n, n)),
         not_estimable={},
+        units=(),
+        unit_shifts=np.zeros((0, 2 * n)),
         deviations=tuple(deviations),
-        dependent=every.dependent,
-        sampling_df=np.array([spread.degrees_of_freedom for _, spread in every.variations], float),
-        sampling_methods=tuple(spread.method for _, spread in every.variations),
+        dependent=stacked.dependent,
+        sampling_df=np.array([variation.degrees_of_freedom for _, variation in stacked.variations], float),
+        sampling_methods=tuple(variation.method for _, variation in stacked.variations),
     )
-    if found is not None:
-        names, shifts = tuple(found.unit_names), found.unit_shifts @ by_link.T
+    if link_errors is not None:
         errors = replace(
             errors,
-            sampling=sampling if vcov is None else sampling + by_link @ found.sampling @ by_link.T,
-            raw=by_link @ found.raw @ by_link.T,
-            corrected=by_link @ found.corrected @ by_link.T,
-            n_units=found.n_units,
-            linking_df=found.degrees_of_freedom,
-            not_estimable=dict(found.not_estimable),
+            sampling=sampling if vcov is None else sampling + by_link @ link_errors.sampling @ by_link.T,
+            raw=by_link @ link_errors.raw @ by_link.T,
+            corrected=by_link @ link_errors.corrected @ by_link.T,
+            n_units=link_errors.n_units,
+            linking_df=link_errors.degrees_of_freedom,
+            not_estimable=dict(link_errors.not_estimable),
+            units=tuple(link_errors.unit_names),
+            unit_shifts=link_errors.unit_shifts @ by_link.T,
         )
-    return Scaled(
-        every.parameters,
-        every.standard_errors,
-        np.zeros_like(every.parameters.present) if link is None else link.in_link,
-        np.zeros_like(every.parameters.present) if link is None else link.links_back,
-        every.rebased(maps, every.population, reference),
-        every.population,
-        errors,
-        names,
-        shifts,
-        pl.concat(fit.items for fit in fits),
-        pl.concat(fit.calibrations for fit in fits),
-        link,
+    unlinked = np.zeros_like(stacked.parameters.present)
+    return Placement(
+        parameters=stacked.parameters,
+        standard_errors=stacked.standard_errors,
+        in_link=unlinked if link is None else link.in_link,
+        links_back=unlinked if link is None else link.links_back,
+        maps=stacked.standardised(maps, stacked.population, reference),
+        population=stacked.population,
+        errors=errors,
+        items=pl.concat(fit.items for fit in fits),
+        calibrations=pl.concat(fit.calibrations for fit in fits),
+        link=link,
     )
 
 
 def _relinked(
-    every: Calibrations, link: Link, f: int, spread: SamplingVariation, reference: int
+    stacked: StackedFits, link: Link, f: int, variation: SamplingVariation, reference: int
 ) -> FloatArray:
-    """The trend's deviations when the link is repeated on each of one cycle's recalibrations."""
-    full, entries, root = every.parameters, every.entries[f], np.sqrt(spread.replicate_factor)
-    stacked, rows = full.stacked, []
-    for number, change in enumerate(spread.deviations / root):
-        values, population = stacked.copy(), every.population.flatten()
+    """The trend's deviations when the link is repeated on each replicate's recalibration of fit f."""
+    full, entries, root = stacked.parameters, stacked.entries[f], np.sqrt(variation.replicate_factor)
+    full_values, rows = full.stacked, []
+    for number, change in enumerate(variation.deviations / root):
+        values, population = full_values.copy(), stacked.population.flatten()
         values[entries] += change[: len(entries[0])]
-        population[every.moments[f]] += change[len(entries[0]) :]
+        population[stacked.moment_entries[f]] += change[len(entries[0]) :]
         try:
             maps = link.refit(ItemParameters.from_stacked(full.groups, full.items, values))
         except IrtError as error:
-            names = ", ".join(every.fits[f].parameters.groups)
+            names = ", ".join(stacked.fits[f].parameters.groups)
             raise IrtError(f"Under replicate {number + 1} of {names}: {error}") from None
-        rows.append(every.figures(np.concatenate([*maps, population]), reference))
-    centre = every.figures(np.concatenate([link.mu, link.sigma, every.population.ravel()]), reference)
+        rows.append(stacked.moments(np.concatenate([*maps, population]), reference))
+    centre = stacked.moments(np.concatenate([link.mu, link.sigma, stacked.population.ravel()]), reference)
     return np.asarray((np.array(rows) - centre) * root)

@@ -25,36 +25,38 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class TrendErrors(Frozen):
-    """Covariances of (mean of each group, then SD of each group), on the trend's scale."""
+    """Covariances of (mean of each cycle, then SD of each cycle), on the trend's scale."""
 
-    sampling: FloatArray  # (2 n_groups, 2 n_groups)
+    sampling: FloatArray  # (2 n_cycles, 2 n_cycles)
     raw: FloatArray  # linking, with the sampling noise of the item parameters still in it
     corrected: FloatArray  # linking, less that noise; signed, so a variance may be negative
-    n_units: IntArray  # (n_groups, n_groups): the items or testlets that a pair's link rests on
-    linking_df: FloatArray  # (n_groups, n_groups): degrees of freedom of a pair's linking variance
+    n_units: IntArray  # (n_cycles, n_cycles): the items or testlets that a pair's link rests on
+    linking_df: FloatArray  # (n_cycles, n_cycles): degrees of freedom of a pair's linking variance
     not_estimable: Mapping[tuple[int, int], str]  # pairs (earlier, later) without a linking error, and why
-    # For each group, (rows of its design's `spread`, 2 n_groups): how its sampling moves the trend. They
-    # give the covariance with the group's other statistics. `sampling` is exact where they are pooled.
+    units: tuple[str, ...]  # the testlets or items that the jackknife leaves out
+    unit_shifts: FloatArray  # (n_units, 2 n_cycles): how the means and SDs move without each
+    # For each cycle, (rows of its design's `spread`, 2 n_cycles): how its sampling moves the trend. They
+    # give the covariance with the cycle's other statistics. `sampling` is exact where they are pooled.
     deviations: tuple[FloatArray, ...]
-    dependent: bool  # whether rows of `deviations` mean the same in every group, and add
-    sampling_df: FloatArray  # (n_groups,)
-    sampling_methods: tuple[str, ...]  # (n_groups,)
+    dependent: bool  # whether rows of `deviations` mean the same in every cycle, and add
+    sampling_df: FloatArray  # (n_cycles,)
+    sampling_methods: tuple[str, ...]  # (n_cycles,)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trend(Result):
-    """The groups' ability distributions, on the scale where the reference has mean 0 and SD 1."""
+    """The cycles' ability distributions, on the scale where the reference has mean 0 and SD 1."""
 
     groups: tuple[str, ...]
     reference: str
     analysis: "Analysis"
-    mean: FloatArray  # (n_groups,)
-    sd: FloatArray  # (n_groups,)
+    mean: FloatArray  # (n_cycles,)
+    sd: FloatArray  # (n_cycles,)
     errors: TrendErrors
-    parameters: "ItemParameters"  # each group's on the scale of its calibration
-    shift: FloatArray  # (n_groups,): the trend's scale is shift + stretch * the calibration's
+    parameters: "ItemParameters"  # each cycle's on the scale of its calibration
+    shift: FloatArray  # (n_cycles,): the trend's scale is shift + stretch * the calibration's
     stretch: FloatArray
-    own_mean: FloatArray  # (n_groups,): the population on the calibration's scale
+    own_mean: FloatArray  # (n_cycles,): the population on the calibration's scale
     own_sd: FloatArray
     item_parameters: pl.DataFrame
     item_drift: pl.DataFrame
@@ -70,14 +72,18 @@ class Trend(Result):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        own = (f"{group}: {note}" for group, note in self.calibrations["group", "note"].drop_nulls().rows())
-        return (*own, *(self.dif.notes if self.dif else ()))
+        rows = self.calibrations["group", "note"].drop_nulls().rows()
+        return (*(f"{cycle}: {note}" for cycle, note in rows), *(self.dif.notes if self.dif else ()))
+
+    @cached_property
+    def _from_reference(self) -> pl.DataFrame:
+        reference = self.groups.index(self.reference)
+        return self._contrasts([(reference, c) for c in range(len(self.groups))], "mean")
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """One row for each group. The errors are those of `change`, the mean less the reference's."""
-        n, reference = len(self.groups), self.groups.index(self.reference)
-        changes = self._contrasts([(reference, g) for g in range(n)], "mean")
+        """One row for each cycle. The errors are those of `change`, the mean less the reference's."""
+        changes = self._from_reference
         return pl.DataFrame(
             {"group": self.groups, "n_persons": self.n_persons, "mean": self.mean, "sd": self.sd}
         ).with_columns(
@@ -88,7 +94,7 @@ class Trend(Result):
 
     @cached_property
     def changes(self) -> pl.DataFrame:
-        """One row for each pair of groups and statistic: the change, its errors and its 95% interval."""
+        """One row for each pair of cycles and statistic: the change, its errors and its 95% interval."""
         pairs = list(combinations(range(len(self.groups)), 2))
         return pl.concat(self._contrasts(pairs, statistic) for statistic in ("mean", "sd"))
 
@@ -117,7 +123,7 @@ class Trend(Result):
             ((contrast @ matrix) * contrast).sum(axis=1)
             for matrix in (errors.sampling, errors.raw, errors.corrected)
         )
-        parts = [((own @ contrast.T) ** 2).sum(axis=0) for own in errors.deviations]
+        parts = [((rows @ contrast.T) ** 2).sum(axis=0) for rows in errors.deviations]
         degrees = (
             errors.sampling_df.min()
             if errors.dependent
@@ -148,9 +154,12 @@ class Trend(Result):
 
     def plot(self) -> "Figure":
         """The means, with the 95% interval of each change from the reference."""
-        from irt_core.plots.results import plot_trend
+        from irt_core.plots import series
 
-        return plot_trend(self)
+        interval = self._from_reference.select(
+            pl.when(pl.col("total_error") > 0).then(pl.col("lower", "upper"))
+        )
+        return series.trend(self.table.hstack(interval), self.reference)
 
     def _display(self) -> tuple[str, pl.DataFrame]:
         table = self.table.drop("reason") if self.table["reason"].is_null().all() else self.table

@@ -1,6 +1,6 @@
 """The same trend under the other reasonable links, from the same calibrations."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from irt_core.calibration.summary import CycleFit
 from irt_core.linking.error import estimate_errors
 from irt_core.options.analysis import Analysis
 from irt_core.trend.compose import screened, units_of
-from irt_core.trend.linked import Calibrations
+from irt_core.trend.linked import StackedFits
 
 METHODS: dict[str, dict[str, Any]] = {
     "mean-mean chain": {"link": "mm"},
@@ -36,31 +36,40 @@ SCHEMA = pl.Schema(
 
 
 def compare_methods(
-    fits: Mapping[str, CycleFit], analysis: Analysis, *, reference: str, testlets: Mapping[str, str]
+    fits: Mapping[str, CycleFit],
+    analysis: Analysis,
+    *,
+    reference: str,
+    testlets: Mapping[str, str],
+    unlinked: Collection[tuple[str, str]] = (),
 ) -> pl.DataFrame:
     """Link by each method, on the analysis's screened items and without purification.
 
     A method that cannot link this design gives nulls with the reason. The linking errors are bias-corrected.
     """
-    groups, rows = tuple(fits), list[tuple[Any, ...]]()
-    if len(groups) < 2:
+    cycles, rows = tuple(fits), list[tuple[Any, ...]]()
+    if len(cycles) < 2:
         return pl.DataFrame(schema=SCHEMA)
-    every, origin, n = Calibrations(list(fits.values())), groups.index(reference), len(groups)
-    vcov, excluded, units = every.vcov(), screened(fits, analysis), units_of(fits, analysis, testlets)
+    stacked, origin, n = StackedFits(list(fits.values())), cycles.index(reference), len(cycles)
+    vcov, excluded, units = (
+        stacked.vcov(),
+        screened(fits, analysis, unlinked),
+        units_of(fits, analysis, testlets),
+    )
     for method, keys in METHODS.items():
         # The one-step jackknife is within a few percent of the refits; a robust loss keeps its own default.
         other = replace(Analysis.of(**keys, errors=None if "pow" in keys else "ajk"), fit=analysis.fit)
         try:
-            link = every.link(other, origin, excluded, {}, vcov)
+            link = stacked.link(other, origin, excluded, {}, vcov)
             errors = estimate_errors(link, other.error_options, units=units, vcov=vcov)
         except IrtError as error:
-            rows += [(method, group, None, None, None, None, str(error)) for group in groups]
+            rows += [(method, cycle, None, None, None, None, str(error)) for cycle in cycles]
             continue
-        at = np.concatenate([link.mu, link.sigma, every.population.ravel()])
-        mean, sd = every.figures(at, origin).reshape(2, n)
-        gradient = jacobian(lambda values: every.figures(values, origin), at)[:n, : 2 * n]
+        at = np.concatenate([link.mu, link.sigma, stacked.population.ravel()])
+        mean, sd = stacked.moments(at, origin).reshape(2, n)
+        gradient = jacobian(lambda values: stacked.moments(values, origin), at)[:n, : 2 * n]
         linking = np.sqrt(np.maximum(np.diag(gradient @ errors.corrected @ gradient.T), 0))
-        for g, group in enumerate(groups):
+        for g, cycle in enumerate(cycles):
             reason = errors.not_estimable.get((min(g, origin), max(g, origin)))
-            rows.append((method, group, mean[g], sd[g], mean[g], None if reason else linking[g], reason))
+            rows.append((method, cycle, mean[g], sd[g], mean[g], None if reason else linking[g], reason))
     return pl.DataFrame(rows, SCHEMA, orient="row")

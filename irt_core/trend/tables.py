@@ -7,7 +7,7 @@ import polars as pl
 
 from irt_core.options.analysis import Analysis
 from irt_core.options.reasons import Exclusion, Reason, Reasons, reason_columns
-from irt_core.trend.scale import Scaled
+from irt_core.trend.placement import Placement
 
 NO_DRIFT = pl.Schema(
     {
@@ -24,23 +24,29 @@ NO_DRIFT = pl.Schema(
 
 
 def item_parameters(
-    scaled: Scaled,
+    placement: Placement,
     analysis: Analysis,
     units: Mapping[str, str],
     excluded: Reasons,
     dropped: Mapping[str, Collection[str]],
 ) -> pl.DataFrame:
-    parameters, listed = scaled.parameters, scaled.items
+    parameters, listed = placement.parameters, placement.items
     place = {item: i for i, item in enumerate(parameters.items)}
-    g = np.array([parameters.groups.index(group) for group in listed["group"]])
+    g = np.array([parameters.groups.index(cycle) for cycle in listed["group"]])
     i = np.array([place[item] for item in listed["item"]])
-    values, errors, steps = parameters.stacked[g, i], scaled.standard_errors[g, i], parameters.n_steps[g, i]
-    shift, stretch = scaled.maps[:, g]
-    in_link = scaled.in_link[g, i]
+    values, errors, steps = (
+        parameters.stacked[g, i],
+        placement.standard_errors[g, i],
+        parameters.n_steps[g, i],
+    )
+    shift, stretch = placement.maps[:, g]
+    in_link = placement.in_link[g, i]
 
     drifting = {item for items in dropped.values() for item in items}
     left_out = {item for _, item in excluded}
-    outliers = set(np.array(parameters.items)[scaled.link.outliers.any(axis=0)]) if scaled.link else set()
+    outliers = (
+        set(np.array(parameters.items)[placement.link.outliers.any(axis=0)]) if placement.link else set()
+    )
     elsewhere = listed["item"].is_duplicated()
     reasons = []
     for (cycle, item, code, problem), used, shared in zip(
@@ -57,7 +63,7 @@ def item_parameters(
         reasons.append(reason_columns(reason))
 
     def thresholds(table: np.ndarray) -> pl.Series:
-        rows = [own[3 : 3 + n].tolist() if n > 1 else None for own, n in zip(table, steps, strict=True)]
+        rows = [row[3 : 3 + n].tolist() if n > 1 else None for row, n in zip(table, steps, strict=True)]
         return pl.Series(rows, dtype=pl.List(pl.Float64)).list.eval(pl.element().fill_nan(None))
 
     table = pl.DataFrame(
@@ -78,9 +84,9 @@ def item_parameters(
         },
         nan_to_null=True,
     )
-    return _with_dif_effects(table, scaled).with_columns(
+    return _with_dif_effects(table, placement).with_columns(
         in_link=in_link,
-        links_back=scaled.links_back[g, i],
+        links_back=placement.links_back[g, i],
         exclusion=pl.Series([code for code, _ in reasons], dtype=pl.String),
         excluded_because=pl.Series([message for _, message in reasons], dtype=pl.String),
     )
@@ -89,7 +95,7 @@ def item_parameters(
 def _link_exclusion(
     item: str, shared: bool, analysis: Analysis, drifting: set[str], outliers: set[str], left_out: set[str]
 ) -> Exclusion:
-    """Why an item that is sound in its own group does not link there."""
+    """Why an item that is sound in its own cycle does not link there."""
     anchor = analysis.link.anchor if analysis.link else None
     for applies, reason in (
         (not shared, Exclusion.NO_OTHER_CYCLE),
@@ -105,20 +111,20 @@ def _link_exclusion(
     return Exclusion.NO_NEIGHBOUR
 
 
-def _with_dif_effects(table: pl.DataFrame, scaled: Scaled) -> pl.DataFrame:
-    if scaled.link is None:
+def _with_dif_effects(table: pl.DataFrame, placement: Placement) -> pl.DataFrame:
+    if placement.link is None:
         return table.with_columns(dif_effect=pl.lit(None, pl.Float64), dif_effect_se=pl.lit(None, pl.Float64))
-    unit = scaled.maps[1, 0] / scaled.link.sigma[0]  # from the link's scale to the trend's
-    effects = scaled.link.dif.select("group", "item", pl.col("dif_effect", "dif_effect_se") * unit)
+    unit = placement.maps[1, 0] / placement.link.sigma[0]  # from the link's scale to the trend's
+    effects = placement.link.dif.select("group", "item", pl.col("dif_effect", "dif_effect_se") * unit)
     return table.join(effects, on=["group", "item"], how="left", maintain_order="left", validate="1:1")
 
 
-def unit_influence(scaled: Scaled) -> pl.DataFrame:
-    groups, n = scaled.parameters.groups, len(scaled.parameters.groups)
+def unit_influence(placement: Placement) -> pl.DataFrame:
+    cycles, n = placement.parameters.groups, len(placement.parameters.groups)
     columns = {
-        "unit": pl.Series([unit for unit in scaled.units for _ in groups], dtype=pl.String),
-        "group": pl.Series(groups * len(scaled.units), dtype=pl.String),
-        "mean_shift": scaled.unit_shifts[:, :n].ravel(),
-        "sd_shift": scaled.unit_shifts[:, n:].ravel(),
+        "unit": pl.Series([unit for unit in placement.errors.units for _ in cycles], dtype=pl.String),
+        "group": pl.Series(cycles * len(placement.errors.units), dtype=pl.String),
+        "mean_shift": placement.errors.unit_shifts[:, :n].ravel(),
+        "sd_shift": placement.errors.unit_shifts[:, n:].ravel(),
     }
     return pl.DataFrame(columns, nan_to_null=True)

@@ -166,7 +166,7 @@ def _with(group, **columns):
         (DATA, {"pweights": [np.ones(800), np.ones(8)]}, "800 rows, but 8 weights"),
         (DATA, {"model": "4pl"}, "unknown"),
         (DATA, {"model": {"I10": "3pl"}}, "the 3PL is for binary items"),
-        (DATA, {"free_items": ["I01"]}, 'free_items is not an option of calibration = "separate"'),
+        (DATA, {"free_items": ["I01"]}, 'free_items has no effect under calibration = "separate"'),
         (DATA, {"calibration": "concurrent", "free_items": ["X"]}, "free_items names X"),
         (DATA, {"prior_c": (2, 8)}, "belong to the 3PL"),
         (DATA, {"calibration": "concurrent", "free_items": list(ITEMS)}, "disconnected.* joins 2 to 1"),

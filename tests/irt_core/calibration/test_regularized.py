@@ -166,8 +166,8 @@ def test_a_regularised_trend_has_errors(approach):
     ("options", "message"),
     [
         ({"penalty": "ridge"}, "is unknown"),
-        ({"lam": 0.1}, "not an option of penalty"),
-        ({"penalty": "lasso", "scad_a": 3}, "not an option of penalty"),
+        ({"lam": 0.1}, "no effect under penalty"),
+        ({"penalty": "lasso", "scad_a": 3}, "no effect under penalty"),
         ({"penalty": "scad", "scad_a": 2}, "above 2"),
         ({"penalty": "scad", "lam": 0.1, "criterion": "aic"}, "nothing to choose"),
         ({"eps": []}, "above 0"),

@@ -4,12 +4,14 @@ import pytest
 from scipy import stats
 
 from irt_core import IrtError, calibrate, dependent_vcov, detect_dif, link_groups, sampling, sim_trend_data
-from support.drift import METHODS, changed, groups_of, shifted
+from support.drift import METHODS, as_arguments, changed, groups_of, shifted
 from support.irt import answer, items_of, make_items, probabilities
 
 ITEMS = make_items(10)
 PLAIN = changed(ITEMS, ITEMS, a=1.0, b=0.0)
-every_method = pytest.mark.parametrize("options", METHODS.values(), ids=METHODS)
+every_method = pytest.mark.parametrize(
+    "options", [as_arguments(keys) for keys in METHODS.values()], ids=METHODS
+)
 
 
 @every_method
@@ -132,7 +134,7 @@ def test_recurring_persons_make_a_change_clearer(options):
         for own in (None, ids)
     )
     assert (paired["p_value"] < apart["p_value"]).all()
-    if options["dif_method"] != "rmsd":
+    if options["method"] != "rmsd":
         assert (paired["value"] / apart["value"]).median() == pytest.approx(2, rel=0.15)
 
 

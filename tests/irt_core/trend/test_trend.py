@@ -227,8 +227,8 @@ def test_a_bank_places_every_cycle():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"modle": "2pl"}, "Did you mean model"),
-        ({"calibration": "concurrent", "link": "mm"}, 'link is not an option of calibration = "concurrent"'),
+        ({"modle": "2pl"}, 'Did you mean "model"'),
+        ({"calibration": "concurrent", "link": "mm"}, 'link has no effect under calibration = "concurrent"'),
         ({"calibration": "concurrent", "errors": "sandwich_osw"}, "has no link"),
         ({"calibration": "fixed", "approach": "joint"}, "Remove approach"),
         ({"calibration": "common_slopes", "approach": "chain"}, "Remove approach"),
@@ -237,7 +237,7 @@ def test_a_bank_places_every_cycle():
         ({"bank": True}, 'needs calibration = "fixed"'),
         ({"approach": "joint", "link": "mm"}, "mm"),
         ({"exclude": "I01"}, "list of item names"),
-        ({"min_slope": "low"}, "must be a number"),
+        ({"min_slope": "low"}, "Give a number"),
     ],
 )
 def test_a_combination_without_meaning_is_refused_before_any_fit(keys, message):

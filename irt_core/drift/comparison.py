@@ -1,6 +1,6 @@
-"""What every test of drift starts from, and what it finds."""
+"""The calibrations that a test of drift compares, and the statistics that all tests share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -19,21 +19,40 @@ from irt_core.sampling import SamplingDesign
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
-    """Separate calibrations of some groups. The two functions are called only by tests that need them."""
+class Comparison:
+    """Separate calibrations of some cycles. The two functions are called only by tests that need them."""
 
     parameters: ItemParameters
-    usable: BoolArray  # (n_groups, n_items)
-    latent: FloatArray  # (2, n_groups): each group's mean and SD on its own scale
-    n_persons: IntArray  # (n_groups, n_items)
+    usable: BoolArray  # (n_cycles, n_items)
+    latent: FloatArray  # (2, n_cycles): each cycle's mean and SD on its own scale
+    n_persons: IntArray  # (n_cycles, n_items)
     degrees_of_freedom: float  # of the sampling covariance
     vcov: Callable[[], Covariance]
     cycles: Callable[[], list[PreparedCycle]]
-    first_tested: int = 0  # the groups before this one serve only for comparison
+    first_tested: int = 0  # the cycles before this one serve only for comparison
+
+    @classmethod
+    def of(
+        cls,
+        parameters: ItemParameters,
+        excluded: Collection[tuple[str, str]],
+        latent: FloatArray,
+        n_persons: Mapping[tuple[str, str], int],
+        designs: Iterable[tuple[str, int]],
+        vcov: Callable[[], Covariance],
+        cycles: Callable[[], list[PreparedCycle]],
+    ) -> "Comparison":
+        """`excluded` and `n_persons` are by (cycle, item); `designs` are the cycles' (method, df)."""
+        cells = [[(cycle, item) for item in parameters.items] for cycle in parameters.groups]
+        usable = parameters.present & ~np.array([[cell in excluded for cell in row] for row in cells])
+        counts = np.array([[n_persons.get(cell, 0) for cell in row] for row in cells], np.int64)
+        # Independent persons are so many that their covariance counts as known.
+        df = min((df for method, df in designs if method != SamplingDesign.method), default=np.inf)
+        return cls(parameters, usable, latent, counts, df, vcov, cycles)
 
     @cached_property
     def common(self) -> BoolArray:
-        """(n_groups, n_items): the usable cells of the items that have two or more with the same scores."""
+        """(n_cycles, n_items): the usable cells of the items that have two or more with the same scores."""
         steps = self.parameters.n_steps
         cells = self.usable & (steps == steps[self.usable.argmax(axis=0), np.arange(steps.shape[1])])
         return cells & (cells.sum(axis=0) > 1)
@@ -47,31 +66,31 @@ class Evidence:
         return np.asarray(self.common[self.first_tested :].any(axis=0))
 
     def links(self, least: int) -> list[tuple[int, int]]:
-        """The pairs that hold the groups together: neighbours if they share enough, else the strongest."""
+        """The pairs of cycles to link: neighbours if they share `least` items, else a spanning tree."""
         names = np.array(self.parameters.items)
-        require_connected(self.parameters.groups, [set(names[own]) for own in self.common])
+        require_connected(self.parameters.groups, [set(names[row]) for row in self.common])
         shared = self.common.astype(int) @ self.common.T
         if np.diag(shared, 1).min() >= least:
             return [(g, g + 1) for g in range(len(shared) - 1)]
         return [(g, h) for g, h in np.argwhere(minimum_spanning_tree(-np.triu(shared, 1)).toarray()).tolist()]
 
-    def contrasts(self, groups: IntArray, pooled: bool) -> list[tuple[int, FloatArray]]:
-        """For an item of these groups: each tested group, and the weights that compare it with the target."""
-        identity = np.eye(len(groups))
+    def contrasts(self, cycles: IntArray, pooled: bool) -> list[tuple[int, FloatArray]]:
+        """For an item of these cycles: each tested cycle, and the weights that compare it with the target."""
+        identity = np.eye(len(cycles))
         target = identity.mean(axis=0) if pooled else identity[0]
-        tested = (k for k, g in enumerate(groups) if g >= self.first_tested and (pooled or k))
-        return [(int(groups[k]), identity[k] - target) for k in tested]
+        tested = (k for k, g in enumerate(cycles) if g >= self.first_tested and (pooled or k))
+        return [(int(cycles[k]), identity[k] - target) for k in tested]
 
     def concurrent(self, cycles: list[PreparedCycle], anchor: BoolArray) -> Stage:
-        """The fit of all groups in which only the anchor is invariant."""
-        groups, items = self.parameters.groups, self.parameters.items
-        tied = {(groups[g], items[i]) for g, i in np.argwhere(self.common & anchor).tolist()}
+        """The fit of all cycles in which only the anchor is invariant."""
+        names, items = self.parameters.groups, self.parameters.items
+        tied = {(names[g], items[i]) for g, i in np.argwhere(self.common & anchor).tolist()}
         untied = {(cycle.name, item) for cycle in cycles for item in cycle.data.items} - tied
         return concurrent_stage(cycles, range(len(cycles)), Invariance(untied))
 
 
-class Findings(NamedTuple):
-    """Each is (n_groups, n_items), NaN where nothing was tested. A χ² is under the item's last group."""
+class DriftStatistics(NamedTuple):
+    """Each is (n_cycles, n_items), NaN where nothing was tested. A χ² is under the item's last cycle."""
 
     value: FloatArray  # an RMSD or a χ²
     corrected: FloatArray  # the RMSD less its bias
@@ -79,11 +98,11 @@ class Findings(NamedTuple):
     p: FloatArray
 
     @classmethod
-    def empty(cls, evidence: Evidence) -> "Findings":
-        return cls(*np.full((4, *evidence.usable.shape), np.nan))
+    def empty(cls, comparison: Comparison) -> "DriftStatistics":
+        return cls(*np.full((4, *comparison.usable.shape), np.nan))
 
 
-def tail(chi_square: FloatArray | float, df: FloatArray | float, variance_df: float) -> FloatArray:
+def p_value(chi_square: FloatArray | float, df: FloatArray | float, variance_df: float) -> FloatArray:
     """The p-value of a χ², as Hotelling's T² where its covariance comes from clusters or replicates."""
     if np.isinf(variance_df):
         return np.asarray(special.chdtrc(df, chi_square))
@@ -92,7 +111,7 @@ def tail(chi_square: FloatArray | float, df: FloatArray | float, variance_df: fl
 
 
 def critical(level: float, df: FloatArray, variance_df: float) -> FloatArray:
-    """The χ² at which `tail` is `level`."""
+    """The χ² at which `p_value` is `level`."""
     if np.isinf(variance_df):
         return np.asarray(special.chdtri(df, level))
     rest = np.maximum(variance_df - df + 1, 1)
@@ -105,23 +124,12 @@ def rmsd(differences: FloatArray, noise: FloatArray, variance_df: float) -> tupl
     The squares of (..., n) `differences` sum to the RMSD². Their covariance is noiseᵀ·noise.
     """
     value = np.sqrt((differences**2).sum(axis=-1))
-    turned = np.swapaxes(noise, -1, -2)
-    gram = noise @ turned if noise.shape[-2] < noise.shape[-1] else turned @ noise
+    transposed = np.swapaxes(noise, -1, -2)
+    gram = noise @ transposed if noise.shape[-2] < noise.shape[-1] else transposed @ noise
     total, squares = (noise**2).sum(axis=(-1, -2)), (gram**2).sum(axis=(-1, -2))
     along = ((noise @ differences[..., None]) ** 2).sum(axis=(-1, -2))
     safe = np.maximum(value, 1e-8)
     corrected = np.where(value < 1e-8, 0, np.maximum(value - total / (2 * safe) + along / (2 * safe**3), 0))
     # Satterthwaite's χ², which has the mean and variance of the RMSD².
     with np.errstate(invalid="ignore", divide="ignore"):
-        return value, corrected, tail(value**2 * total / squares, total**2 / squares, variance_df)
-
-
-def usable_cells(parameters: ItemParameters, excluded: Iterable[tuple[str, str]]) -> BoolArray:
-    cells = set(excluded)
-    left_out = [[(group, item) in cells for item in parameters.items] for group in parameters.groups]
-    return parameters.present & ~np.array(left_out)
-
-
-def variance_df(designs: Iterable[tuple[str, int]]) -> float:
-    """From each group's sampling method and degrees of freedom. Independent persons are many."""
-    return min((df for method, df in designs if method != SamplingDesign.method), default=np.inf)
+        return value, corrected, p_value(value**2 * total / squares, total**2 / squares, variance_df)
