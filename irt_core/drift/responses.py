@@ -19,7 +19,7 @@ class _Observed:
 
     def __init__(self, cycle: PreparedCycle, data: CycleData, params: FloatArray) -> None:
         self._data = data
-        self._scores = cycle.sample.responses.scores
+        self._responses = cycle.sample.responses
         self._curves = category_probabilities(to_parameters(data.layout, params), data.nodes)
         self._posterior = np.vstack([posterior for *_, posterior in posteriors(data, params)])
         self.prior = np.exp(kernels.log_prior(data.nodes, params[-2], params[-1]))
@@ -30,19 +30,19 @@ class _Observed:
     def residuals(self, item: str) -> tuple[FloatArray, FloatArray]:
         """Observed less fitted curves, (curves, nodes), and their deviations by the design's rows."""
         data, i = self._data, self._data.items.index(item)
-        scores, steps = self._scores[data.patterns.rows, i], data.layout.steps[i]
+        points, steps = self._responses.points(i)[data.patterns.rows], data.layout.steps[i]
         fitted = self._curves[i, : steps + 1]
         counts, deviations = (
             np.empty_like(fitted),
             np.empty((self._weight_deviations.shape[0], *fitted.shape)),
         )
         for score in range(steps + 1):
-            persons = np.flatnonzero(scores == score)
-            posterior = self._posterior[persons]
-            counts[score], deviations[:, score] = (
-                data.weights[persons] @ posterior,
-                self._weight_deviations[:, persons] @ posterior,
-            )
+            # An omission with fractional credit counts in both scores, by those shares.
+            share = np.maximum(1 - np.abs(points - score), 0)
+            persons = np.flatnonzero(share)
+            posterior = self._posterior[persons] * share[persons, None]
+            counts[score] = data.weights[persons] @ posterior
+            deviations[:, score] = self._weight_deviations[:, persons] @ posterior
         total = counts.sum(axis=0)
         size = np.maximum(total, 1e-10)
         compared = slice(int(steps == 1), None)  # a binary item needs only one curve

@@ -57,7 +57,7 @@ def test_item_that_only_a_middle_step_drops_is_marked_there():
 
 
 def test_unknown_parameter_is_refused(calibration):
-    with pytest.raises(irt_core.IrtError, match="difficulties"):
+    with pytest.raises(irt_core.IrtError, match="is unknown"):
         irt_core.link_groups(calibration).plot("c")
 
 
