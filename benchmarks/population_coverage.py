@@ -1,64 +1,128 @@
-"""How often the 95% intervals for changes in population results hold the true change."""
+"""How often the 95% intervals for changes in groups' figures, percentiles and shares hold the true change."""
 
+import numpy as np
 import polars as pl
 from replications import accuracy, coverage, judged, parser_of, publish, run_all
+from scipy import optimize, special
+from simulator import Conditions, Drift, simulate
 
 import irt_core
+from irt_core.options.population import PopulationOptions
+from irt_core.reporting.changes import population_tables
+from irt_core.reporting.estimates import estimate_cycle
 
-LEVEL = 0.5
-SURVEY = {"school_size": 20, "weight_sd": 0.4, "mu": [0, 0.2], "sigma": [1, 1.1], "gap": [0.3, 0.5]}
-DRIFT = {
-    "testlet_size": 3,
-    "testlet_sd": 0.15,
-    "dif": "random",
-    "dif_pct": 1,
-    "dif_sd": 0.1,
-    "dif_par": "both",
-}
+LEVELS = (-1.0, 0.5)
+FOUR_GROUPS = {"persons": 3000, "group_means": (-0.45, -0.15, 0.15, 0.45), "link_items": 20}
+SCHOOLS = {"school_size": 20, "weight_sd": 0.4, "testlet_size": 3, "link_items": 21, "new_items": 21}
 DESIGNS = {
-    "100 schools, 8 testlets": {"N": 2000, "I": 30, "overlap": 0.8},
-    "40 schools, 4 testlets": {"N": 800, "I": 20, "overlap": 0.6},
+    "no DIF": Conditions(**FOUR_GROUPS),
+    "lasting DIF": Conditions(**FOUR_GROUPS, new_items=20, lasting_dif_sd=0.3),
+    "groups' drift": Conditions(**FOUR_GROUPS, group_drift_sd=0.2),
+    "all at once, in schools": Conditions(
+        **FOUR_GROUPS | SCHOOLS,
+        partial_credit_share=0.2,
+        drift=Drift(sd=0.05, testlet_sd=0.15),
+        lasting_dif_sd=0.25,
+        group_drift_sd=0.1,
+    ),
 }
 PREAMBLE = """# Coverage of 95% intervals for changes in population results
 
 `python benchmarks/population_coverage.py --replications {replications} --seed {seed}`
 
-Two cycles under the default analysis, in SDs of the first. Schools have 20 persons, an intraclass
-correlation of 0.2, and log weights with SD 0.4. The mean rises by 0.2, the SD by 0.1, and the gap between
-two groups from 0.3 to 0.5. Testlets of three 2PL items drift with SD 0.15, and each item with SD 0.1 in
-its difficulty and 0.15 in its log slope. The tests have 30 and 20 items. Coverage is in percent, ± its Monte
-Carlo standard error."""
+Two cycles of 3,000 persons under the default analysis, in SDs of the first. The mean rises by 0.3 and the SD by
+0.1. Four equal groups lie 0.3 SD apart. The data come from `benchmarks/simulator.py`.
+
+| Design | Items (common) | DIF of a group's items or testlets |
+|---|---|---|
+| no DIF | 30 (20) | none |
+| lasting DIF | 40 (20) | SD 0.3, the same in both cycles |
+| groups' drift | 30 (20) | SD 0.2 in the second cycle |
+| all at once, in schools | 42 (21) in testlets of 3, a fifth with partial credit | lasting with SD 0.25, and drift with SD 0.1. All groups share a drift with SD 0.15 |
+
+The last design has 150 schools with unequal weights and a cluster sandwich. Percentiles are the 10th, 50th and 90th,
+and shares are those at or above −1 and 0.5. Coverage is in percent, ± its Monte Carlo standard error as if a
+run's intervals were independent. `common link` is the coverage with the trend's linking error alone, and `width`
+is the interval's mean width over its width then."""  # noqa: E501
+
+
+def true_figures(data, cycle):
+    """Each group's figures, and those of the population, which is a mixture of the groups."""
+    means, sd = data.group_mean[cycle], data.group_sd[cycle]
+    figures = {}
+    for group, centres in {"all": means, **{str(g): means[[g]] for g in range(len(means))}}.items():
+
+        def below(x, share=0.0, centres=centres):
+            return special.ndtr((x - centres) / sd).mean() - share
+
+        figures[group] = {"mean": centres.mean(), "sd": np.sqrt(sd**2 + centres.var())}
+        figures[group] |= {f"p{p}": optimize.brentq(below, -9, 9, (p / 100,)) for p in (10, 50, 90)}
+        figures[group] |= {f"share_at_or_above_{level:g}": 1 - below(level) for level in LEVELS}
+    return figures
+
+
+def with_common_link(trend, population, groups):
+    """The changes in groups' means and SDs and in their gaps, with the trend's linking error alone."""
+    options = PopulationOptions.of(percentiles=[], gaps=["mean", "sd"])
+    cycles = {
+        cycle: estimate_cycle(
+            values, trend.samples[cycle].design, groups[cycle], None, None, None, [], options
+        )
+        for cycle, values in population.plausible_values.items()
+    }
+    return by_keys(population_tables(cycles, trend.errors, 1.0)[1])
+
+
+def by_keys(changes):
+    return {(row["group_value"], row["versus"], row["statistic"]): row for row in changes.to_dicts()}
 
 
 def replicate(name, number, seed):
-    seeds = [seed, list(DESIGNS).index(name), number]
-    data = irt_core.sim_trend_data(2, seed=seeds, **DESIGNS[name], **SURVEY, **DRIFT)
-    trend = irt_core.estimate_trend(data, designs=data.designs, testlets=data.testlets)
-    changes = irt_core.estimate_population(trend, data.groups, levels=[LEVEL], percentiles=[10, 50]).changes
-    rows = {(row["statistic"], row["group_value"], row["versus"]): row for row in changes.to_dicts()}
-    for figure, keys, truth in (
-        ("mean", ("mean", "all", None), data.true_mu),
-        ("SD", ("sd", "all", None), data.true_sigma),
-        ("a group's mean", ("mean", "a", None), data.true_mu + data.true_gap / 2),
-        ("gap", ("mean", "a", "b"), data.true_gap),
-        ("10th percentile", ("p10", "all", None), data.true_percentile(10)),
-        ("median", ("p50", "all", None), data.true_percentile(50)),
-        (f"share from {LEVEL} up", (f"share_at_or_above_{LEVEL}", "all", None), data.true_share(LEVEL)),
-    ):
-        yield {"design": name, "change in": figure} | judged(
-            rows[keys], rows[keys]["estimate"], truth[1] - truth[0]
-        )
+    conditions = DESIGNS[name]
+    data, designs = simulate(conditions, [seed, list(DESIGNS).index(name), number]), None
+    if conditions.school_size > 1:
+        designs = {c: irt_core.sampling.clustered(data.weights[c], data.schools[c]) for c in data.schools}
+    trend = irt_core.estimate_trend(data.responses, designs=designs, testlets=data.testlets)
+    groups = {cycle: pl.DataFrame({"group": codes}) for cycle, codes in data.groups.items()}
+    options = {"levels": LEVELS, "percentiles": [10, 50, 90], "gaps": ["mean", "sd", "percentiles", "levels"]}
+    population = irt_core.estimate_population(trend, groups, **options)
+    common, (first, second) = (
+        with_common_link(trend, population, groups),
+        (true_figures(data, t) for t in (0, 1)),
+    )
+    for (group, versus, statistic), row in by_keys(population.changes).items():
+        if statistic not in first[group]:
+            continue
+        truth = second[group][statistic] - first[group][statistic]
+        if versus:
+            truth -= second[versus][statistic] - first[versus][statistic]
+        record = {
+            "design": name,
+            "of": "gap" if versus else "population" if group == "all" else "group",
+            "statistic": {"p": "percentiles", "m": "mean"}.get(
+                statistic[0], "SD" if statistic == "sd" else "shares"
+            ),
+        }
+        if plain := common.get((group, versus, statistic)):
+            record["common covers"] = plain["lower"] <= truth <= plain["upper"]
+            record["width"] = (row["upper"] - row["lower"]) / (plain["upper"] - plain["lower"])
+        yield record | judged(row, row["estimate"], truth)
 
 
-def simulate(name, seed, replications):
-    return [row for number in range(replications) for row in replicate(name, number, seed)]
+def simulate_design(name, seed, first, last):
+    return [row for number in range(first, last) for row in replicate(name, number, seed)]
 
 
 if __name__ == "__main__":
-    given = parser_of(__doc__, replications=1000).parse_args()
-    records = pl.concat(
-        run_all(simulate, [(name, given.seed, given.replications) for name in DESIGNS], given)
+    given = parser_of(__doc__, replications=400).parse_args()
+    starts = range(0, given.replications, 50)
+    pieces = [(name, given.seed, n, min(n + 50, given.replications)) for name in DESIGNS for n in starts]
+    records = pl.concat(run_all(simulate_design, pieces, given))
+    table = records.group_by("design", "of", "statistic", maintain_order=True).agg(
+        pl.col("covers").count().alias("intervals"),
+        coverage().alias("coverage"),
+        *(expression.alias(name) for name, expression in accuracy().items()),
+        (100 * pl.col("common covers").mean()).round(1).cast(pl.String).fill_null("").alias("common link"),
+        pl.col("width").mean().round(2).cast(pl.String).fill_null(""),
     )
-    groups = records.group_by("design", "change in", maintain_order=True)
-    table = groups.agg(intervals=pl.col("covers").count(), coverage=coverage(), **accuracy())
     publish([PREAMBLE.format(**vars(given)), table], given.out)

@@ -5,7 +5,7 @@ from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
 from irt_core.options.population import PopulationOptions
 from irt_core.options.reasons import Exclusion
-from irt_core.reporting.estimates import CycleEstimates, Variance
+from irt_core.reporting.figures import CycleEstimates, RelativeErrors, Variance
 from irt_core.reporting.nulls import NullCode
 from irt_core.sampling import SamplingDesign
 from irt_core.trend.result import TrendErrors
@@ -19,6 +19,7 @@ RECORDS: dict[str, type] = {
     "trend_errors": TrendErrors,
     "cycle_estimates": CycleEstimates,
     "population_options": PopulationOptions,
+    "relative_errors": RelativeErrors,
     "variance": Variance,
     "exclusion": Exclusion,
     "null_code": NullCode,

@@ -1,16 +1,21 @@
 """Reporting groups as numbers, in an order that does not depend on the cycle."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
-from irt_core._base.arrays import Frozen, IntArray
+from irt_core._base.arrays import FloatArray, Frozen, IntArray
 from irt_core._base.errors import IrtError
 from irt_core._base.names import natural
+from irt_core.sampling import SamplingDesign
 
 ALL = "all"
 BLANK = -1
+MOST_COMPARED = 100  # groups in a grouping whose every pair is a gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +34,13 @@ class Grouping(Frozen):
         codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(BLANK)
         return cls(column.name, tuple(labels), codes.to_numpy())
 
+    def members(self) -> list[IntArray]:
+        """Each group's persons, in ascending order."""
+        sizes = np.bincount(self.codes - BLANK, minlength=len(self.labels) + 1)
+        # numpy sorts 16-bit integers in linear time.
+        codes = self.codes.astype(np.int16) if len(self.labels) < 2**15 else self.codes
+        return np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes))[1:-1]
+
 
 def columns_of(frame: pl.DataFrame | None, n_persons: int, rows: IntArray) -> list[pl.Series]:
     """The columns of a table with one row a person, cut to `rows`."""
@@ -42,8 +54,30 @@ def columns_of(frame: pl.DataFrame | None, n_persons: int, rows: IntArray) -> li
     return frame[rows].get_columns()
 
 
-def count_distinct(codes: IntArray, units: IntArray, n_codes: int) -> IntArray:
-    """(n_codes,): how many distinct units the persons of each code belong to."""
-    width = int(units.max()) + 1
-    pairs = np.unique((codes * width + units)[codes != BLANK])
-    return np.bincount(pairs // width, minlength=n_codes)
+def number_groups(groupings: Sequence[Grouping]) -> IntArray:
+    """(n_persons, n_groupings): each person's groups, numbered through all groupings, or BLANK."""
+    codes = np.column_stack([grouping.codes for grouping in groupings])
+    sizes = np.array([len(grouping.labels) for grouping in groupings])
+    return np.where(codes == BLANK, BLANK, codes + np.cumsum(sizes) - sizes)
+
+
+def compared_pairs(labels: Sequence[str], versus: str | None) -> list[tuple[int, int]]:
+    """The positions of each gap's two groups: every other group and `versus`, or else every pair."""
+    positions = range(len(labels))
+    if versus is None:
+        return list(combinations(positions, 2)) if len(labels) <= MOST_COMPARED else []
+    return [(g, h) for h in positions if labels[h] == versus for g in positions if g != h]
+
+
+def group_degrees_of_freedom(
+    design: SamplingDesign, primary_units: IntArray | None, memberships: IntArray
+) -> FloatArray:
+    """(n_groups,): the design's degrees of freedom, or fewer for a group in few of its primary units."""
+    persons, _ = np.nonzero(memberships != BLANK)
+    groups = memberships[memberships != BLANK]
+    if primary_units is None:
+        counts = np.bincount(groups)
+    else:
+        in_units = sparse.csr_array((np.ones(len(groups), bool), (groups, primary_units[persons])))
+        counts = np.diff(in_units.indptr)
+    return np.clip(counts - 1.0, 1, design.degrees_of_freedom)

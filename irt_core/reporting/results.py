@@ -18,6 +18,7 @@ from irt_core.reporting.estimates import estimate_cycle, to_reporting_scale
 from irt_core.reporting.groups import BLANK, Grouping
 from irt_core.reporting.likelihoods import Dimension
 from irt_core.reporting.plausible import draw_plausible_values, fit_population_model
+from irt_core.reporting.residuals import unit_residuals
 from irt_core.trend.result import Trend
 
 
@@ -55,23 +56,28 @@ def estimate_population(
     settings = PopulationOptions.of(**options)
     if not (np.isfinite([mean, sd, *levels]).all() and sd > 0):
         raise IrtError("mean, sd and levels must be finite numbers, and sd above 0.")
-    tables = [_tables(given, what, trend) for what, given in (("groups", groups), ("covariates", covariates))]
+    group_tables = _tables(groups, "groups", trend)
+    covariate_tables = _tables(covariates, "covariates", trend)
+    units = dict(trend.item_parameters["item", "unit"].iter_rows())
     ids = {} if schools is None else by_group(schools, "schools", trend.groups)
     cycles, plausible = {}, {}
     for g, name in enumerate(trend.groups):
-        sample, own_groups = trend.samples[name], tables[0].get(name)
+        sample, cycle_groups = trend.samples[name], group_tables.get(name)
         dimension = Dimension(name, sample.scoring or sample.responses, trend.parameters.of_group(name))
-        model = fit_population_model([dimension], sample.design, own_groups, tables[1].get(name))
+        model = fit_population_model([dimension], sample.design, cycle_groups, covariate_tables.get(name))
         values = draw_plausible_values(model, settings)[name]
         moments = mean + sd * trend.mean[g], sd * trend.sd[g]
         numbers = _school_numbers(ids[name], name, len(values)) if ids else None
-        cycles[name] = estimate_cycle(values, sample.design, own_groups, numbers, *moments, levels, settings)
+        residuals = unit_residuals(sample, trend.parameters, name, values, units)
+        cycles[name] = estimate_cycle(
+            values, sample.design, cycle_groups, numbers, *moments, levels, settings, residuals=residuals
+        )
         plausible[name] = to_reporting_scale(values, sample.design.weights, *moments)
     return Population(*population_tables(cycles, trend.errors, sd), plausible)
 
 
-def _tables(given: ByGroup | None, what: str, trend: Trend) -> dict[str, pl.DataFrame]:
-    tables = {} if given is None else by_group(given, what, trend.groups)
+def _tables(by_cycle: ByGroup | None, what: str, trend: Trend) -> dict[str, pl.DataFrame]:
+    tables = {} if by_cycle is None else by_group(by_cycle, what, trend.groups)
     for name, table in tables.items():
         if not hasattr(table, "columns") and not isinstance(table, Mapping):
             raise IrtError(f'{what} needs a table with named columns for {name}, such as {{"sex": [...]}}.')

@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 
 from irt_core.options.population import PopulationOptions
-from irt_core.reporting.estimates import KEYS, estimate_cycle
+from irt_core.reporting.changes import cycle_table
+from irt_core.reporting.estimates import estimate_cycle
 
 LEVELS = (420.0, 560.0)
 
@@ -27,12 +28,8 @@ def figure(table, statistic="mean", group="all", versus=None, **where):
     return row
 
 
-def table_of(part):
-    errors = np.sqrt(part.variance.sampling + part.variance.imputation)
-    columns = {"estimate": part.estimate, "standard_error": errors, "df": part.sampling_df}
-    return part.figures.select(*KEYS, "n_persons", "reason", "reason_code").hstack(
-        pl.DataFrame(columns, nan_to_null=True)
-    )
+def table_of(estimates):
+    return cycle_table(estimates).with_columns(df=pl.Series(estimates.sampling_df, nan_to_null=True))
 
 
 def plainly(statistic, values, weights):

@@ -8,17 +8,19 @@ from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.draw import Draw
 from trendlink.flows.pipeline.steps.link import Link
-from trendlink.flows.pipeline.steps.score import scores_by_domain
+from trendlink.flows.pipeline.steps.score import SampleRef, scores_by_domain
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimate(Step):
     kind = "estimate"
-    version = 1
+    version = 2
     follows = (Draw,)
 
     values: Ref
-    design: Ref
+    sample: SampleRef
+    parameters: Ref
+    testlets: dict[str, str]  # the units of the linking error; any other item is its own
     groups: Ref
     schools: Ref
     mean: float  # the cycle's, on the reporting scale
@@ -39,7 +41,9 @@ class Estimate(Step):
                     key=link.key._replace(cycle=cycle),
                     after=(link.ref(),),
                     values=draw.values(domain),
-                    design=score.ref("design"),
+                    sample=score.sample,
+                    parameters=link.parameters(cycle),
+                    testlets=score.of_items(link.testlets) if link.analysis.units == "testlet" else {},
                     groups=score.ref("groups"),
                     schools=score.ref("schools"),
                     mean=scale.mean + scale.sd * moments["mean"],
@@ -55,14 +59,27 @@ class Estimate(Step):
             "mean": self.mean,
             "sd": self.sd,
             "levels": list(self.levels),
+            "testlets": self.testlets,
             "population": self.options.settings(),
         }
 
     def run(self, job: Job) -> StepOutput:
         from irt_core.reporting.estimates import estimate_cycle
+        from irt_core.reporting.residuals import unit_residuals
 
-        values, design, groups, schools = map(job.load, (self.values, self.design, self.groups, self.schools))
+        values, groups, schools = map(job.load, (self.values, self.groups, self.schools))
+        sample = self.sample.load(job)
+        residuals = unit_residuals(sample, job.load(self.parameters), self.cycle, values, self.testlets)
         estimates = estimate_cycle(
-            values, design, groups, schools, self.mean, self.sd, list(self.levels), self.options, job.threads
+            values,
+            sample.design,
+            groups,
+            schools,
+            self.mean,
+            self.sd,
+            self.levels,
+            self.options,
+            job.threads,
+            residuals,
         )
         return StepOutput({"estimates": estimates})

@@ -12,7 +12,7 @@ from trendlink.flows.pipeline.steps.link import Link
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Tabulate(Step):
     kind = "tabulate"
-    version = 1
+    version = 2
     follows = (Estimate,)
     tables = ("estimates", "changes")
 

@@ -7,7 +7,8 @@ import pytest
 from scipy.special import ndtr
 
 from irt_core import IrtError, estimate_population, estimate_trend, sampling, sim_trend_data
-from support.population import LEVELS, figure, plainly
+from irt_core.reporting.changes import population_tables
+from support.population import LEVELS, estimated, figure, plainly
 
 SCALE = {"mean": 500, "sd": 100, "levels": LEVELS}
 ERRORS = ["standard_error", "linking_error", "total_error", "degrees_of_freedom", "p_value"]
@@ -58,17 +59,28 @@ def test_the_plausible_values_reproduce_the_estimates(data, result):
         assert figure(result.estimates, statistic, "a", cycle="3")["estimate"] == pytest.approx(again)
 
 
-def test_a_change_of_scale_reaches_a_gap_in_proportion_to_its_size(result):
+def with_the_common_link_alone(data, trend):
+    """The changes without the groups' own linking errors."""
+    values = estimate_population(trend, data.groups, **SCALE).plausible_values
+    cycles = {
+        name: estimated(values[name], data.designs[name], data.groups[name], mean=None, sd=None)
+        for name in values
+    }
+    return population_tables(cycles, trend.errors, 100)[1]
+
+
+def test_a_change_of_scale_reaches_a_gap_in_proportion_to_its_size(data, trend, result):
+    changes = with_the_common_link_alone(data, trend)
     pair = {"from_cycle": "2", "to_cycle": "3"}
     gap, sd = figure(result.estimates, "mean", "a", "b", cycle="3"), figure(result.estimates, "sd", cycle="3")
     expected = figure(result.changes, "sd", **pair)["linking_error"] * gap["estimate"] / sd["estimate"]
     assert expected > 1
-    assert figure(result.changes, "mean", "a", "b", **pair)["linking_error"] == pytest.approx(expected)
+    assert figure(changes, "mean", "a", "b", **pair)["linking_error"] == pytest.approx(expected)
 
 
 def test_a_shift_of_the_link_cancels_from_a_gap_and_reaches_all_else_alike(data):
     trend = estimate_trend(data, model="1pl", designs=data.designs, testlets=data.testlets)
-    changes = estimate_population(trend, data.groups, **SCALE).changes.filter(from_cycle="1", to_cycle="3")
+    changes = with_the_common_link_alone(data, trend).filter(from_cycle="1", to_cycle="3")
     shift = figure(changes)["linking_error"]
     assert shift > 3
     assert figure(changes, "mean", "a", "b")["linking_error"] == pytest.approx(0, abs=1e-6)
@@ -175,8 +187,11 @@ def test_a_population_under_the_threshold_has_no_figure(data, trend):
 
 
 def test_one_cycle_has_estimates_and_no_changes(data, result):
-    alone = estimate_population(estimate_trend({"1": data["1"]}), **SCALE)
-    assert figure(alone.estimates)["standard_error"] == pytest.approx(100 / 1200**0.5, rel=0.25)
+    alone = estimate_population(estimate_trend({"1": data["1"]}), plausible_values=40, **SCALE)
+    reliability = np.corrcoef(alone.plausible_values["1"].T)[0, 1:].mean()
+    assert figure(alone.estimates)["standard_error"] == pytest.approx(
+        100 / (1200 * reliability) ** 0.5, rel=0.1
+    )
     assert alone.changes.is_empty()
     assert alone.changes.schema == result.changes.schema
 

@@ -31,11 +31,17 @@ def test_figures_and_errors_are_those_of_recomputing_under_each_replicate_and_dr
         own = (group == SEX) | (group == "all")
         if not statistic.startswith("p"):
             return np.array([[plainly(statistic, v, w[own]) for v in values[own].T] for w in every])
-        # A percentile jumps from person to person, which inflates its replicate variance. Woodruff's way
-        # is to replicate the share below it, and to divide by the density, here the normal one.
-        share, cuts = float(statistic[1:]) / 100, [plainly(statistic, v, WEIGHTS[own]) for v in values[own].T]
-        below = np.array([np.average(values[own] <= cuts, axis=0, weights=w[own]) for w in every])
-        return cuts - (below - below[0]) * values[own].std() / stats.norm.pdf(stats.norm.ppf(share))
+        # Woodruff's method replicates the share below a percentile, and maps its interval back.
+        results = []
+        for draw in values[own].T:
+            order = np.argsort(draw)
+            middles = (np.cumsum(WEIGHTS[own][order]) - WEIGHTS[own][order] / 2) / WEIGHTS[own].sum()
+            cut = np.interp(float(statistic[1:]) / 100, middles, draw[order])
+            below = np.array([np.average(draw <= cut, weights=w[own]) for w in every])
+            margin = stats.norm.ppf(0.975) * np.sqrt(design.factor * ((below - below[0]) ** 2).sum())
+            lower, upper = np.interp([below[0] - margin, below[0] + margin], middles, draw[order])
+            results.append(cut - (below - below[0]) * (upper - lower) / (2 * margin))
+        return np.transpose(results)
 
     for statistic in table["statistic"].unique():
         groups = {group: recomputed(statistic, group) for group in ("all", "f", "m")}
@@ -43,18 +49,30 @@ def test_figures_and_errors_are_those_of_recomputing_under_each_replicate_and_dr
             results = groups[row["group_value"]] - groups.get(row["versus"], 0)
             within = design.factor * ((results[1:] - results[0]) ** 2).sum(axis=0).mean()
             error = np.sqrt(within + 1.2 * results[0].var(ddof=1))
-            # numpy's percentile is a step where ours is a line, and an estimated density has 4% of noise.
-            apart, relative = (0.3, 0.08) if statistic.startswith("p") else (1e-9, 0.01)
-            assert row["estimate"] == pytest.approx(results[0].mean(), abs=apart)
-            assert row["standard_error"] == pytest.approx(error, rel=relative)
+            assert (row["estimate"], row["standard_error"]) == pytest.approx((results[0].mean(), error))
 
 
 def test_errors_of_independent_normal_scores_are_the_textbook_s():
-    scores = np.random.default_rng(2).normal(size=(40_000, 1))
-    table = table_of(estimated(np.tile(scores, 2), sampling.independent(np.ones(len(scores)))))
+    scores = np.random.default_rng(2).normal(size=(40_000, 8))
+    estimates = estimated(scores, sampling.independent(np.ones(len(scores))))
+    table = table_of(estimates).with_columns(standard_error=np.sqrt(estimates.variance.sampling))
     textbook = {"mean": 100, "sd": 70.71, "p50": 125.33, "p90": 170.94, "share_at_or_above_560": 0.4461}
     for statistic, error in textbook.items():
         assert figure(table, statistic)["standard_error"] == pytest.approx(error / 200, rel=0.05)
+
+
+def test_a_median_s_shape_varies_as_its_posterior_mean_does_and_not_by_rubin_s_rule():
+    rng, n, reliability = np.random.default_rng(3), 4000, 0.8
+    values = np.sqrt(reliability) * rng.normal(size=(n, 1)) + np.sqrt(1 - reliability) * rng.normal(
+        size=(n, 10)
+    )
+    estimates = estimated(values, sampling.independent(np.ones(n)), sd=1.0, percentiles=[50])
+    # The influence of the median less the mean has variance π/2 − 1, and covariance asin ρ − ρ between draws.
+    whole, between_draws = np.pi / 2 - 1, np.arcsin(reliability) - reliability
+    variance = estimates.relative.variance
+    assert n * (variance.sampling + variance.imputation)[2] == pytest.approx(
+        between_draws + (whole - between_draws) / 10, rel=0.15
+    )
 
 
 def test_the_population_has_the_given_mean_and_sd_and_its_shares_add_up():
@@ -69,7 +87,10 @@ def test_the_gradient_says_how_each_figure_moves_with_the_trend():
     def part(mean=500, sd=100):
         return estimated(VALUES, sampling.independent(WEIGHTS), {"sex": SEX}, None, mean, sd, gaps=EVERY_GAP)
 
-    gradient, is_share = part().gradient, part().figures["statistic"].str.starts_with("share").to_numpy()
+    gradient, is_share = (
+        part().relative.gradient,
+        part().figures["statistic"].str.starts_with("share").to_numpy(),
+    )
     by_mean = (part(mean=520).estimate - part(mean=480).estimate) / 40
     by_sd = (part(sd=110).estimate - part(sd=90).estimate) / 20
     differences = np.column_stack([by_mean, by_sd])
