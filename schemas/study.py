@@ -4,6 +4,7 @@ import json
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from functools import cached_property
 from glob import glob
 from pathlib import Path
@@ -17,8 +18,8 @@ from irt_core.options.analysis import Analysis
 from irt_core.options.population import PopulationOptions
 from irt_core.options.validation import explain
 from trendlink.schemas import limits
-from trendlink.schemas.problems import Problem, Problems, Refusal, some
-from trendlink.schemas.spelling import PACKED, natural, tidy
+from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
+from trendlink.schemas.spelling import PACKED, folded, natural, tidy
 from trendlink.schemas.study_file import (
     Data,
     Layout,
@@ -44,6 +45,10 @@ class Cycle(Layout):
         """Every file that an ingest reads, under the name that the study gives it."""
         names = (*self.files, *self.students, *filter(None, [self.catalog]))
         return {name: self.folder / name for name in names}
+
+    def labels_of(self, column: str) -> dict[str, str]:
+        """The labels that the study gives to a column's values."""
+        return next((labels for name, labels in self.labels.items() if folded(name) == folded(column)), {})
 
 
 class Study(Settings):
@@ -232,7 +237,8 @@ def _matches(folder: Path, pattern: str, but: set[Path]) -> list[str]:
             return [pattern]
     except OSError:
         return []
-    names = [name for name in glob(pattern, root_dir=folder, recursive=True) if (folder / name).is_file()]
+    paths = map(Path, glob(pattern, root_dir=folder, recursive=True))
+    names = [path.as_posix() for path in paths if (folder / path).is_file()]
     return sorted(
         (name for name in names if folder / name not in but and not Path(name).name.startswith("~$")),
         key=natural,
@@ -275,6 +281,7 @@ def _conflicts(study: Study) -> Iterator[tuple[str, str]]:
     for scale in (study.common_scale, *study.domain_scales.values()):
         if scale.reference is not None and scale.reference not in names:
             yield f'the reference "{scale.reference}" is no cycle', f"Name one of {some(names)}."
+    yield from _idle_labels(study)
     for cycle in study.cycles:
         needs = {"long": cycle.long, "students": cycle.students, "same_persons": study.same_persons}
         for key, value in needs.items():
@@ -287,3 +294,18 @@ def _conflicts(study: Study) -> Iterator[tuple[str, str]]:
             )
         if cycle.replicates and cycle.replicates.columns and not cycle.weight:
             yield "replicate weights need the full weight", 'Name its column: weight = "W_FSTUWT".'
+
+
+def _idle_labels(study: Study) -> Iterator[tuple[str, str]]:
+    """Labels for a column that no cycle reads as categories."""
+    patterns = {pattern for cycle in study.cycles for pattern in cycle.background}
+    columns = {
+        column
+        for cycle in study.cycles
+        for column in (*cycle.groups.values(), *cycle.conditioning.categories)
+    }
+    for name in dict.fromkeys(name for cycle in study.cycles for name in cycle.labels):
+        is_background = any(fnmatchcase(folded(name), folded(pattern)) for pattern in patterns)
+        if not is_background and folded(name) not in map(folded, columns):
+            rule = f'labels names "{name}", which is no column of `groups`, `conditioning` or `background`'
+            yield rule, f"{suggestion(name, columns)}Use the column's name, after any `rename`."

@@ -1,6 +1,6 @@
 """From a stored cycle and the item table's rules to a Sample."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import compress
@@ -19,7 +19,7 @@ from trendlink.flows.ingest.stored import RawCycle, read_stored
 from trendlink.schemas.items import Rules
 from trendlink.schemas.spelling import form_key
 
-__all__ = ["NOT_REACHED", "OMITTED", "ScoredCycle", "coded_outcomes", "score", "score_cycle"]
+__all__ = ["NOT_REACHED", "OMITTED", "ScoredCycle", "coded_outcomes", "group_labels", "score", "score_cycle"]
 
 BATCH = 2**18  # responses
 
@@ -91,6 +91,15 @@ def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
         ),
         value_labels=raw.value_labels.select(role, "value", "label", "file"),
     )
+
+
+def group_labels(scored: ScoredCycle, stated: Mapping[str, Mapping[str, str]]) -> pl.DataFrame:
+    """grouping, group_value, group_label: the `stated` label, or else that of the first file with one."""
+    in_files = scored.value_labels.filter(role="group").select("grouping", "value", "label").reverse()
+    labels = {(grouping, value): text for grouping, value, text in in_files.iter_rows()}
+    labels |= {(grouping, value): text for grouping, texts in stated.items() for value, text in texts.items()}
+    schema = dict.fromkeys(("grouping", "group_value", "group_label"), pl.String)
+    return pl.DataFrame([(*key, text) for key, text in sorted(labels.items())], schema, orient="row")
 
 
 def _outcomes(

@@ -6,6 +6,7 @@ import polars as pl
 
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.steps.link import references
+from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.warehouse.disclosure import suppress_small
 from trendlink.schemas.results import TABLES
 from trendlink.schemas.study_file import Scale
@@ -27,6 +28,9 @@ def figure_tables(plan: Plan) -> dict[str, pl.DataFrame]:
         for name, rows in tables.items():
             pieces[name].append(labelled(rows, plan, analysis, domain))
     tables = {name: pl.concat(rows, how="diagonal_relaxed").fill_nan(None) for name, rows in pieces.items()}
+    tables |= {
+        name: _with_group_labels(tables[name], plan) for name in ("estimates", "changes") if name in tables
+    }
     return suppress_small(tables, plan.inputs.study.population.min_persons)
 
 
@@ -68,6 +72,24 @@ def ordered(table: pl.DataFrame, plan: Plan) -> pl.DataFrame:
         for name in _CYCLES.values()
         if name in table.columns
     )
+
+
+def _with_group_labels(table: pl.DataFrame, plan: Plan) -> pl.DataFrame:
+    """Add each group's label in its cycle; for a change, in the later cycle or else the earlier."""
+    scores = {step.cycle: step for step in plan.of(Score) if step.facts.get("items")}
+    labels = pl.concat(
+        plan.store.load(str(step.id), "group_labels").with_columns(cycle=pl.lit(cycle))
+        for cycle, step in scores.items()
+    )
+    keys = ["grouping", "group_value"]
+    by_cycle = [
+        table.join(
+            labels, how="left", left_on=[cycle, *keys], right_on=["cycle", *keys], maintain_order="left"
+        )
+        for cycle in ("cycle", "to_cycle", "from_cycle")
+        if cycle in table.columns
+    ]
+    return table.with_columns(group_label=pl.coalesce(rows["group_label"] for rows in by_cycle))
 
 
 def _in_points(name: str, table: pl.DataFrame, scale: Scale) -> pl.DataFrame:

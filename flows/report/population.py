@@ -41,10 +41,14 @@ def groups(scope: Scope) -> Iterator[Section]:
 
 
 def _grouping(scope: Scope, rows: pl.DataFrame) -> Iterator[Block]:
+    # A group has its latest label in every cycle, unless two groups would then have one name.
+    labels = dict(rows.sort("cycle_order").select("group_value", "group_label").drop_nulls().iter_rows())
+    labels = labels if len(set(labels.values())) == len(labels) else {}
+
     def named(column: str) -> pl.Expr:
         # A bare code such as 1 would read as a figure.
-        is_code = pl.col(column).str.contains(r"^-?[\d.]+$")
-        return pl.when(is_code).then(pl.col("grouping") + " " + pl.col(column)).otherwise(column)
+        name = pl.col(column).replace(labels)
+        return pl.when(name.str.contains(r"^-?[\d.]+$")).then(pl.col("grouping") + " " + name).otherwise(name)
 
     grouping = rows["grouping"][0]
     rows = rows.with_columns(one=named("group_value"), other=named("versus"))

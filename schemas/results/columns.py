@@ -32,6 +32,11 @@ FIGURE = {
         "level to the next) or share_at_or_above_X."
     ),
 }
+GROUP_LABEL = {
+    "group_label": text(
+        "The group's label, from `labels` or the data files; NULL without one.", nullable=True
+    )
+}
 CHANGE_ERRORS = {
     "standard_error": nonnegative(
         "The sampling error of the change, with the items recalibrated.", rounding=Rounding.ERROR

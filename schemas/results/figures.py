@@ -6,6 +6,7 @@ from trendlink.schemas.results.columns import (
     CODED_REASON,
     CYCLE,
     FIGURE,
+    GROUP_LABEL,
     INTERVAL,
     MOMENTS,
     PAIR,
@@ -31,7 +32,7 @@ TABLES = {
     "estimates": table(
         "One row for each cycle, group or gap, and statistic, from plausible values.",
         ["cycle", *FIGURE],
-        ANALYSIS_AND_DOMAIN | CYCLE | FIGURE,
+        ANALYSIS_AND_DOMAIN | CYCLE | FIGURE | GROUP_LABEL,
         {
             "n_persons": persons("Persons behind the figure; NULL if suppressed."),
             "estimate": number(
@@ -50,7 +51,7 @@ TABLES = {
     "changes": table(
         "One row for each pair of cycles, group or gap, and statistic: its change with all errors.",
         ["from_cycle", "to_cycle", *FIGURE],
-        ANALYSIS_AND_DOMAIN | PAIR | FIGURE,
+        ANALYSIS_AND_DOMAIN | PAIR | FIGURE | GROUP_LABEL,
         {
             "n_persons": persons("Persons behind the later figure; NULL if suppressed."),
             "from_n_persons": persons("Persons behind the earlier figure."),

@@ -1,5 +1,5 @@
 -- Which groups have gained or lost most since the reference cycle?
-SELECT changes.domain, to_cycle, "grouping", group_value, estimate AS change, total_error, p_value
+SELECT changes.domain, to_cycle, "grouping", group_value, group_label, estimate AS change, total_error, p_value
 FROM changes
 JOIN scales ON scales.domain = changes.domain AND scales.reference = changes.from_cycle
 WHERE is_headline AND "grouping" <> 'all' AND versus IS NULL AND statistic = 'mean'

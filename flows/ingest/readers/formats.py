@@ -14,6 +14,7 @@ from trendlink.flows.ingest.readers.packed import unpacked
 from trendlink.flows.ingest.readers.statistical import STATISTICAL, read_statistical
 from trendlink.flows.ingest.readers.table import CellTable, Source
 from trendlink.flows.ingest.readers.workbook import read_workbook
+from trendlink.flows.warehouse.files import TRANSIENT
 from trendlink.schemas import limits
 from trendlink.schemas.spelling import tidy
 from trendlink.schemas.study import Cycle
@@ -73,6 +74,8 @@ def open_table(path: Path, source: Source, most_bytes: int = limits.FILE_BYTES) 
                     raise source.refusal(f"it is not text but {kind}", fix)
             table = read_fixed_width(data, source) if source.positions else read_delimited(data, source)
     except OSError as error:
+        if error.errno in TRANSIENT:
+            raise
         raise source.refusal(
             f"it cannot be read ({error.strerror})", "Check its path and permissions."
         ) from None

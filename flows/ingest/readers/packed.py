@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from trendlink.flows.ingest.readers.table import Source
+from trendlink.flows.warehouse.files import TRANSIENT
 from trendlink.schemas import limits
 from trendlink.schemas.spelling import PACKED
 
@@ -34,7 +35,9 @@ def unpacked(path: Path, source: Source, most_bytes: int) -> tuple[bytes, str]:
                 check_bytes(size, path, source, most_bytes)
         with _opened(path, source) as (stream, inner):
             return stream.read(size), Path(inner).suffix.lower()
-    except _DAMAGE:
+    except _DAMAGE as error:
+        if getattr(error, "errno", None) in TRANSIENT:
+            raise
         rule = f"it cannot be unpacked: it is cut short, damaged, encrypted or no {suffix} file"
         raise source.refusal(rule, "Copy or pack it again, or correct its extension.") from None
 

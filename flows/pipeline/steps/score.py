@@ -9,6 +9,7 @@ from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.read import Read
 from trendlink.schemas.items import Rules
+from trendlink.schemas.study import Cycle
 
 if TYPE_CHECKING:
     from irt_core.data.sample import Sample
@@ -34,6 +35,7 @@ class Score(Step):
 
     read_id: Ref
     rules: Rules
+    labels: dict[str, dict[str, str]]  # the study's own, by grouping and value
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
@@ -44,11 +46,13 @@ class Score(Step):
             for read in reads:
                 rules = table.rules(read.cycle, domain, read.facts.get("items"))
                 if rules["items"]:
-                    plan.add(cls(key=Key(None, domain, read.cycle), read_id=read.ref("id"), rules=rules))
+                    key, labels = Key(None, domain, read.cycle), _stated_labels(read.layout)
+                    plan.add(cls(key=key, read_id=read.ref("id"), rules=rules, labels=labels))
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.rules.items() if name not in ("items", "other_items")}
+        public = {name: value for name, value in self.rules.items() if name not in ("items", "other_items")}
+        return public | {"labels": self.labels}
 
     @property
     def private_settings(self) -> Any:
@@ -64,7 +68,7 @@ class Score(Step):
 
     def run(self, job: Job) -> StepOutput:
         from trendlink.flows.checks import item_statistics
-        from trendlink.flows.ingest.scoring import score_cycle
+        from trendlink.flows.ingest.scoring import group_labels, score_cycle
 
         scored = score_cycle(job.store.cycle_file(job.load(self.read_id)), self.rules)
         sample = scored.sample
@@ -75,6 +79,7 @@ class Score(Step):
             "design": sample.design,
             "persons": scored.persons(),
             "groups": scored.groups,
+            "group_labels": group_labels(scored, self.labels),
             "covariates": scored.covariates,
             "schools": scored.schools,
             "item_statistics": item_statistics(scored),
@@ -89,6 +94,10 @@ def scores_by_domain(plan: Plan) -> dict[str, dict[str, Score]]:
         if step.facts.get("items", True):
             scores.setdefault(str(step.key.domain), {})[step.cycle] = step
     return scores
+
+
+def _stated_labels(cycle: Cycle) -> dict[str, dict[str, str]]:
+    return {name: labels for name, column in cycle.groups.items() if (labels := cycle.labels_of(column))}
 
 
 def _require_items_and_forms(plan: Plan, reads: list[Read]) -> None:
