@@ -108,7 +108,10 @@ def _put_array(array: np.ndarray, archive: ZipFile) -> str:
 
 def _put_frame(frame: pl.DataFrame, archive: ZipFile) -> str:
     # Parquet's bytes depend on how a frame lies in memory, so they cannot name it.
-    name = sha256(f"{frame.schema}\n{frame.write_ndjson()}".encode()).hexdigest() + ".parquet"
+    content_hash = sha256(f"{frame.schema}\n".encode())
+    for rows in frame.iter_slices():
+        content_hash.update(rows.write_ndjson().encode())
+    name = content_hash.hexdigest() + ".parquet"
     if name not in archive.NameToInfo:
         frame.write_parquet(content := io.BytesIO())
         archive.writestr(name, content.getvalue(), ZIP_STORED)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 import polars as pl
@@ -27,6 +28,17 @@ from irt_core.sampling import SamplingDesign
 MOST_DIMENSIONS = 24
 
 
+@dataclass(frozen=True)
+class Term:
+    """Something that a model is conditioned on."""
+
+    role: str  # group, covariate, background or school
+    variable: str | None
+    kind: str | None  # category or number
+    n_contrasts: int
+    variance_kept: float = 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class PopulationModel(Frozen):
     """A cycle's fitted latent regression, for the persons with a response in any dimension."""
@@ -37,6 +49,7 @@ class PopulationModel(Frozen):
     regression: Regression  # in the standard units of `likelihoods`
     # (n_persons who took part, n_dimensions): the prior means before the schoolmates are taken into account.
     predicted: FloatArray
+    terms: tuple[Term, ...]
 
     @property
     def weights(self) -> FloatArray:
@@ -64,12 +77,12 @@ class PopulationModel(Frozen):
         within = np.average(covariances, axis=0, weights=self.weights)
         return np.asarray((self._covariance(posterior.posterior_means) + within) * np.outer(unit, unit))
 
-    @property
+    @cached_property
     def reliability(self) -> FloatArray:
         """(n_dimensions,): the posterior means' share of the variance of ability."""
         return self._share(self._covariance(self.regression.derivatives.posterior_means))
 
-    @property
+    @cached_property
     def explained(self) -> FloatArray:
         """(n_dimensions,): the share of the variance that groups, covariates and background explain."""
         return self._share(self._covariance(self.predicted) + self.regression.shrunk_covariance)
@@ -129,14 +142,26 @@ def fit_population_model(
     likelihoods = tabulate_likelihoods(dimensions, answered[:, persons], persons, threads)
     regression = fit_regression(likelihoods, predictors, threads=threads)
     predicted = regression.parameters.means
+    terms = [
+        *map(_term, repeat("group"), groupings),
+        *map(_term, repeat("covariate"), direct_variables),
+        *map(_term, repeat("background"), background_variables, predictors.components.variance_kept),
+    ]
     schools = design.primary_units()
     if schools is not None:
         residuals = regression.derivatives.posterior_means - predicted
         numbers = np.hstack([direct.numbers, school_means(residuals, weights, schools[persons], groupings)])
         predictors = replace(predictors, direct=replace(direct, numbers=numbers))
         regression = fit_regression(likelihoods, predictors, regression, threads)
+        terms.append(Term("school", None, None, predictors.direct.width - direct.width))
     names = tuple(dimension.name for dimension in dimensions)
-    return PopulationModel(names, took_part, likelihoods, regression, predicted)
+    return PopulationModel(names, took_part, likelihoods, regression, predicted, tuple(terms))
+
+
+def _term(role: str, variable: pl.Series, variance_kept: float = 1.0) -> Term:
+    if variable.dtype.is_numeric():
+        return Term(role, variable.name, "number", 1 + variable.has_nulls(), float(variance_kept))
+    return Term(role, variable.name, "category", variable.n_unique() - 1, float(variance_kept))
 
 
 def draw_plausible_values(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from irt_core.options.population import PopulationOptions
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
+from trendlink.flows.pipeline.steps.background import Background
 from trendlink.flows.pipeline.steps.link import Link
 from trendlink.flows.pipeline.steps.score import SampleRef, scores_by_domain
 
@@ -32,19 +33,21 @@ class PersonsRef(NamedTuple):
     design: Ref
     groups: Ref
     covariates: Ref
+    background: Ref | None
 
     def fit(self, job: Job, dimensions: Sequence["Dimension"]) -> "PopulationModel":
         from irt_core.reporting.plausible import fit_population_model
 
-        design, groups, covariates = map(job.load, self)
-        return fit_population_model(dimensions, design, groups, covariates, None, job.threads)
+        design, groups, covariates, background = (ref and job.load(ref) for ref in self)
+        return fit_population_model(dimensions, design, groups, covariates, background, job.threads)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Draw(Step):
     kind = "draw"
     version = 2
-    follows = (Link,)
+    follows = (Link, Background)
+    tables = ("conditioning",)
 
     domains: dict[str, DimensionRef]
     persons: PersonsRef
@@ -61,13 +64,14 @@ class Draw(Step):
                 if not scored:
                     continue
                 first = next(iter(scored.values()))
+                background = next((step.ref("columns") for step in plan.of(Background, cycle=cycle)), None)
                 step = cls(
                     key=Key(analysis, None, cycle),
                     domains={
                         domain: DimensionRef(score.sample, links[domain].parameters(cycle))
                         for domain, score in scored.items()
                     },
-                    persons=PersonsRef(*map(first.ref, ("design", "groups", "covariates"))),
+                    persons=PersonsRef(*map(first.ref, ("design", "groups", "covariates")), background),
                     n_values=study.population.plausible_values,
                     seed=study.population.seed,
                 )
@@ -82,8 +86,10 @@ class Draw(Step):
         return self.ref(f"values:{domain}")
 
     def run(self, job: Job) -> StepOutput:
+        from irt_core.reporting.description import conditioning_table
         from irt_core.reporting.plausible import draw_plausible_values
 
         model = self.persons.fit(job, [ref.load(job, domain) for domain, ref in self.domains.items()])
         values = draw_plausible_values(model, PopulationOptions.of(**self.settings), threads=job.threads)
-        return StepOutput({f"values:{domain}": values[domain] for domain in self.domains})
+        parts = {f"values:{domain}": values[domain] for domain in self.domains}
+        return StepOutput(parts | {"conditioning": conditioning_table(model, model.dimensions)})
