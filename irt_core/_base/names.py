@@ -3,6 +3,8 @@
 import re
 
 PARAMETER_COLUMN = re.compile(r"a|c|[bd]([1-9][0-9]*)?|tau[1-9][0-9]*")
+# With their standard errors, and the metric D.
+NUMERIC_COLUMN = re.compile(rf"(se_)?({PARAMETER_COLUMN.pattern})(_se)?|D")
 
 
 def natural(name: str) -> tuple[list[str | int], str]:

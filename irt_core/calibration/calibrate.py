@@ -1,6 +1,6 @@
 """`calibrate`, and its result."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,14 +19,15 @@ from irt_core.calibration.covariance import (
     labels_of,
     moment_gradients,
 )
-from irt_core.calibration.joint import constrained, problems_of, surveyed
-from irt_core.calibration.prepare import prepare
+from irt_core.calibration.joint import constrained, problems_of
 from irt_core.calibration.screen import screen_items
+from irt_core.calibration.separate import fit_separately
 from irt_core.calibration.stages import Fitted, Selection, sensitivities
+from irt_core.data.bank import bank_for, banked_guessing
 from irt_core.data.frames import ByGroup, check_names, to_samples
 from irt_core.data.parameters import Covariance, CovarianceBlock, ItemParameters
 from irt_core.data.sample import Sample
-from irt_core.options.fit import FitOptions, check_priors
+from irt_core.options.fit import FitOptions
 from irt_core.options.reasons import Reason, Reasons, reason_columns
 from irt_core.options.strategy import Strategy
 
@@ -40,7 +41,7 @@ class Calibration(Result):
 
     strategy: Strategy
     fitted: Fitted
-    untied: Mapping[tuple[str, str], Reason]  # the items that a fit of several groups did not tie, and why
+    untied: Mapping[tuple[str, str], Reason]  # the items that a fit of several cycles did not tie, and why
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -178,35 +179,42 @@ class Calibration(Result):
 
 def calibrate(
     data: ByGroup,
-    model: str | Mapping[str, str] = "2pl",
+    model: str | Mapping[str, str] | None = None,
     calibration: str = "separate",
     *,
     pweights: ByGroup | None = None,
     designs: ByGroup | None = None,
     ids: ByGroup | None = None,
     max_scores: Mapping[str, int] | None = None,
+    multiple_choice: Collection[str] = (),
     bank: Any = None,
+    D: float = 1.0,
     **options: Any,
 ) -> Calibration:
     """Fit an item response model to one or more groups by marginal maximum likelihood.
 
     `data` maps each group's name to its scores: a polars or pandas frame, or an array. `model` is "1pl"
-    (with the PCM), "2pl" (with the GPCM) or "3pl", or a mapping from items to those, the rest being "2pl".
+    (with the PCM), "2pl" (with the GPCM), "3pl", or a mapping from items to models, the rest being "2pl".
+    The default, "auto", is the 2PL with guessing for the items that show it; naming the `multiple_choice`
+    items helps it to tell which.
     `calibration` is "separate", "concurrent", "fixed", "common_slopes" or "regularized".
 
     `pweights`, or `designs` from `irt_core.sampling`, and `ids` of persons who recur, are given by group.
-    `bank` is a table of item parameters for "fixed". `options` are those of `FitOptions` and `Strategy`.
+    `bank` is a table of item parameters for "fixed", and `D` its metric. `options` are those of
+    `FitOptions` and `Strategy`.
     """
     samples = to_samples(data, pweights, designs, ids, max_scores)
     models = dict(model) if isinstance(model, Mapping) else {}
-    own = {key: options.pop(key) for key in FitOptions.keys() if key in options}
-    fit_options = FitOptions.of(model="2pl" if models else model, **own)
+    fit_keys = {key: options.pop(key) for key in FitOptions.keys() if key in options}
+    fit_options = FitOptions.of(model="2pl" if models else model, **fit_keys)
     strategy = Strategy.of(calibration, fit_options.conventions, bank=bank is not None, **options)
-    check_names(samples, {"model": models, "exclude": strategy.exclude, "free_items": strategy.free_items})
-    cycles = [prepare(name, sample, fit_options, models) for name, sample in samples.items()]
-    check_priors(fit_options, {kind for cycle in cycles for kind in cycle.families})
+    check_names(samples, {"exclude": strategy.exclude, "free_items": strategy.free_items})
+    bank = bank_for(samples, bank, D)
+    fits = fit_separately(samples, fit_options, models, multiple_choice, banked_guessing(bank))
+    cycles = [fit.cycle for fit in fits]
+    fitted = strategies.separate(cycles, [fit.stage for fit in fits])
     if strategy.calibration == "separate":
-        return Calibration(strategy, strategies.separate(cycles), {})
-    cycles, weak = surveyed(cycles, strategy)
-    fitted, untied = constrained(cycles, strategy, "joint", weak, {}, bank)
-    return Calibration(strategy, fitted, untied)
+        return Calibration(strategy, fitted, {})
+    parameters = fitted.parameters(fitted.params)
+    screened = screen_items(parameters, strategy.min_slope, strategy.exclude, problems_of(cycles))
+    return Calibration(strategy, *constrained(cycles, strategy, "joint", screened, {}, bank))

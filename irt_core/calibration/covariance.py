@@ -12,6 +12,7 @@ from irt_core._base.threads import in_threads
 from irt_core.calibration.gradients import cluster_squares, gradient_sums
 from irt_core.calibration.stages import ByStage, Fitted, Place, refit
 from irt_core.data.parameters import ItemParameters, ParameterLabel
+from irt_core.engine.model import FitFailure
 from irt_core.engine.optimize import Solution
 from irt_core.engine.parameterization import parameter_jacobian
 
@@ -19,7 +20,7 @@ T = TypeVar("T")
 
 
 def entries_of(parameters: ItemParameters) -> IntArray:
-    """(n, 3): the group, item and parameter of each entry of a covariance, as indices into `stacked`."""
+    """(n, 3): the cycle, item and parameter of each entry of a covariance, as indices into `stacked`."""
     listed = ~np.isnan(parameters.stacked) & parameters.present[..., None]
     listed[..., 2] &= parameters.c > 0
     listed[..., 3:] &= (parameters.n_steps > 1)[..., None]
@@ -27,21 +28,21 @@ def entries_of(parameters: ItemParameters) -> IntArray:
 
 
 def labels_of(parameters: ItemParameters, entries: IntArray) -> tuple[ParameterLabel, ...]:
-    groups, items, names = parameters.groups, parameters.items, parameters.names
-    return tuple((groups[g], items[i], names[k]) for g, i, k in entries.tolist())
+    cycles, items, names = parameters.groups, parameters.items, parameters.names
+    return tuple((cycles[g], items[i], names[k]) for g, i, k in entries.tolist())
 
 
 def entry_gradients(fitted: Fitted, entries: IntArray) -> ByStage:
-    """The gradients of the listed item parameters in the stages' params."""
+    """The gradients of the listed item parameters in the stages' `params`."""
     items, columns = fitted.columns
     gradients: ByStage = {}
     for g in np.unique(entries[:, 0]):
-        item_place, rows = fitted.item_places[g], np.flatnonzero(entries[:, 0] == g)
-        params, own = fitted.stages[item_place.stage].params, np.zeros(len(items), int)
-        own[columns[g]] = np.arange(len(columns[g]))
-        jacobian = parameter_jacobian(fitted.data(item_place).layout, params[fitted.part(item_place)])
-        gradient = gradients.setdefault(item_place.stage, np.zeros((len(entries), len(params))))
-        gradient[rows, fitted.part(item_place)] = jacobian[own[entries[rows, 1]], entries[rows, 2]]
+        place, rows = fitted.item_places[g], np.flatnonzero(entries[:, 0] == g)
+        params, position = fitted.stages[place.stage].params, np.zeros(len(items), int)
+        position[columns[g]] = np.arange(len(columns[g]))
+        jacobian = parameter_jacobian(fitted.data(place).layout, params[fitted.part(place)])
+        gradient = gradients.setdefault(place.stage, np.zeros((len(entries), len(params))))
+        gradient[rows, fitted.part(place)] = jacobian[position[entries[rows, 1]], entries[rows, 2]]
     return gradients
 
 
@@ -70,6 +71,7 @@ def stack(first: ByStage, second: ByStage) -> ByStage:
 
 
 def is_dependent(fitted: Fitted) -> bool:
+    """Whether the same persons or clusters recur in the cycles."""
     return all(cycle.sample.design.keys is not None for cycle in fitted.cycles)
 
 
@@ -84,7 +86,7 @@ def summed(deviations: Sequence[FloatArray]) -> FloatArray:
 
 
 class Sandwich:
-    """Spreads `sensitivities` over the sampling designs. It keeps what it has computed from the persons."""
+    """Design-based sandwich covariance, from `sensitivities`. Caches the summed score vectors."""
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
@@ -92,57 +94,60 @@ class Sandwich:
         self._meat: dict[Place, FloatArray] = {}
 
     def of(self, other: Fitted) -> "Sandwich":
-        """For the same fit with some stages replaced. What is known of the rest carries over."""
+        """For the same fit with some stages replaced. The cache of the others carries over."""
         sandwich, stages = Sandwich(other), self._fitted.stages
-        for mine, theirs in ((self._rows, sandwich._rows), (self._meat, sandwich._meat)):
-            theirs.update({at: own for at, own in mine.items() if other.stages[at.stage] is stages[at.stage]})
+        for cache, copy in ((self._rows, sandwich._rows), (self._meat, sandwich._meat)):
+            copy.update(
+                {at: sums for at, sums in cache.items() if other.stages[at.stage] is stages[at.stage]}
+            )
         return sandwich
 
     def prepare(self, cycles: Collection[int], threads: int) -> None:
-        """Pass over the persons side by side: for the information, and for these cycles' gradients."""
+        """Compute every stage's information, and these cycles' score vectors, in threads."""
         stages = self._fitted.stages
         places = [
-            Place(s, g) for s, own in enumerate(stages) for g, c in enumerate(own.cycles) if c in cycles
+            Place(s, g) for s, stage in enumerate(stages) for g, c in enumerate(stage.cycles) if c in cycles
         ]
         passes: list[Callable[[], object]] = [partial(getattr, stage, "curvature") for stage in stages]
         passes += [partial(self._gradient_rows, place) for place in places]
         in_threads(lambda work: work(), passes, threads)
 
-    def deviations(self, response: ByStage, cycle: int) -> FloatArray:
-        """(rows of the cycle's `spread`, n_outputs)."""
-        parts = [self._gradient_rows(place) @ own.T for place, own in self._places(response, cycle)]
+    def deviations(self, influence: ByStage, cycle: int) -> FloatArray:
+        """(rows of the design's `spread`, n_outputs): deviations whose cross product is the cycle's share."""
+        parts = [self._gradient_rows(place) @ rows.T for place, rows in self._places(influence, cycle)]
         if parts:
             return np.asarray(sum(parts))
         n_rows = self._fitted.cycles[cycle].sample.design.spread().shape[0]
-        return np.zeros((n_rows, len(next(iter(response.values())))))
+        return np.zeros((n_rows, len(next(iter(influence.values())))))
 
-    def share(self, response: ByStage, cycle: int) -> FloatArray:
+    def share(self, influence: ByStage, cycle: int) -> FloatArray:
         """(n_outputs, n_outputs): the covariance that comes from the sampling of one cycle."""
-        places = self._places(response, cycle)
+        places = self._places(influence, cycle)
         if places and self._enters_once(cycle):
-            ((place, own),) = places
+            ((place, rows),) = places
             if not self._is_simple(cycle):
                 self._gradient_rows(place)
                 meat = self._meat[place]
             else:
                 meat = self._fitted.stages[place.stage].curvature.hessians[place.group]
-            return own @ meat @ own.T
-        deviations = self.deviations(response, cycle)
+            return rows @ meat @ rows.T
+        deviations = self.deviations(influence, cycle)
         return deviations.T @ deviations
 
-    def covariance(self, response: ByStage) -> FloatArray:
+    def covariance(self, influence: ByStage) -> FloatArray:
+        """(n_outputs, n_outputs): the covariance from the sampling of all cycles."""
         cycles = range(len(self._fitted.cycles))
         if is_dependent(self._fitted):
-            total = summed([self.deviations(response, c) for c in cycles])
+            total = summed([self.deviations(influence, c) for c in cycles])
             return total.T @ total
-        return np.asarray(sum(self.share(response, c) for c in cycles))
+        return np.asarray(sum(self.share(influence, c) for c in cycles))
 
-    def _places(self, response: ByStage, cycle: int) -> list[tuple[Place, FloatArray]]:
+    def _places(self, influence: ByStage, cycle: int) -> list[tuple[Place, FloatArray]]:
         stages = self._fitted.stages
         places = [
-            Place(s, stages[s].cycles.index(cycle)) for s in sorted(response) if cycle in stages[s].cycles
+            Place(s, stages[s].cycles.index(cycle)) for s in sorted(influence) if cycle in stages[s].cycles
         ]
-        return [(place, response[place.stage][:, self._fitted.part(place)]) for place in places]
+        return [(place, influence[place.stage][:, self._fitted.part(place)]) for place in places]
 
     def _enters_once(self, cycle: int) -> bool:
         # Decided by the strategy and not by counting, so that a later cycle changes no earlier error.
@@ -181,10 +186,12 @@ def under_replicates(fitted: Fitted, c: int, read: Callable[[list[Solution]], T]
     for stage in fitted.stages:
         stage.curvature  # noqa: B018 - computed once, before the threads need it
 
-    def one(number: int) -> T:
+    def recalibrate(number: int) -> T:
         try:
             return read(refit(fitted, {c: cycle.sample.design.replicate(number)}))
         except IrtError as error:
-            raise IrtError(f"Under replicate {number + 1} of {cycle.name}: {error}") from None
+            raise FitFailure(
+                f"Under replicate {number + 1} of {cycle.name}: {error}", getattr(error, "culprit", None)
+            ) from None
 
-    return in_threads(one, range(cycle.sample.design.n_replicates), threads)
+    return in_threads(recalibrate, range(cycle.sample.design.n_replicates), threads)

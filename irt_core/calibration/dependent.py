@@ -1,6 +1,7 @@
-"""The covariance of item parameters where the same persons are in several groups."""
+"""The covariance of item parameters where the same persons are in several cycles."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +14,7 @@ from irt_core.calibration.gradients import gradient_sums
 from irt_core.calibration.stages import refit, sensitivities
 from irt_core.data.frames import ByGroup, with_ids
 from irt_core.data.parameters import Covariance, CovarianceBlock
-from irt_core.options.checking import choice
+from irt_core.options.validation import checked
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,24 +36,24 @@ def dependent_vcov(
     """
     if not isinstance(x, Calibration):
         raise IrtError("dependent_vcov takes the result of calibrate.")
-    choice("method", method, ("stacked", "bootstrap"))
+    checked("method", method, Literal["stacked", "bootstrap"])
     if method == "stacked" and (B, seed) != (None, None):
         raise IrtError('B and seed belong to method = "bootstrap".')
     if any(s.design.n_replicates or s.design.clusters is not None for s in x.samples.values()):
         raise IrtError("dependent_vcov samples persons. For replicates or clusters, pass ids to calibrate.")
     keys = [np.asarray(sample.design.keys) for sample in with_ids(x.samples, ids).values()]
-    n_persons = max(int(own.max()) for own in keys) + 1
+    n_persons = max(int(persons.max()) for persons in keys) + 1
     entries = entries_of(x.parameters)
 
     if method == "stacked":
-        response = sensitivities(x.fitted, entry_gradients(x.fitted, entries))
+        sensitivity = sensitivities(x.fitted, entry_gradients(x.fitted, entries))
         influence = np.zeros((n_persons, len(entries)))
         for place in x.fitted.item_places:
             c = x.fitted.stages[place.stage].cycles[place.group]
             weights, shape = x.fitted.cycles[c].sample.design.weights, (n_persons, len(keys[c]))
             persons = sparse.csr_array((weights, (keys[c], np.arange(len(weights)))), shape=shape)
             gradients = gradient_sums(x.fitted, place, persons).totals
-            influence += gradients @ response[place.stage][:, x.fitted.part(place)].T
+            influence += gradients @ sensitivity[place.stage][:, x.fitted.part(place)].T
         matrix, n_discarded = influence.T @ influence, 0
     else:
         matrix, n_discarded = _bootstrap(x, keys, entries, 200 if B is None else B, seed or 0)
@@ -74,7 +75,7 @@ def _bootstrap(
     x: Calibration, keys: list[IntArray], entries: IntArray, n_draws: int, seed: int
 ) -> tuple[FloatArray, int]:
     fitted, rng, draws = x.fitted, np.random.default_rng(seed), []
-    n_persons = max(int(own.max()) for own in keys) + 1
+    n_persons = max(int(persons.max()) for persons in keys) + 1
     for _ in range(n_draws):
         times = np.bincount(rng.integers(n_persons, size=n_persons), minlength=n_persons)
         weights = {c: cycle.sample.design.weights * times[keys[c]] for c, cycle in enumerate(fitted.cycles)}

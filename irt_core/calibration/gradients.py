@@ -1,4 +1,4 @@
-"""Sums of the persons' gradients, which are made a block at a time and never held for all persons."""
+"""Sums of the persons' score vectors, which are made a block at a time and never held for all persons."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ MOST_TOTALS = 2**25  # numbers in the clusters' sums that are held at once
 
 
 class GradientSums(NamedTuple):
-    """Of gradients that are centred within their group, since a group's total weight is given."""
+    """Of score vectors that are centred within their cycle, since its total weight is fixed."""
 
     totals: FloatArray  # (n_rows, n_params)
     squares: FloatArray | None  # (n_params, n_params): Σ w² g gᵀ over the persons
@@ -25,24 +25,29 @@ def gradient_sums(
     fitted: Fitted, place: Place, weights: sparse.csr_array, *, with_squares: bool = False
 ) -> GradientSums:
     """Sum by the rows of an (n_rows, all persons) matrix that is in the units of the design's weights."""
-    stage, group = fitted.stages[place.stage], fitted.data(place)
+    stage, data = fitted.stages[place.stage], fitted.data(place)
     params = stage.solution.point.params[fitted.part(place)]
-    own = group.in_fit_weights(weights, fitted.cycles[stage.cycles[place.group]].sample.design.weights)
-    totals, squares = np.zeros((own.shape[0], len(params))), np.zeros((len(params), len(params)))
+    columns = data.in_fit_weights(weights, fitted.cycles[stage.cycles[place.group]].sample.design.weights)
+    totals, squares = np.zeros((columns.shape[0], len(params))), np.zeros((len(params), len(params)))
     mean, by_square = np.zeros((2, len(params)))
-    for persons, used, gradients in person_gradients(group, params):
+    for persons, positions, gradients in person_gradients(data, params):
         _add_rows(
-            own.indptr[persons.start : persons.stop + 1], own.indices, own.data, used, gradients, totals
+            columns.indptr[persons.start : persons.stop + 1],
+            columns.indices,
+            columns.data,
+            positions,
+            gradients,
+            totals,
         )
-        mean[used] += group.weights[persons] @ gradients
+        mean[positions] += data.weights[persons] @ gradients
         if with_squares:
-            weighted = gradients * group.weights[persons, None]
-            squares[np.ix_(used, used)] += weighted.T @ weighted
-            by_square[used] += group.weights[persons] @ weighted
-    mean /= group.weights.sum()
-    cross = np.outer(by_square - group.weights @ group.weights / 2 * mean, mean)
+            weighted = gradients * data.weights[persons, None]
+            squares[np.ix_(positions, positions)] += weighted.T @ weighted
+            by_square[positions] += data.weights[persons] @ weighted
+    mean /= data.weights.sum()
+    cross = np.outer(by_square - data.weights @ data.weights / 2 * mean, mean)
     return GradientSums(
-        totals - np.outer(own.sum(axis=1), mean), squares - cross - cross.T if with_squares else None
+        totals - np.outer(columns.sum(axis=1), mean), squares - cross - cross.T if with_squares else None
     )
 
 
@@ -60,12 +65,12 @@ def _add_rows(
     starts: np.ndarray,
     rows: np.ndarray,
     weights: FloatArray,
-    used: IntArray,
+    positions: IntArray,
     gradients: FloatArray,
     totals: FloatArray,
 ) -> None:
     for p in range(len(gradients)):
         for k in range(starts[p], starts[p + 1]):
             total, weight, gradient = totals[rows[k]], weights[k], gradients[p]
-            for s in range(len(used)):
-                total[np.uint64(used[s])] += weight * gradient[s]
+            for s in range(len(positions)):
+                total[np.uint64(positions[s])] += weight * gradient[s]

@@ -1,21 +1,19 @@
-"""From screened separate fits to the strategy that puts several groups on one scale."""
+"""From screened separate fits to the strategy that puts several cycles on one scale."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from irt_core._base.errors import IrtError
-from irt_core._base.frames import as_frame
 from irt_core.calibration import strategies
 from irt_core.calibration.prepare import PreparedCycle
 from irt_core.calibration.regularized import regularized_stage
 from irt_core.calibration.screen import screen_items
-from irt_core.calibration.stages import Fitted, Place, Stage
-from irt_core.data.parameter_table import read_parameters
+from irt_core.calibration.stages import Fitted, Stage
+from irt_core.data.agreement import require_correlated
+from irt_core.data.bank import BANK, read_bank
 from irt_core.data.parameters import ItemParameters
+from irt_core.engine.parameterization import to_parameters
 from irt_core.options.reasons import Exclusion, Reason, Reasons
 from irt_core.options.strategy import Strategy
 
@@ -30,15 +28,16 @@ def constrained(
 ) -> tuple[Fitted, Reasons]:
     """Fit a strategy other than the separate one. Return it, and the items that it left untied.
 
-    `screened` are the exclusions after separate calibration; `dropped[g]`, the items that drift in the
-    window that ends in group g.
+    `screened` are the exclusions after separate calibration; `dropped[name]`, the items that drift in
+    the window that ends in that cycle.
     """
-    # An empty category is no obstacle where another group fills it.
+    # An empty category is no obstacle where another cycle fills it.
     untied = {cell: why for cell, why in screened.items() if why.code is not Exclusion.EMPTY_CATEGORY}
     if strategy.calibration == "fixed":
-        drifting = {(group, item) for group, items in dropped.items() for item in items}
+        drifting = {(name, item) for name, items in dropped.items() for item in items}
         parameters = None if bank is None else read_bank(bank)
         if parameters is not None:
+            _check_against_bank(cycles, parameters, untied)
             weak = screen_items(parameters, strategy.min_slope)
             for (_, item), why in weak.items():
                 untied |= {
@@ -61,27 +60,22 @@ def constrained(
     return strategies.composed(cycles, approach, fit_window), untied
 
 
-def read_bank(bank: Any) -> ItemParameters:
-    frame = as_frame(bank, "The item bank")
-    if "a" not in frame.columns:
-        raise IrtError("The item bank needs a column `a` of slopes. For Rasch items, fill it with 1.")
-    return read_parameters(frame.with_columns(group=pl.lit("the bank")))
+def _check_against_bank(cycles: Sequence[PreparedCycle], bank: ItemParameters, untied: Reasons) -> None:
+    """Refuse a bank whose difficulties do not go with those of some cycle's separate calibration."""
+    banked = dict(zip(bank.items, bank.stacked[0, :, :2], strict=True))
+    for cycle in cycles:
+        if cycle.options.conventions == "irtlink":
+            continue
+        estimates = to_parameters(cycle.data.layout, cycle.params)[:, :2]
+        common = [
+            i
+            for i, item in enumerate(cycle.data.items)
+            if item in banked and (cycle.name, item) not in untied
+        ]
+        held = np.array([banked[cycle.data.items[i]] for i in common]).reshape(-1, 2)
+        require_correlated(held, estimates[common], (BANK, cycle.name))
 
 
 def problems_of(cycles: Sequence[PreparedCycle]) -> Reasons:
+    """The items that their own cycle's responses keep out of the link."""
     return {(cycle.name, item): why for cycle in cycles for item, why in cycle.problems.items()}
-
-
-def surveyed(cycles: Sequence[PreparedCycle], strategy: Strategy) -> tuple[list[PreparedCycle], Reasons]:
-    """Fit each group alone, to start from and to screen its items: roughly, unless a slope is in doubt."""
-    started, reasons = list(cycles), Reasons()
-    for c in range(len(cycles)):
-        for tolerance in (0.03, None):
-            stage = strategies.alone(started, c, tolerance)
-            started[c] = replace(started[c], params=stage.params)
-            fitted = Fitted((cycles[c],), (stage,), (Place(0, 0),), ())
-            parameters = fitted.parameters([stage.params])
-            if not ((np.abs(parameters.a - strategy.min_slope) < 0.08) | (parameters.a > 4)).any():
-                break
-        reasons |= screen_items(parameters, strategy.min_slope, strategy.exclude, problems_of([cycles[c]]))
-    return started, reasons

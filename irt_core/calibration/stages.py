@@ -1,4 +1,4 @@
-"""A strategy is a sequence of stages: fits, each of which may hold params at an earlier stage's values.
+"""A strategy is a sequence of stages: fits, which may hold parameters at an earlier stage's values.
 
 Errors are written once against that form. `sensitivities` linearises it, and `refit` repeats it.
 """
@@ -27,29 +27,35 @@ ByStage = dict[int, FloatArray]
 
 
 class Place(NamedTuple):
+    """One cycle in one stage."""
+
     stage: int
-    group: int  # within the stage
+    group: int  # the position among the stage's cycles
 
 
 class HeldParams(NamedTuple):
+    """Parameters that a stage holds at the estimates of an earlier `stage`."""
+
     stage: int
-    sources: IntArray  # params of that stage
-    targets: IntArray
+    sources: IntArray  # positions in that stage's `params`
+    targets: IntArray  # and in the holding stage's
 
 
 class Information(NamedTuple):
+    """The observed information of a model at its maximum."""
+
     model: Model
-    hessians: tuple[FloatArray, ...]  # of each group's params
-    inverse: FloatArray  # of the information of the model's parameters
+    hessians: tuple[FloatArray, ...]  # of each cycle's `params`
+    inverse: FloatArray  # of the information of the free parameters
 
     def released(self, columns: sparse.csr_array) -> "Information":
-        """The same with further free directions in the params, by bordering the inverse."""
+        """The information with further columns in the design, by the inverse of a partitioned matrix."""
         product = self.model.times(self.hessians, columns.toarray())
         border = self.model.design.T @ product
-        pulled = self.inverse @ border
-        corner = np.linalg.pinv(columns.T @ product - border.T @ pulled, hermitian=True)
-        side = -pulled @ corner
-        inverse = np.block([[self.inverse - side @ pulled.T, side], [side.T, corner]])
+        regression = self.inverse @ border
+        corner = np.linalg.pinv(columns.T @ product - border.T @ regression, hermitian=True)
+        side = -regression @ corner
+        inverse = np.block([[self.inverse - side @ regression.T, side], [side.T, corner]])
         return Information(self.model.extended(columns), self.hessians, inverse)
 
 
@@ -67,7 +73,9 @@ class Selection:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    cycles: tuple[int, ...]  # whose data its groups hold
+    """One maximised likelihood."""
+
+    cycles: tuple[int, ...]  # the positions in `Fitted.cycles` of those that it fits
     solution: Solution
     held_from: tuple[HeldParams, ...] = ()
     reporting: bool = False  # fits a population under the scores and weights for reporting
@@ -84,6 +92,7 @@ class Stage:
 
     @unlocked_property
     def curvature(self) -> Information:
+        """The observed information. It refuses a fit that the data do not determine."""
         model = self.model
         hessians = model.hessians(self.solution.point.x)
         information = model.information(hessians)
@@ -107,11 +116,13 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
+    """The stages of a strategy, and where each cycle's results are among them."""
+
     cycles: tuple[PreparedCycle, ...]
     stages: tuple[Stage, ...]
     item_places: tuple[Place, ...]  # where each cycle's reported item parameters are
     population_places: tuple[Place, ...]  # where its reported mean and SD are, on the same scale
-    # Whether each cycle's stage is a window with a scale of its own, which its first group ties to the rest.
+    # Whether each cycle's stage is a window with a scale of its own, tied to the rest by its first cycle.
     windows: bool = False
 
     @property
@@ -141,33 +152,37 @@ class Fitted:
         return tuple(place), columns
 
     def parameters(self, params: Sequence[FloatArray]) -> ItemParameters:
+        """Each cycle's item parameters, given the `params` of every stage."""
         items, columns = self.columns
-        widest = max(int(self.data(item_place).layout.steps.max()) for item_place in self.item_places)
+        widest = max(int(self.data(place).layout.steps.max()) for place in self.item_places)
         values = np.full((len(self.cycles), len(items), 3 + widest), np.nan)
         values[..., 2] = 0.0
-        for g, item_place in enumerate(self.item_places):
-            own = to_parameters(self.data(item_place).layout, params[item_place.stage][self.part(item_place)])
-            values[g, columns[g], : own.shape[1]] = own
+        for g, place in enumerate(self.item_places):
+            stacked = to_parameters(self.data(place).layout, params[place.stage][self.part(place)])
+            values[g, columns[g], : stacked.shape[1]] = stacked
         return ItemParameters.from_stacked(self.names, items, values)
 
 
 def sensitivities(fitted: Fitted, gradients: ByStage) -> ByStage:
-    """From outputs' gradients in the params to their response to a change in the likelihoods' gradients."""
-    pending, response = dict(gradients), {}
+    """Delta method: J·H⁻¹ for each stage, passing through the parameters that later stages hold.
+
+    `gradients` are the J of some outputs in `params`. The result times a score vector is their change.
+    """
+    pending, influence = dict(gradients), {}
     for s in reversed(range(len(fitted.stages))):
         if s not in pending:
             continue
         stage = fitted.stages[s]
         model, hessians, inverse = stage.curvature
-        response[s] = pending[s] @ model.design @ inverse @ model.design.T
+        influence[s] = pending[s] @ model.design @ inverse @ model.design.T
         if stage.held_from:
-            # A fed position acts directly, and through the parameters that adjust to it.
-            total = pending[s] - model.times(hessians, response[s].T).T
-            for held_params in stage.held_from:
-                back = np.zeros((len(total), len(fitted.stages[held_params.stage].params)))
-                back[:, held_params.sources] = total[:, held_params.targets]
-                pending[held_params.stage] = pending.get(held_params.stage, 0) + back
-    return response
+            # A held parameter acts directly, and through the parameters that adjust to it.
+            total = pending[s] - model.times(hessians, influence[s].T).T
+            for held in stage.held_from:
+                back = np.zeros((len(total), len(fitted.stages[held.stage].params)))
+                back[:, held.sources] = total[:, held.targets]
+                pending[held.stage] = pending.get(held.stage, 0) + back
+    return influence
 
 
 def refit(
@@ -175,28 +190,27 @@ def refit(
     weights: Mapping[int, FloatArray] | None = None,
     released: Mapping[int, Information] | None = None,
 ) -> list[Solution]:
-    """Repeat the stages that other weights for some cycles, or released params, can move."""
+    """Repeat the stages that other weights for some cycles, or released parameters, can move."""
     weights, released, solutions = weights or {}, released or {}, list[Solution]()
     for s, stage in enumerate(fitted.stages):
-        fed = any(
-            solutions[held_params.stage] is not fitted.stages[held_params.stage].solution
-            for held_params in stage.held_from
+        moved = any(
+            solutions[held.stage] is not fitted.stages[held.stage].solution for held in stage.held_from
         )
-        if not (fed or s in released or weights.keys() & stage.cycles):
+        if not (moved or s in released or weights.keys() & stage.cycles):
             solutions.append(stage.solution)
             continue
         model, _, inverse = released.get(s) or stage.curvature
-        groups, fixed = list(model.cycles), model.fixed.copy()
+        samples, fixed = list(model.cycles), model.fixed.copy()
         for g, c in enumerate(stage.cycles):
             if c in weights:
-                cycle, rows = fitted.cycles[c], groups[g].patterns.rows
-                groups[g] = groups[g].weighted(
+                cycle, rows = fitted.cycles[c], samples[g].patterns.rows
+                samples[g] = samples[g].weighted(
                     fit_weights(cycle.sample, cycle.options, rows, weights[c], not stage.reporting)
                 )
-        for held_params in stage.held_from:
-            fixed[held_params.targets] = solutions[held_params.stage].point.params[held_params.sources]
+        for held in stage.held_from:
+            fixed[held.targets] = solutions[held.stage].point.params[held.sources]
         x = np.zeros(len(inverse))
         x[: len(stage.solution.point.x)] = stage.solution.point.x
-        model = replace(model, cycles=tuple(groups), fixed=fixed)
+        model = replace(model, cycles=tuple(samples), fixed=fixed)
         solutions.append(maximise(model, x, inverse=inverse, tolerance=REFIT_TOLERANCE))
     return solutions

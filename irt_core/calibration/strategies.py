@@ -7,7 +7,7 @@ import numpy as np
 
 from irt_core._base.arrays import FloatArray
 from irt_core._base.errors import IrtError
-from irt_core.calibration.prepare import PreparedCycle, estimable_steps, make_group
+from irt_core.calibration.prepare import PreparedCycle, cycle_data, estimable_steps
 from irt_core.calibration.stages import Fitted, HeldParams, Place, Stage
 from irt_core.data.connectivity import require_connected
 from irt_core.data.parameters import ItemParameters
@@ -19,60 +19,78 @@ from irt_core.engine.model import Model, build_model
 from irt_core.engine.optimize import Solution, fit
 from irt_core.options.fit import FitOptions
 
+# Where "auto" gives an item the 3PL, these priors keep it determined, however few persons solve it.
+WEAK_SLOPE_PRIOR = (1.2, 1.5)  # mean and SD
+WEAK_INTERCEPT_SD = 5.0
+
 
 @dataclass(frozen=True)
 class Invariance:
-    """What a fit of several groups leaves free. Everything else is common to them."""
+    """What a fit of several cycles leaves free. Everything else is common to them."""
 
-    untied: Set[tuple[str, str]] = frozenset()  # (group, item) with parameters of its own
-    uniform_dif: Set[str] = frozenset()  # items with an intercept offset in every group after their first
+    untied: Set[tuple[str, str]] = frozenset()  # (cycle, item) with parameters of its own
+    uniform_dif: Set[str] = frozenset()  # items with an intercept offset in every cycle after their first
     nonuniform_dif: Set[str] = frozenset()  # the same for the slope
 
 
 def solve(model: Model, start: FloatArray, options: FitOptions, tolerance: float | None = None) -> Solution:
-    """Fit a model from the params `start`. A `tolerance` asks for a rough fit, on the grid as it is."""
-    follow = options.theta_nodes is None and tolerance is None
-    x = model.nearest(start)
+    """Fit a model from the `params` in `start`. A `tolerance` asks for a rough fit, on the grid as it is."""
     return fit(
-        model, x, adapt_grid=follow, tolerance=tolerance or options.conv, most_evaluations=options.maxit
+        model,
+        model.nearest(start),
+        adapt_grid=options.theta_nodes is None and tolerance is None,
+        tolerance=tolerance or options.conv,
+        most_evaluations=options.maxit,
     )
 
 
 def _model(
-    cycles: Sequence[PreparedCycle], groups: Sequence[CycleData], rules: Constraints, start: FloatArray
+    cycles: Sequence[PreparedCycle], samples: Sequence[CycleData], constraints: Constraints, start: FloatArray
 ) -> Model:
+    """Add what follows from the items' models to `constraints`, and build the model of `samples`."""
     options = cycles[0].options
-    mean, sd = options.prior_a or (0.0, np.inf)
-    rules = replace(rules, unit_slopes=frozenset().union(*(cycle.unit_slopes for cycle in cycles)))
-    return build_model(groups, rules, start, GuessingPriors(*options.prior_c, mean, sd**-2, 0.0))
+    stated = {
+        item for c in cycles for item, kind in zip(c.data.items, c.families, strict=True) if kind == "3pl"
+    }
+    constraints = replace(
+        constraints,
+        unit_slopes=frozenset().union(*(cycle.unit_slopes for cycle in cycles)),
+        no_slope_prior=frozenset() if options.prior_a else stated,
+        no_intercept_prior=stated,
+    )
+    mean, sd = options.prior_a or WEAK_SLOPE_PRIOR
+    priors = GuessingPriors(*options.prior_c, mean, sd**-2, WEAK_INTERCEPT_SD**-2)
+    return build_model(samples, constraints, start, priors)
 
 
 def _standardised(cycles: Sequence[PreparedCycle], pinned_means: Set[int] = frozenset({0})) -> Constraints:
-    """Unit slopes set the scale themselves; otherwise the first group's SD does."""
+    """Unit slopes set the scale themselves; otherwise the first cycle's SD does."""
     in_logits = cycles[0].options.free_sigma and any(cycle.unit_slopes for cycle in cycles)
     return Constraints(pinned_means=pinned_means, pinned_sds=frozenset() if in_logits else {0})
 
 
 def alone(cycles: Sequence[PreparedCycle], c: int, tolerance: float | None = None) -> Stage:
+    """The fit of one cycle by itself."""
     cycle = cycles[c]
     model = _model([cycle], [cycle.data], _standardised([cycle]), cycle.params)
     return Stage((c,), solve(model, cycle.params, cycle.options, tolerance))
 
 
-def separate(cycles: Sequence[PreparedCycle]) -> Fitted:
-    stages = [alone(cycles, c) for c in range(len(cycles))]
-    return finished(cycles, stages, [Place(c, 0) for c in range(len(cycles))])
+def separate(cycles: Sequence[PreparedCycle], stages: Sequence[Stage]) -> Fitted:
+    """Put the cycles' separate fits side by side."""
+    numbered = [replace(stage, cycles=(c,)) for c, stage in enumerate(stages)]
+    return finished(cycles, numbered, [Place(c, 0) for c in range(len(cycles))])
 
 
-def together(
+def concurrent_model(
     cycles: Sequence[PreparedCycle], members: Sequence[int], free: Invariance, *, common_slopes: bool = False
 ) -> tuple[Model, FloatArray]:
-    """Return the model of several groups, and its starting params.
+    """Return the model of several cycles, and its starting values.
 
-    With `common_slopes` every item is shifted, and every mean is 0.
+    With `common_slopes` every item has an intercept offset, and every mean is 0.
     """
     window = [cycles[c] for c in members]
-    # Items that are tied need each category in one of their groups only.
+    # Items that are tied need each category in one of their cycles only.
     seen: dict[str, np.ndarray] = {}
     candidates = [_tieable(cycle, free.untied) for cycle in window]
     for cycle, items in zip(window, candidates, strict=True):
@@ -85,48 +103,51 @@ def together(
             seen[item] = seen.get(item, False) | scores
     steps_of = {item: 1 if len(s) == 2 else int(estimable_steps(s[None])[0]) for item, s in seen.items()}
 
-    groups, own, tied = [], set[CycleItem](), []
-    for g, (cycle, items) in enumerate(zip(window, candidates, strict=True)):
+    samples, unique, tied = [], set[CycleItem](), []
+    for member, (cycle, items) in enumerate(zip(window, candidates, strict=True)):
         steps = cycle.data.layout.steps.copy()
         tied.append({item for item in items if steps_of[item]})
-        for item in tied[g]:
+        for item in tied[member]:
             steps[items[item]] = steps_of[item]
-        own |= {(g, item) for item in cycle.data.items if item not in tied[g]}
-        groups.append(cycle.data.with_layout(steps, cycle.guessing))
+        unique |= {(member, item) for item in cycle.data.items if item not in tied[member]}
+        samples.append(cycle.data.with_layout(steps, cycle.guessing))
     require_connected([cycle.name for cycle in window], [items - free.uniform_dif for items in tied])
 
     known: dict[str, FloatArray] = {}
     starts = []
-    for g, cycle in enumerate(window):
-        groups[g], start = _roughly_linked(cycle, groups[g], known, tied[g] - free.uniform_dif, common_slopes)
+    for member, cycle in enumerate(window):
+        samples[member], start = _roughly_linked(
+            cycle, samples[member], known, tied[member] - free.uniform_dif, common_slopes
+        )
         starts.append(start)
-    cells = [(g, item) for g, items in enumerate(tied) for item in items]
-    rules = replace(
+    cells = [(member, item) for member, items in enumerate(tied) for item in items]
+    constraints = replace(
         _standardised(window, set(range(len(window) if common_slopes else 1))),
-        unique=own,
+        unique=unique,
         uniform_dif={cell for cell in cells if common_slopes or cell[1] in free.uniform_dif},
         nonuniform_dif={cell for cell in cells if cell[1] in free.nonuniform_dif},
     )
     start = np.concatenate(starts)
-    return _model(window, groups, rules, start), start
+    return _model(window, samples, constraints, start), start
 
 
 def concurrent_stage(
     cycles: Sequence[PreparedCycle], members: Sequence[int], free: Invariance, *, common_slopes: bool = False
 ) -> Stage:
-    model, start = together(cycles, members, free, common_slopes=common_slopes)
+    """The fit of the `members` with common item parameters."""
+    model, start = concurrent_model(cycles, members, free, common_slopes=common_slopes)
     return Stage(tuple(members), solve(model, start, cycles[0].options))
 
 
 def composed(
     cycles: Sequence[PreparedCycle], approach: str, fit_window: Callable[[Sequence[int]], Stage]
 ) -> Fitted:
-    """One fit of all groups (`joint`), or one for each: with the group before it, or with all before it."""
+    """One fit of all cycles (`joint`), or one for each: with the cycle before it, or with all before it."""
     n = len(cycles)
     if approach == "joint" and n > 1:
-        return finished(cycles, [fit_window(range(n))], [Place(0, g) for g in range(n)])
+        return finished(cycles, [fit_window(range(n))], [Place(0, member) for member in range(n)])
     windows = [range(c - 1 if approach == "chain" else 0, c + 1) for c in range(1, n)]
-    # The first group keeps its own fit, so that the second one's arrival revises nothing.
+    # The first cycle keeps its own fit, so that the second one's arrival revises nothing.
     stages = [alone(cycles, 0), *map(fit_window, windows)]
     return finished(cycles, stages, [Place(s, len(stages[s].cycles) - 1) for s in range(n)], windows=True)
 
@@ -134,8 +155,8 @@ def composed(
 def fixed(
     cycles: Sequence[PreparedCycle], untied: Set[tuple[str, str]], bank: ItemParameters | None
 ) -> Fitted:
-    """Fit each group with the items of the bank and of the earlier groups held. Its new items then join."""
-    # For each banked item: its parameters, and the stage and params that they came from, if any.
+    """Fit each cycle with the items of the bank and of the earlier cycles held. Its new items then join."""
+    # For each banked item: its parameters, and the stage and positions that they came from, if any.
     known = {} if bank is None else dict(zip(bank.items, bank.stacked[0], strict=True))
     origin: dict[str, tuple[int, np.ndarray]] = {}
     stages = []
@@ -167,7 +188,8 @@ def _held_stage(
     known: Mapping[str, FloatArray],
     origin: Mapping[str, tuple[int, np.ndarray]],
 ) -> Stage:
-    steps, guessing, values = cycle.data.layout.steps.copy(), cycle.guessing, {}
+    """The fit of one cycle whose `held` items keep their `known` parameters."""
+    steps, guessing, values = cycle.data.layout.steps.copy(), cycle.guessing.copy(), {}
     for item, i in held.items():
         layout, values[item] = parameterization.from_parameters(known[item][None])
         steps[i], guessing[i] = layout.steps[0], layout.guessing[0]
@@ -178,19 +200,19 @@ def _held_stage(
             )
         if steps[i] > cycle.data.max_scores[i]:
             raise IrtError(f"Item {item} is binary in {cycle.name}, but has {steps[i]} steps in the bank.")
-    group = cycle.data.with_layout(steps, guessing)
-    group, start = _roughly_linked(cycle, group, dict(known), held.keys(), False)
+    data = cycle.data.with_layout(steps, guessing)
+    data, start = _roughly_linked(cycle, data, dict(known), held.keys(), False)
     held_from: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
     for item, i in held.items():
-        targets = np.arange(group.layout.first[i], group.layout.first[i + 1])
+        targets = np.arange(data.layout.first[i], data.layout.first[i + 1])
         start[targets] = values[item][:-2]
         if item in origin:
             held_from.setdefault(origin[item][0], []).append((origin[item][1], targets))
-    model = _model([cycle], [group], Constraints(fixed={(0, item) for item in held}), start)
-    fed = tuple(
+    model = _model([cycle], [data], Constraints(fixed={(0, item) for item in held}), start)
+    held_params = tuple(
         HeldParams(s, *map(np.concatenate, zip(*pairs, strict=True))) for s, pairs in held_from.items()
     )
-    return Stage((c,), solve(model, start, cycle.options), fed)
+    return Stage((c,), solve(model, start, cycle.options), held_params)
 
 
 def finished(
@@ -202,26 +224,22 @@ def finished(
 ) -> Fitted:
     """Add, where the reported population has other scores or weights, its fit with the items held."""
     stages, population_places = list(stages), list(item_places)
-    for c, (cycle, item_place) in enumerate(zip(cycles, item_places, strict=True)):
+    for c, (cycle, place) in enumerate(zip(cycles, item_places, strict=True)):
         if not cycle.has_reporting_fit:
             continue
-        source, sample = stages[item_place.stage], cycle.sample
-        part, calibrated = source.model.part(item_place.group), source.model.cycles[item_place.group]
-        group = make_group(
-            cycle.name, sample, sample.scoring or sample.responses, cycle.options, senate=False
-        )
-        group = replace(group, layout=calibrated.layout, nodes=calibrated.nodes)
-        rules, start = (
-            Constraints(fixed={(0, item) for item in group.items}),
+        source, sample = stages[place.stage], cycle.sample
+        part, calibrated = source.model.part(place.group), source.model.cycles[place.group]
+        data = cycle_data(cycle.name, sample, sample.scoring or sample.responses, cycle.options, senate=False)
+        data = replace(data, layout=calibrated.layout, nodes=calibrated.nodes)
+        constraints, start = (
+            Constraints(fixed={(0, item) for item in data.items}),
             source.solution.point.params[part],
         )
         targets = np.arange(len(start) - 2)
-        solution = solve(_model([cycle], [group], rules, start), start, cycle.options)
+        solution = solve(_model([cycle], [data], constraints, start), start, cycle.options)
         population_places[c] = Place(len(stages), 0)
         stages.append(
-            Stage(
-                (c,), solution, (HeldParams(item_place.stage, targets + part.start, targets),), reporting=True
-            )
+            Stage((c,), solution, (HeldParams(place.stage, targets + part.start, targets),), reporting=True)
         )
     fitted = Fitted(tuple(cycles), tuple(stages), tuple(item_places), tuple(population_places), windows)
     for name, sd in zip(fitted.names, fitted.moments(population_places, fitted.params)[1], strict=True):
@@ -231,27 +249,27 @@ def finished(
 
 
 def _tieable(cycle: PreparedCycle, untied: Set[tuple[str, str]]) -> dict[str, int]:
-    """The items, with their places, that vary in this group and are not set untied."""
-    group, varies = cycle.data, (cycle.data.counts > 0).sum(axis=1) > 1
-    return {item: i for i, item in enumerate(group.items) if varies[i] and (cycle.name, item) not in untied}
+    """The items, with their places, that vary in this cycle and are not untied."""
+    data, varies = cycle.data, (cycle.data.counts > 0).sum(axis=1) > 1
+    return {item: i for i, item in enumerate(data.items) if varies[i] and (cycle.name, item) not in untied}
 
 
 def _roughly_linked(
-    cycle: PreparedCycle, group: CycleData, known: dict[str, FloatArray], tied: Set[str], centred: bool
+    cycle: PreparedCycle, data: CycleData, known: dict[str, FloatArray], tied: Set[str], centred: bool
 ) -> tuple[CycleData, FloatArray]:
-    """Move a group's own solution and grid onto the scale of the `known` items, and add its own to them."""
-    start = parameterization.starting_values(group.layout, group.counts)
-    parameterization.copy_items(cycle.data.layout, cycle.params, group.layout, start)
-    values = parameterization.to_parameters(group.layout, start)
-    usable = {item: i for i, item in enumerate(group.items) if item in tied and values[i, 0] > 0.1}
+    """Starting values: the separate fit and its grid, moved to the scale of the `known` items, which grow."""
+    start = parameterization.starting_values(data.layout, data.counts)
+    parameterization.copy_items(cycle.data.layout, cycle.params, data.layout, start)
+    values = parameterization.to_parameters(data.layout, start)
+    usable = {item: i for i, item in enumerate(data.items) if item in tied and values[i, 0] > 0.1}
     pairs = np.array([(*known[item][:2], *values[i, :2]) for item, i in usable.items() if item in known])
     if len(pairs):
-        stretch = 1.0 if cycle.unit_slopes else float(np.median(pairs[:, 2] / np.abs(pairs[:, 0])))
-        shift = 0.0 if centred else float(np.median(pairs[:, 1] - stretch * pairs[:, 3]))
-        start = parameterization.rescaled(group.layout, start, shift, stretch)
-        values = parameterization.to_parameters(group.layout, start)
+        unit = 1.0 if cycle.unit_slopes else float(np.median(pairs[:, 2] / np.abs(pairs[:, 0])))
+        origin = 0.0 if centred else float(np.median(pairs[:, 1] - unit * pairs[:, 3]))
+        start = parameterization.rescaled(data.layout, start, origin, unit)
+        values = parameterization.to_parameters(data.layout, start)
     for item, i in usable.items():
         known.setdefault(item, values[i])
     if cycle.options.theta_nodes is None:
-        group = replace(group, nodes=normal_grid(start[-2], np.exp(start[-1])))
-    return group, start
+        data = replace(data, nodes=normal_grid(start[-2], np.exp(start[-1])))
+    return data, start

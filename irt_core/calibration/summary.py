@@ -1,14 +1,15 @@
 """A calibration with its sampling covariance, and without its persons: all that a link needs of it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
-from irt_core.calibration import covariance, strategies
+from irt_core.calibration import covariance
 from irt_core.calibration.prepare import PreparedCycle, prepare
+from irt_core.calibration.separate import SeparateFit, fit_alone, without_failing_items
 from irt_core.calibration.stages import Fitted, sensitivities
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Sample
@@ -24,12 +25,12 @@ UNSTABLE_SLOPE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class SamplingVariation(Frozen):
-    """How one cycle's sampling moves a fit's outputs: its entries, then its groups' means, then their SDs."""
+    """One cycle's share of the sampling error of a fit's item parameters, then its means, then its SDs."""
 
     covariance: FloatArray  # (n_outputs, n_outputs)
     deviations: FloatArray  # (rows of the design's `spread`, n_outputs)
     replicate_factor: float  # 0 unless the deviations are recalibrations
-    held: IntArray  # (n_groups, n_items): under how many replicates an item keeps its full-sample values
+    held: IntArray  # (n_cycles, n_items): under how many replicates an item keeps its full-sample values
     degrees_of_freedom: int
     method: str
     recurs: bool  # whether the same persons are in other cycles
@@ -37,13 +38,13 @@ class SamplingVariation(Frozen):
 
 @dataclass(frozen=True, eq=False)
 class CycleFit(Frozen):
-    """One cycle, or under common slopes all of them."""
+    """The calibration of one cycle, or under common slopes all of them."""
 
     parameters: ItemParameters
     standard_errors: FloatArray  # like `parameters.stacked`
-    latent: FloatArray  # (2, n_groups): mean and SD in the calibration
-    population: FloatArray  # (2, n_groups): of the reported population, on the same scale
-    variations: tuple[SamplingVariation, ...]  # (n_groups,)
+    latent: FloatArray  # (2, n_cycles): mean and SD in the calibration
+    population: FloatArray  # (2, n_cycles): of the reported population, on the same scale
+    variations: tuple[SamplingVariation, ...]  # (n_cycles,)
     items: pl.DataFrame  # group, item, model, n_persons, exclusion, problem
     calibrations: pl.DataFrame
 
@@ -53,29 +54,61 @@ class CycleFit(Frozen):
         return {(cycle, item): Reason(Exclusion(code), message) for cycle, item, code, message in rows}
 
     @property
+    def guessing(self) -> dict[str, bool]:
+        """For each calibrated binary item, whether later cycles are to give it the 3PL."""
+        rows = self.items.filter(pl.col("model").is_in(["2PL", "3PL"]))["item", "model", "exclusion"].rows()
+        return {
+            item: model == "3PL" or code == Exclusion.UNDETERMINED
+            for item, model, code in rows
+            if code != Exclusion.CONSTANT
+        }
+
+    @property
     def unit_slopes(self) -> bool:
         return bool(self.items["model"].is_in(["1PL", "PCM"]).all())
 
 
 def fit_cycle(
-    name: str, sample: Sample, options: FitOptions, models: Mapping[str, str], threads: int = 1
+    name: str,
+    sample: Sample,
+    options: FitOptions,
+    models: Mapping[str, str],
+    threads: int = 1,
+    *,
+    earlier: Mapping[str, bool] | None = None,
+    multiple_choice: Collection[str] = (),
 ) -> CycleFit:
-    """Calibrate one cycle alone, and again under each of its replicates."""
-    return summarise(strategies.separate([prepare(name, sample, options, models)]), threads)
+    """Calibrate one cycle alone, and again under each of its replicates.
+
+    `earlier` says which items of the bank and the earlier cycles have guessing; see `CycleFit.guessing`.
+    """
+    fit = fit_alone(prepare(name, sample, options, models), earlier or {}, multiple_choice)
+    return summarise_cycle(fit, threads)
+
+
+def summarise_cycle(fit: SeparateFit, threads: int) -> CycleFit:
+    """The summary of a separate fit, in which no 3PL item keeps the errors from being computed."""
+    return without_failing_items(fit, lambda fit: summarise(fit.fitted, threads))
 
 
 def resumed(fit: CycleFit, sample: Sample, options: FitOptions, models: Mapping[str, str]) -> PreparedCycle:
-    """The cycle, ready for a further fit that starts from its separate calibration."""
+    """The cycle with the models and values of its separate calibration, ready for a further fit."""
     cycle = prepare(fit.parameters.groups[0], sample, options, models)
-    return replace(cycle, params=from_parameters(fit.parameters.stacked[0], *fit.latent[:, 0])[1])
+    cycle = cycle.with_guessing(np.isin(cycle.data.items, fit.items.filter(model="3PL")["item"].to_list()))
+    return replace(
+        cycle,
+        params=from_parameters(fit.parameters.stacked[0], *fit.latent[:, 0])[1],
+        problems={item: why for (_, item), why in fit.problems.items()},
+    )
 
 
 def summarise(fitted: Fitted, threads: int) -> CycleFit:
+    """Compute the sampling errors of a fit: by recalibration, else by the sandwich."""
     parameters = fitted.parameters(fitted.params)
     entries = covariance.entries_of(parameters)
-    sandwich, variations, variance, response = covariance.Sandwich(fitted), [], np.zeros(len(entries)), None
+    sandwich, variations, variance, influence = covariance.Sandwich(fitted), [], np.zeros(len(entries)), None
     sandwich.prepare(
-        [c for c, own in enumerate(fitted.cycles) if not own.sample.design.n_replicates], threads
+        [c for c, cycle in enumerate(fitted.cycles) if not cycle.sample.design.n_replicates], threads
     )
     for c, cycle in enumerate(fitted.cycles):
         design = cycle.sample.design
@@ -86,13 +119,13 @@ def summarise(fitted: Fitted, threads: int) -> CycleFit:
             deviations[:, : len(entries)][unstable[:, entries[:, 0], entries[:, 1]]] = 0
             matrix, held = deviations.T @ deviations, unstable.sum(axis=0)
         else:
-            if response is None:
+            if influence is None:
                 outputs = covariance.entry_gradients(fitted, entries)
                 outputs = covariance.stack(
                     outputs, covariance.moment_gradients(fitted, fitted.population_places)
                 )
-                response = sensitivities(fitted, outputs)
-            deviations, matrix = sandwich.deviations(response, c), sandwich.share(response, c)
+                influence = sensitivities(fitted, outputs)
+            deviations, matrix = sandwich.deviations(influence, c), sandwich.share(influence, c)
             variance += np.diag(matrix)[: len(entries)]
             held = np.zeros(parameters.a.shape, int)
         factor = design.factor if design.n_replicates else 0.0
@@ -107,7 +140,7 @@ def summarise(fitted: Fitted, threads: int) -> CycleFit:
                 design.keys is not None,
             )
         )
-    notes = [_held_note(parameters, spread) for spread in variations]
+    notes = [_held_note(parameters, variation) for variation in variations]
     return CycleFit(
         parameters,
         errors_like(parameters, entries, variance),
@@ -122,7 +155,7 @@ def summarise(fitted: Fitted, threads: int) -> CycleFit:
 def _recalibrated(
     fitted: Fitted, c: int, full: ItemParameters, entries: IntArray, threads: int
 ) -> tuple[FloatArray, BoolArray]:
-    """Return the outputs' deviations, and (n_replicates, n_groups, n_items) where an item is unstable."""
+    """Return the outputs' deviations, and (n_replicates, n_cycles, n_items) where an item is unstable."""
     where, columns = tuple(entries.T), fitted.columns[1]
     floor = np.where(full.a > 0, np.minimum(UNSTABLE_SLOPE, full.a / 3), -np.inf)
 
@@ -130,9 +163,9 @@ def _recalibrated(
         params = [solution.point.params for solution in solutions]
         parameters = fitted.parameters(params)
         unstable = (parameters.a < floor) | ((parameters.a > SLOPE_LIMIT) & (full.a <= SLOPE_LIMIT))
-        item_place = fitted.item_places[c]
-        emptied = (solutions[item_place.stage].model.cycles[item_place.group].counts == 0) & (
-            fitted.data(item_place).counts > 0
+        place = fitted.item_places[c]
+        emptied = (solutions[place.stage].model.cycles[place.group].counts == 0) & (
+            fitted.data(place).counts > 0
         )
         unstable[c, columns[c]] |= emptied.any(axis=1) & full.present[c, columns[c]]
         moments = fitted.moments(fitted.population_places, params)
@@ -143,14 +176,14 @@ def _recalibrated(
     return (np.array(values) - centre) * np.sqrt(fitted.cycles[c].sample.design.factor), np.array(unstable)
 
 
-def _held_note(parameters: ItemParameters, spread: SamplingVariation) -> str | None:
-    counts = spread.held.max(axis=0)
+def _held_note(parameters: ItemParameters, variation: SamplingVariation) -> str | None:
+    counts = variation.held.max(axis=0)
     listed = ", ".join(f"{parameters.items[i]} ({counts[i]})" for i in np.flatnonzero(counts))
     if not listed:
         return None
     return (
-        f"Under some of the {len(spread.deviations)} replicates a slope vanishes or diverges, or a category "
-        f"is empty. Those replicates count, and link with the item's full-sample values: {listed}."
+        f"Under some of the {len(variation.deviations)} replicates a slope vanishes or diverges, or a "
+        f"category is empty. Those replicates count, and link with the item's full-sample values: {listed}."
     )
 
 
@@ -162,15 +195,22 @@ def errors_like(parameters: ItemParameters, entries: IntArray, variance: FloatAr
 
 
 def item_table(fitted: Fitted) -> pl.DataFrame:
+    """One row for each cycle and answered item, with its model."""
     rows = []
-    for cycle, item_place in zip(fitted.cycles, fitted.item_places, strict=True):
-        group = fitted.data(item_place)
+    for cycle, place in zip(fitted.cycles, fitted.item_places, strict=True):
+        data = fitted.data(place)
         for i, persons in enumerate(cycle.persons_by_item.tolist()):
             if persons:
-                item, unit = group.items[i], cycle.families[i] == "1pl"
-                binary = "3PL" if group.layout.guessing[i] else "1PL" if unit else "2PL"
-                model = binary if group.max_scores[i] == 1 else "PCM" if unit else "GPCM"
-                problem = cycle.problems.get(item) if group.layout.steps[i] < group.max_scores[i] else None
+                item, unit = data.items[i], cycle.families[i] == "1pl"
+                binary = "3PL" if data.layout.guessing[i] else "1PL" if unit else "2PL"
+                model = binary if data.max_scores[i] == 1 else "PCM" if unit else "GPCM"
+                problem = cycle.problems.get(item)
+                if (
+                    problem
+                    and problem.code is not Exclusion.UNDETERMINED
+                    and data.layout.steps[i] == data.max_scores[i]
+                ):
+                    problem = None  # another cycle or the bank has filled the empty category
                 rows.append((cycle.name, item, model, persons, *reason_columns(problem)))
     schema = {
         "group": pl.String,
@@ -184,22 +224,23 @@ def item_table(fitted: Fitted) -> pl.DataFrame:
 
 
 def calibration_table(fitted: Fitted, notes: list[str | None]) -> pl.DataFrame:
+    """One row for each cycle, with the size and the convergence of its fit."""
     rows, latent = [], fitted.moments(fitted.item_places, fitted.params)
-    for c, (cycle, item_place) in enumerate(zip(fitted.cycles, fitted.item_places, strict=True)):
-        stage, design = fitted.stages[item_place.stage], cycle.sample.design
+    for c, (cycle, place) in enumerate(zip(fitted.cycles, fitted.item_places, strict=True)):
+        stage, design = fitted.stages[place.stage], cycle.sample.design
         weights = fitted.data(fitted.population_places[c]).weights
         rows.append(
             {
                 "group": cycle.name,
                 "n_persons": int(np.count_nonzero(weights)),
                 "n_without_response": len(design.weights) - len(weights),
-                "n_items": int((fitted.data(item_place).layout.steps > 0).sum()),
+                "n_items": int((fitted.data(place).layout.steps > 0).sum()),
                 "log_likelihood": float(
-                    (stage.selection or stage.solution.point).log_likelihoods[item_place.group]
+                    (stage.selection or stage.solution.point).log_likelihoods[place.group]
                 ),
                 "latent_mean": float(latent[0, c]),
                 "latent_sd": float(latent[1, c]),
-                "n_nodes": len(fitted.data(item_place).nodes),
+                "n_nodes": len(fitted.data(place).nodes),
                 "iterations": stage.solution.evaluations,
                 "max_gradient": stage.solution.gradient,
                 "sampling_method": design.method,

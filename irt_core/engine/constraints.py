@@ -21,6 +21,8 @@ class Constraints:
     uniform_dif: Set[CycleItem] = frozenset()  # has the intercepts ν_m + m·g, with a free offset g
     nonuniform_dif: Set[CycleItem] = frozenset()  # has the slope a + u, with a free offset u
     unit_slopes: Set[str] = frozenset()  # items whose slope is not estimated
+    no_slope_prior: Set[str] = frozenset()  # 3PL items that the priors on the slope
+    no_intercept_prior: Set[str] = frozenset()  # and on the intercept do not reach
     pinned_means: Set[int] = frozenset()
     pinned_sds: Set[int] = frozenset()
 
@@ -28,7 +30,7 @@ class Constraints:
 def design_matrix(
     cycles: Sequence[CycleData], constraints: Constraints, starts: IntArray
 ) -> tuple[sparse.csr_array, BoolArray, dict[CycleItem, int]]:
-    """Return the map, the first position of each item parameter in `params`, and each offset g's column.
+    """Return the map, the positions in `params` that carry a prior, and the column of each offset g.
 
     An item's free parameters are neighbours, which keeps the information within a narrow band.
     """
@@ -40,14 +42,16 @@ def design_matrix(
                 occurrences.setdefault(item, []).append(((c, item), first[i], first[i + 1], steps))
 
     entries: list[tuple[int, int, int]] = []  # row, column, coefficient
-    is_first, offsets, n_free = np.zeros(starts[-1], bool), {}, 0
+    carries_prior, offsets, n_free = np.zeros(starts[-1], bool), {}, 0
     for item, members in occurrences.items():
         shared_column = None
         for cell, first, end, steps in members:
             rows = range(first + (item in constraints.unit_slopes), end)
             if shared_column is None or cell in constraints.unique:
                 column, n_free = n_free, n_free + len(rows)
-                is_first[rows.start : end] = True
+                carries_prior[rows.start : end] = True
+                carries_prior[first] &= item not in constraints.no_slope_prior
+                carries_prior[first + 1] = item not in constraints.no_intercept_prior
                 if cell not in constraints.unique:
                     shared_column = column
             else:
@@ -69,4 +73,4 @@ def design_matrix(
     matrix = sparse.csr_array(
         (coefficients.astype(float), columns.copy(), pointers), shape=(starts[-1], n_free)
     )
-    return matrix, is_first, offsets
+    return matrix, carries_prior, offsets

@@ -93,7 +93,7 @@ def log_prior(nodes: FloatArray, mean: float, log_sd: float) -> FloatArray:
 
 
 @kernel(fastmath=True, inline="always")
-def _sum_block(
+def sum_block(
     patterns: Patterns, block: int, curves: ItemCurves, shared: FloatArray, totals: FloatArray
 ) -> tuple[IntArray, np.ndarray]:
     """Subtract the block's normalisers from `shared`, and set `totals` to each person's Σ a·x.
@@ -167,7 +167,7 @@ def block_log_likelihoods(
 ) -> FloatArray:
     """(persons, n_nodes): the log of prior times likelihood, up to each person's constant Σ ν_x."""
     shared, totals = prior.copy(), np.empty(BLOCK_SIZE)
-    items, scores = _sum_block(patterns, block, curves, shared, totals)
+    items, scores = sum_block(patterns, block, curves, shared, totals)
     guessed, points = _guessing_scores(patterns, layout, items, scores)
     return _log_joint(curves, guessed, points, shared, totals, nodes)
 
@@ -315,7 +315,7 @@ def _expectations(
     for block in range(len(patterns.person_start) - 1):
         weight = weights[patterns.person_start[block] : patterns.person_start[block + 1]]
         shared[:], mass[:] = prior, 0.0
-        items, scores = _sum_block(patterns, block, curves, shared, totals)
+        items, scores = sum_block(patterns, block, curves, shared, totals)
         guessed, points = _guessing_scores(patterns, layout, items, scores)
         if len(guessed):
             posterior = _log_joint(curves, guessed, points, shared, totals, nodes)

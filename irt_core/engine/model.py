@@ -57,7 +57,7 @@ class Model:
     starts: IntArray  # (n_cycles + 1,): where each cycle begins in `params`
     fixed: FloatArray  # (n_params,)
     design: sparse.csr_array  # (n_params, n_free)
-    carries_prior: BoolArray  # (n_params,): the first occurrence of each free item parameter
+    carries_prior: BoolArray  # (n_params,): see `kernels.add_priors`
     priors: kernels.GuessingPriors
     offsets: Mapping[CycleItem, int]  # where each offset g is in x
 

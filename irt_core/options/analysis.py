@@ -1,6 +1,6 @@
 """An analysis: every choice between responses and a trend, checked before anything is fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from math import isinf
 from typing import Any, Literal
@@ -62,7 +62,11 @@ class Analysis:
 
     @property
     def summary(self) -> str:
-        steps = [self.model.upper(), f"{self.calibration.replace('_', ' ')} calibration"]
+        return self.describe(["2PL" if self.model == "auto" else self.model.upper()])
+
+    def describe(self, models: Iterable[str]) -> str:
+        """The method in a few words, given the `models` that the items really have."""
+        steps = ["/".join(sorted(set(models))), f"{self.calibration.replace('_', ' ')} calibration"]
         if self.calibration != "fixed":
             steps.append(f"{self.approach.replace('_', ' ')} {self.link.method if self.link else ''}".strip())
         if self.dif == "purify":

@@ -11,9 +11,9 @@ from irt_core.options.conventions import Conventions, ConventionsName
 from irt_core.options.validation import Count, Number, Options, Positive, Switch, Whole, checked, expecting
 
 # An item's highest score decides between the binary and the partial-credit member of a family.
-FAMILIES = {"1pl": "1pl", "pcm": "1pl", "2pl": "2pl", "gpcm": "2pl", "3pl": "3pl"}
+FAMILIES = {"auto": "auto", "1pl": "1pl", "pcm": "1pl", "2pl": "2pl", "gpcm": "2pl", "3pl": "3pl"}
 Family = Annotated[
-    Literal["1pl", "pcm", "2pl", "gpcm", "3pl"],
+    Literal["auto", "1pl", "pcm", "2pl", "gpcm", "3pl"],
     BeforeValidator(lambda model: model.lower() if isinstance(model, str) else model),
     AfterValidator(lambda model: FAMILIES[model]),
 ]
@@ -39,7 +39,7 @@ def family(model: object) -> str:
 class FitOptions(Options):
     """All that a cycle's separate calibration depends on, besides its data."""
 
-    model: Family = "2pl"
+    model: Family = "auto"  # the 2PL and GPCM, with guessing for the items that have it
     # With neither of these two the grid adapts to each cycle; otherwise it is used as stated.
     theta_nodes: _Nodes | None = None
     theta_range: _Range | None = None
@@ -56,13 +56,23 @@ class FitOptions(Options):
     def of(cls, **keys: Any) -> "FitOptions":
         stated = cls.validated(keys)
         rules = Conventions.named(stated.get("conventions", cls.conventions))
+        stated.setdefault("model", "2pl" if stated.get("conventions") == "irtlink" else "auto")
         stated.setdefault("free_sigma", not rules.unit_sd)
         stated.setdefault("covariance", "information" if rules.information_as_covariance else "auto")
         if rules.fixed_grid or {"theta_nodes", "theta_range"} & stated.keys():
             stated = {"theta_nodes": 101, "theta_range": (-6.0, 6.0)} | stated
-        return cls(**stated)
+        options = cls(**stated)
+        _refuse_auto(options, [options.model])
+        return options
 
 
 def check_priors(options: FitOptions, families: Collection[str]) -> None:
-    if "3pl" not in families and (options.prior_a or options.prior_c != FitOptions.prior_c):
+    """Refuse options that do not go with the models of the items."""
+    _refuse_auto(options, families)
+    if not {"3pl", "auto"} & set(families) and (options.prior_a or options.prior_c != FitOptions.prior_c):
         raise IrtError("prior_a and prior_c belong to the 3PL, and no item has that model.")
+
+
+def _refuse_auto(options: FitOptions, families: Collection[str]) -> None:
+    if "auto" in families and options.conventions == "irtlink":
+        raise IrtError('irtlink has no model = "auto". Name a model, or remove conventions = "irtlink".')

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from irt_core._base.errors import IrtError
-from irt_core.calibration.joint import read_bank
 from irt_core.calibration.prepare import PreparedCycle
 from irt_core.calibration.screen import screen_items
 from irt_core.calibration.summary import CycleFit, resumed
+from irt_core.data.bank import read_bank
 from irt_core.data.parameters import Covariance, ItemParameters
 from irt_core.data.sample import Sample
 from irt_core.drift.comparison import Comparison

@@ -23,7 +23,7 @@ COLUMNS = (
     "use",
     "question",
 )
-MODELS = ("1pl", "2pl", "3pl", "pcm", "gpcm")
+MODELS = ("auto", "1pl", "2pl", "3pl", "pcm", "gpcm")
 
 # Words that people put around a column's name, as in testlet_id, answer_key and n_options.
 _AFFIXES = re.compile(r"^(item|answer|correct|irt|n|num)_|_?(id|name|codes?|no|number)$")

@@ -168,7 +168,7 @@ def _with(group, **columns):
         (DATA, {"model": {"I10": "3pl"}}, "the 3PL is for binary items"),
         (DATA, {"free_items": ["I01"]}, 'free_items has no effect under calibration = "separate"'),
         (DATA, {"calibration": "concurrent", "free_items": ["X"]}, "free_items names X"),
-        (DATA, {"prior_c": (2, 8)}, "belong to the 3PL"),
+        (DATA, {"model": "2pl", "prior_c": (2, 8)}, "belong to the 3PL"),
         (DATA, {"calibration": "concurrent", "free_items": list(ITEMS)}, "disconnected.* joins 2 to 1"),
         ({"1": DATA["1"][:, :5], "2": DATA["2"][:, 5:]}, {"calibration": "fixed"}, "2 shares no answered"),
         ({"1": DATA["1"][:, :2]}, {}, "2 items that can be calibrated"),

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from irt_core import IrtError, calibrate, estimate_trend, sim_trend_data
-from irt_core.calibration.shrink import LASSO, SBIC, SCAD, Tuning, descend
+from irt_core.calibration.penalties import LASSO, SBIC, SCAD, Tuning, descend
 from support.drift import changed, groups_of, shifted
 from support.irt import items_of, make_items, marginal
 

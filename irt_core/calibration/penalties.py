@@ -16,7 +16,7 @@ class Tuning(NamedTuple):
     strength: float  # multiplies the penalty
     size: float  # ε of the smooth BIC, or λ
     scad_a: float
-    local: bool  # never jump over a ridge of the penalty
+    local: bool  # stay at the nearest local minimum
 
 
 @kernel

@@ -1,0 +1,96 @@
+"""An item bank: one set of parameters for each item, on a scale that exists already."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from irt_core._base.arrays import FloatArray
+from irt_core._base.errors import IrtError
+from irt_core._base.frames import as_frame
+from irt_core._base.names import NUMERIC_COLUMN
+from irt_core.data import parameter_columns as columns
+from irt_core.data.parameter_table import ParameterTable, read_table
+from irt_core.data.parameters import ItemParameters
+from irt_core.data.sample import Sample
+from irt_core.options.validation import refuse_unused
+
+BANK = "the bank"  # its name where it stands beside the cycles
+
+
+def standard_bank(bank: Any, items: Collection[str], D: float = 1.0) -> pl.DataFrame:
+    """Check a bank's rows for the `items` in use, and return them with D = 1.
+
+    The columns are item, a, b, c, tau1, ... and, where the bank has standard errors, a_se, b_se, ...
+    """
+    frame = as_frame(bank, "The item bank")
+    if "item" not in frame.columns or "a" not in frame.columns:
+        raise IrtError("The item bank needs the columns `item` and `a`. For Rasch items, fill `a` with 1.")
+    if columns.is_export(frame.columns):
+        frame = _latest_linked(columns.with_threshold_columns(columns.from_export(frame)))
+    names = columns.text_of(frame["item"])
+    used = frame.filter(pl.Series([name in items for name in names], dtype=pl.Boolean))
+    if used.is_empty():
+        raise IrtError(
+            f"The item bank shares no item with the data. It has names such as "
+            f"{', '.join(map(str, names[:3]))}, and the data {', '.join(sorted(items)[:3])}."
+        )
+    used = columns.supported_rows(used, np.ones(used.height, bool))
+    table = read_table(used.with_columns(group=pl.lit(BANK)), D)
+    standard, errors = table.parameters.table.drop("group"), table.standard_errors[0]
+    return standard.with_columns(
+        pl.Series(f"{name}_se", errors[:, k])
+        for k, name in enumerate(table.parameters.names)
+        if errors.any() and name in standard.columns
+    )
+
+
+def bank_for(samples: Mapping[str, Sample], bank: Any, D: float) -> pl.DataFrame | None:
+    """`standard_bank` for the arguments `bank` and `D` of a Python call."""
+    if bank is not None:
+        return standard_bank(
+            bank, {item for sample in samples.values() for item in sample.responses.items}, D
+        )
+    if D != 1:
+        refuse_unused(["D"], "without a bank")
+    return None
+
+
+def read_bank(bank: Any) -> ItemParameters:
+    """The parameters in the result of `standard_bank`."""
+    return _table(bank).parameters
+
+
+def bank_standard_errors(bank: Any) -> FloatArray:
+    """Their standard errors, like `read_bank(bank).stacked`; 0 where the bank gives none."""
+    return _table(bank).standard_errors
+
+
+def banked_guessing(bank: pl.DataFrame | None) -> dict[str, bool]:
+    """Whether each item in the result of `standard_bank`, if there is one, has guessing."""
+    if bank is None:
+        return {}
+    parameters = read_bank(bank)
+    return dict(zip(parameters.items, (parameters.c[0] > 0).tolist(), strict=True))
+
+
+def _table(bank: Any) -> ParameterTable:
+    frame = as_frame(bank, "The item bank")
+    return read_table(
+        frame.select("item", *filter(NUMERIC_COLUMN.fullmatch, frame.columns), group=pl.lit(BANK))
+    )
+
+
+def _latest_linked(export: pl.DataFrame) -> pl.DataFrame:
+    """Each item's parameters in its last cycle, moved from that calibration's scale to the trend's."""
+    number = {name: pl.col(name).cast(pl.Float64) for name in export.columns}
+    if "cycle_order" in export.columns:
+        export = export.sort(number["cycle_order"], maintain_order=True)
+    unit = number["a"] / number["linked_a"]
+    moved = {name: number[name] * unit for name in export.columns if name.startswith("tau") or name == "b_se"}
+    if "a_se" in export.columns:
+        moved["a_se"] = number["a_se"] / unit
+    return export.unique("item", keep="last", maintain_order=True).with_columns(
+        a="linked_a", b="linked_b", **moved
+    )
