@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from trendlink.schemas.problems import Refusal
 
 if TYPE_CHECKING:
-    from trendlink.flows.api.operations import check, release, update, verify
+    from trendlink.flows.api.operations import check, erase, release, update, verify
     from trendlink.flows.api.reading import open_warehouse
     from trendlink.flows.orchestration.flow import update_flow
 
 __version__ = "0.3.0"
-__all__ = ["Refusal", "check", "open_warehouse", "release", "update", "update_flow", "verify"]
+__all__ = ["Refusal", "check", "erase", "open_warehouse", "release", "update", "update_flow", "verify"]
 
-_MODULES = dict.fromkeys(("check", "release", "update", "verify"), "api.operations") | {
+_MODULES = dict.fromkeys(("check", "erase", "release", "update", "verify"), "api.operations") | {
     "open_warehouse": "api.reading",
     "update_flow": "orchestration.flow",
 }

@@ -1,4 +1,4 @@
-"""`check`, `update`, `verify` and `release`. Each takes a study's folder or file, and raises `Refusal`.
+"""`check`, `update`, `verify`, `release` and `erase`. Each takes a study's path, and raises `Refusal`.
 
 Progress goes to the logger `trendlink`, at the level INFO.
 """
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trendlink.flows.audit.erasure import Erasure, erase_versions
 from trendlink.flows.audit.releases import Release, release_newest
 from trendlink.flows.pipeline.publish import UpdateResult, preview, run_update
 from trendlink.flows.pipeline.reproduce import Verification, verify_version
@@ -66,3 +67,11 @@ def verify(
 def release(study: Path | str, name: str, *, warehouse: Path | str | None = None) -> Release:
     """Freeze the newest version's figures as published."""
     return release_newest(warehouse_folder(study, warehouse), name.strip())
+
+
+def erase(
+    study: Path | str, versions: Collection[int | str], reason: str, *, warehouse: Path | str | None = None
+) -> Erasure:
+    """Delete the private data that only these old versions use, and those that no version uses."""
+    versions = [versions] if isinstance(versions, int | str) else versions
+    return erase_versions(warehouse_folder(study, warehouse), versions, reason)

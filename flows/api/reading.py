@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import duckdb
 import polars as pl
 
-from trendlink.flows.warehouse.results import Results, open_results, select_rows, warehouse_folder
+from trendlink.flows.warehouse.results import Results, is_damage, open_results, select_rows, warehouse_folder
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.items import ItemTable
 from trendlink.schemas.problems import Problem, Refusal, some, suggestion
@@ -74,6 +74,8 @@ class Warehouse:
                 raise Refusal(Problem(rule=rule, fix="Give one SELECT. To write files, use `export`."))
             return self._results.query(query)
         except (duckdb.Error, pl.exceptions.PolarsError) as error:
+            if is_damage(error):
+                raise
             first, *rest = str(error).splitlines()
             lines = " ".join(line for line in rest if line.strip(" ^") and not line.startswith("LINE"))
             fix = f"{lines} SHOW TABLES lists the views, and DESCRIBE trend the columns of one.".strip()
@@ -83,6 +85,7 @@ class Warehouse:
         """A domain's scored responses, from private/. A study with one domain need not name it."""
         from irt_core.data.sample import Sample
 
+        self._results.require_private_data()
         steps = select_rows(self.table("lineage").filter(step="score"), analysis=None, domain=domain)
         if len(domains := steps["domain"].unique(maintain_order=True)) > 1:
             raise Refusal(Problem(rule="the study has several domains", fix=f"Name one of {some(domains)}."))

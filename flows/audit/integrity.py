@@ -8,7 +8,8 @@ from hashlib import sha256
 import polars as pl
 
 from trendlink.flows.audit.format2 import altered_figures
-from trendlink.flows.warehouse.results import RESULTS, Results
+from trendlink.flows.warehouse.manifest import RESULTS
+from trendlink.flows.warehouse.results import Results
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
 from trendlink.schemas.results import TABLES
@@ -22,15 +23,24 @@ def table_digests(results: Results) -> Digests:
     return {name: {column.name: _digest(column) for column in rows} for name, rows in tables.items()}
 
 
+def erasure_id(results: Results, store: Store) -> str:
+    """The name in private/steps of the digests that an erased version keeps."""
+    return store.keyed(["erasure", results.view("versions")["study_id"][0]])[:32]
+
+
 def require_intact(results: Results, store: Store) -> int:
     """Refuse with each file and table that was altered. Return the number of the version's stored steps."""
-    study_id, lineage = results.view("versions")["study_id"][0], results.view("lineage")
-    names = {study_id: "the stored study"}
+    sealed_id, lineage = results.view("versions")["study_id"][0], results.view("lineage")
+    names = {sealed_id: "the stored study"}
+    if results.erased_at is not None:
+        sealed_id = erasure_id(results, store)
+        names[sealed_id] = "the record of the erasure"
+        lineage = lineage.filter(pl.col("step_id").is_in([path.name for path in store.files()]))
     for step_id, kind, cycle in lineage["step_id", "step", "cycle"].rows():
         names.setdefault(step_id, f'the step "{kind} {cycle}"' if cycle else f'the step "{kind}"')
     Problems(_altered_files(store, names)).refuse_any()
-    # The digests stand in the stored study, whose seal is keyed.
-    published = store.check(study_id).facts.get("tables")
+    # The digests stand in a stored file, whose seal is keyed.
+    published = store.check(sealed_id).facts.get("tables")
     faults = altered_figures(results, store) if published is None else _altered_tables(results, published)
     fix = "Restore it from a backup."
     rule = f"version {results.version} is not as it was published"

@@ -74,7 +74,7 @@ def require_releases_kept(new: Results) -> None:
 
 
 class MovedFigures(Refusal):
-    """A refusal with its list of figures. They are results, so logs may have them too."""
+    """A refusal with its list of figures, which are not released and so stay out of logs."""
 
     def __init__(self, problem: Problem, lines: list[str]) -> None:
         super().__init__(problem)
@@ -82,6 +82,3 @@ class MovedFigures(Refusal):
 
     def __str__(self) -> str:
         return super().__str__() + self.listing
-
-    def without_values(self) -> str:
-        return super().without_values() + self.listing

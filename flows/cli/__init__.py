@@ -62,6 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         return _refuse(f"{place}{error.strerror or error}.")
+    except MemoryError:
+        return _refuse("The command ran out of memory. Close other programs, or use a machine with more.")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

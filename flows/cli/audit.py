@@ -1,4 +1,4 @@
-"""`versions`, `diff`, `lineage`, `verify` and `release`."""
+"""`versions`, `diff`, `lineage`, `verify`, `release` and `erase`."""
 
 import argparse
 from typing import Any
@@ -9,6 +9,7 @@ from trendlink.flows.cli.arguments import (
     add_study,
     add_version,
     add_words_and_study,
+    filled,
     warehouse_of,
     words_of,
 )
@@ -54,6 +55,10 @@ def register(commands: Any) -> None:
 
     parser = add_command(commands, "release", run_release, "freeze the newest version's figures as published")
     add_words_and_study(parser, "NAME", "the release's name")
+
+    parser = add_command(commands, "erase", run_erase, "delete the private data of old versions")
+    add_words_and_study(parser, "VERSION", "numbers or releases; without any, only what no version uses")
+    parser.add_argument("--reason", type=filled, required=True, metavar="TEXT", help="which is recorded")
 
 
 def run_versions(arguments: argparse.Namespace) -> None:
@@ -127,3 +132,10 @@ def run_release(arguments: argparse.Namespace) -> None:
 
     (name,) = words_of(arguments, 1, 1, "one name for the release")
     print(printable(str(release(arguments.study, name, warehouse=arguments.warehouse))))
+
+
+def run_erase(arguments: argparse.Namespace) -> None:
+    from trendlink.flows import erase
+
+    versions = words_of(arguments, 0, len(arguments.words), "the versions to erase")
+    print(erase(arguments.study, versions, arguments.reason, warehouse=arguments.warehouse))

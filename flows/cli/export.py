@@ -8,12 +8,17 @@ from trendlink.flows.cli.arguments import add_command, add_study, add_version, w
 
 
 def register(commands: Any) -> None:
-    parser = add_command(commands, "export", run, "write the result tables as CSV, Parquet or Excel")
+    parser = add_command(commands, "export", run, "write the result tables, rounded for publication")
     add_study(parser)
     add_version(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="PATH", help="a folder, or an .xlsx file")
     parser.add_argument(
         "--format", choices=("csv", "parquet", "xlsx"), help="default: csv, or xlsx for such a file"
+    )
+    parser.add_argument(
+        "--internal",
+        action="store_true",
+        help="keep every digit: for the study's analysts, and not to publish",
     )
     parser.add_argument(
         "--person-scores", action="store_true", help="add each person's EAP and WLE, with id and weight"
@@ -38,12 +43,17 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.wrong_call("CSV and Parquet are one file for each table: give a folder as --out")
     private = [name for name in PRIVATE if getattr(arguments, name)]
     with open_results(warehouse, arguments.version) as results:
-        tables = result_tables(results)
+        tables = dict(result_tables(results, arguments.internal))
         for name in private:
             from trendlink.flows.export.persons import person_table  # which loads numba
 
+            results.require_private_data()
             tables[name] = person_table(results, Store.of(warehouse), name)
-    write_tables(tables, arguments.out, form, arguments.overwrite)
+    write_tables(tables, arguments.out, form, arguments.overwrite, arguments.internal)
     remark(f"Wrote {len(tables)} tables of version {results.version} to {arguments.out}.")
+    if arguments.internal:
+        remark("They have every digit, from which persons can be worked out. Do not publish them.")
+    else:
+        remark("The results are rounded for publication; --internal keeps every digit.")
     if private:
         remark(f"Keep {' and '.join(private)} private: each row is a person, with the id.")

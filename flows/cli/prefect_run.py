@@ -15,8 +15,8 @@ from prefect.logging.handlers import APILogWorker
 from prefect.states import State
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
-from trendlink.flows.cli.prefect_server import LOOPBACK, prefect_server
-from trendlink.flows.cli.printing import remark
+from trendlink.flows.cli.prefect_server import prefect_server
+from trendlink.flows.cli.server_process import LOOPBACK
 from trendlink.flows.orchestration.flow import update_flow
 from trendlink.flows.orchestration.redaction import Redacted
 from trendlink.flows.pipeline.publish import UpdateResult
@@ -32,9 +32,9 @@ def update_through_prefect(
     """One flow run. A refusal reaches the caller whole, and Prefect's records without its values."""
     flow = update_flow.with_options(task_runner=task_runner(dask))
     log_refusals_without_traceback()
-    with prefect_server(remark) as is_own, _quiet_console():
+    with prefect_server() as own_server, _quiet_console():
         state = flow(str(study), str(warehouse), **options, return_state=True)
-        if is_own:
+        if own_server:
             _await_records(state)
         result: Any = state.result(raise_on_failure=False)
     if isinstance(result, BaseException):

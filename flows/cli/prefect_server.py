@@ -2,61 +2,68 @@
 
 import os
 import secrets
-import socket
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
+from prefect import get_client
+from prefect.context import get_settings_context
 from prefect.settings import (
     PREFECT_API_AUTH_STRING,
     PREFECT_API_URL,
-    PREFECT_SERVER_API_AUTH_STRING,
     PREFECT_UI_URL,
     get_current_settings,
     temporary_settings,
 )
 
+from trendlink.flows.cli import server_process
+from trendlink.flows.cli.printing import remark
+from trendlink.flows.cli.server_process import LOOPBACK, STOP_SECONDS
+from trendlink.flows.orchestration.flow import ON_OWN_SERVER
+from trendlink.flows.warehouse.files import replacing
+from trendlink.flows.warehouse.system import OWNER_WRITES
 from trendlink.schemas.problems import Problem, Refusal
 
-LOOPBACK = "127.0.0.1"
-START_SECONDS, STOP_SECONDS = 300, 15
+START_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class OwnServer:
+    address: str
+    login: str  # user:password
+
+    def __repr__(self) -> str:
+        return f"OwnServer({self.address})"
 
 
 @contextmanager
-def prefect_server(
-    say: Callable[[str], None], port: int | None = None, schedules: bool = False
-) -> Iterator[bool]:
-    """Yields whether the server is our own. Only one for `schedules` has a scheduler and the web page."""
+def prefect_server(port: int | None = None, password_file: Path | None = None) -> Iterator[OwnServer | None]:
+    """Yield the server that was started for this block, or None where Prefect's settings name one.
+
+    With a `password_file`, the server has a scheduler and its web page, and keeps its password there.
+    """
     if url := get_current_settings().api.url:
-        if port is not None:
-            rule = "--port is for trendlink's own server, and PREFECT_API_URL names another"
-            raise Refusal(Problem(rule=rule, fix="Leave out one of the two."))
-        _require_answer(url)
-        yield False
+        _require_configured(url, port)
+        yield None
         return
-    say("Starting Prefect.")
+    remark("Starting Prefect.")
     # Requests to our own server must not go through a proxy.
     for name in ("no_proxy", "NO_PROXY"):
         others = os.environ.get(name) or os.environ.get(name.swapcase())
         os.environ[name] = others if others == "*" else ",".join(filter(None, [others, LOOPBACK]))
-    # Nobody else has any business with the server of a single update.
-    login = f"trendlink:{secrets.token_hex(16)}"
-    locked: dict[Any, str] = (
-        {} if schedules else dict.fromkeys((PREFECT_API_AUTH_STRING, PREFECT_SERVER_API_AUTH_STRING), login)
-    )
-    with _listening(port or 0) as listener, temporary_settings(locked):
-        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
-        process = _started(listener, address, schedules)
+    login = _login(password_file)
+    process = _start(port or 0, login, schedules=password_file is not None)
     try:
-        _await_health(process, address)
-        with temporary_settings(locked | {PREFECT_API_URL: f"{address}/api", PREFECT_UI_URL: address}):
-            yield True
+        server = OwnServer(_await_address(process, port), login)
+        with connected_to(server):
+            yield server
     finally:
         try:
             process.communicate(timeout=STOP_SECONDS)
@@ -65,83 +72,94 @@ def prefect_server(
             process.wait()
 
 
-def _require_answer(url: str) -> None:
-    from prefect.client.orchestration import get_client
-
-    with get_client(sync_client=True) as client:
-        if client.api_healthcheck() is not None:
-            # The host alone, since the address can hold a password.
-            rule = f"the Prefect server at {urlsplit(url).netloc.rpartition('@')[2]} does not answer"
-            raise Refusal(
-                Problem(rule=rule, fix="Start it, or unset PREFECT_API_URL, or use `update --direct`.")
-            )
-
-
-def _listening(port: int) -> socket.socket:
+@contextmanager
+def connected_to(server: OwnServer | None) -> Iterator[None]:
+    """Send this block's runs to trendlink's own server, if there is one."""
+    settings: dict[Any, str] = {}
+    if server is not None:
+        settings = {
+            PREFECT_API_URL: f"{server.address}/api",
+            PREFECT_UI_URL: server.address,
+            PREFECT_API_AUTH_STRING: server.login,
+        }
+    token = ON_OWN_SERVER.set(server is not None)
     try:
-        return socket.create_server((LOOPBACK, port))
-    except (OSError, OverflowError):
-        raise Refusal(Problem(rule=f"port {port} cannot be used", fix="Name another with --port.")) from None
+        with temporary_settings(settings):
+            yield
+    finally:
+        ON_OWN_SERVER.reset(token)
 
 
-def _started(listener: socket.socket, address: str, schedules: bool) -> subprocess.Popen[bytes]:
-    settings = {
-        "PREFECT_UI_API_URL": f"{address}/api",
+def _require_configured(url: str, port: int | None) -> None:
+    """Say which server will receive the runs, and refuse one that does not answer."""
+    profile = get_settings_context().profile
+    if os.environ.get("PREFECT_API_URL"):
+        source = "PREFECT_API_URL"
+    elif profile.settings.get(PREFECT_API_URL) == url:
+        source = f'the Prefect profile "{profile.name}"'
+    else:
+        source = "a Prefect settings file in this folder"
+    # Without what stands before the host, which can be a password.
+    server = f"the Prefect server at {urlsplit(url).netloc.rpartition('@')[2]}, which {source} names"
+    if port is not None:
+        rule = f"--port is for trendlink's own server, and not for {server}"
+        raise Refusal(Problem(rule=rule, fix="Leave out one of the two."))
+    with get_client(sync_client=True) as client:
+        try:
+            client.read_flow_runs(limit=1)
+        except httpx.HTTPError as error:
+            if isinstance(error, httpx.HTTPStatusError):
+                rule = f"{server}, answers with the status {error.response.status_code}"
+                fix = "Check its address, and its password in PREFECT_API_AUTH_STRING"
+            else:
+                rule, fix = f"{server}, does not answer", "Start it"
+            fix += ", or remove the setting, or use `update --direct`."
+            raise Refusal(Problem(rule=rule, fix=fix)) from None
+    remark(f"Runs are recorded on {server}.")
+
+
+def _login(password_file: Path | None) -> str:
+    """A new password for a single update. That of a schedule is kept, so that a restart logs nobody out."""
+    login = f"trendlink:{secrets.token_hex(16)}"
+    if password_file is None:
+        return login
+    if (chosen := get_current_settings().server.api.auth_string) and chosen.get_secret_value():
+        remark("The server's password is that of PREFECT_SERVER_API_AUTH_STRING.")
+        return chosen.get_secret_value()
+    if password_file.exists():
+        login = password_file.read_text(encoding="utf-8").strip() or login
+    with replacing(password_file, OWNER_WRITES) as draft:
+        draft.write_text(login, encoding="utf-8")
+    remark(f"The server's password is in {password_file}")
+    return login
+
+
+def _start(port: int, login: str, schedules: bool) -> subprocess.Popen[bytes]:
+    settings = get_current_settings()
+    environment = os.environ | settings.to_environment_variables(exclude_unset=True)
+    # By default Prefect copies its web page into its own installation.
+    environment.setdefault("PREFECT_UI_STATIC_DIRECTORY", str(settings.home / "ui"))
+    environment |= {
+        "PREFECT_SERVER_API_AUTH_STRING": login,
+        "PREFECT_API_AUTH_STRING": login,
         "PREFECT_UI_ENABLED": str(schedules),
-        # Prefect's default lets any page in the operator's browser call the server.
-        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": address,
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
     }
-    return subprocess.Popen(
-        [
-            sys.executable,
-            "-P",
-            "-m",
-            __name__,
-            str(listener.fileno()),
-            "schedules" if schedules else "records",
-        ],
-        env=os.environ | get_current_settings().to_environment_variables(exclude_unset=True) | settings,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        pass_fds=[listener.fileno()],
-        start_new_session=True,  # so that it still records the end of a run after Ctrl-C
-    )
+    command = [sys.executable, "-P", server_process.__file__, str(port), str(int(schedules))]
+    return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
-def _await_health(process: subprocess.Popen[bytes], address: str) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while process.poll() is None and time.monotonic() < deadline:
+def _await_address(process: subprocess.Popen[bytes], port: int | None) -> str:
+    assert process.stdout is not None
+    bound = process.stdout.readline().decode().strip()
+    if not bound and port is not None:
+        raise Refusal(Problem(rule=f"port {port} cannot be used", fix="Name another with --port."))
+    address, deadline = f"http://{LOOPBACK}:{bound}", time.monotonic() + START_SECONDS
+    while bound and process.poll() is None and time.monotonic() < deadline:
         try:
             if httpx.get(f"{address}/api/health", timeout=10, trust_env=False).is_success:
-                return
+                return address
         except httpx.TransportError:
-            pass
-        time.sleep(0.1)
+            time.sleep(0.1)
     fix = "Check that Prefect's folder (PREFECT_HOME) can be written, or use `update --direct`."
     raise Refusal(Problem(rule="Prefect's server did not start", fix=fix))
-
-
-def _serve(descriptor: int, schedules: bool) -> None:
-    """Serve until standard input closes, which it does however the starter ends."""
-    import uvicorn
-    from prefect.server.api.server import create_app
-    from starlette.middleware.trustedhost import TrustedHostMiddleware
-
-    app = TrustedHostMiddleware(create_app(ephemeral=not schedules, final=True), [LOOPBACK, "localhost"])
-    server = uvicorn.Server(
-        uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=3)
-    )
-
-    def watch() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        server.should_exit = True
-        time.sleep(STOP_SECONDS)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-    server.run([socket.socket(fileno=descriptor)])
-
-
-if __name__ == "__main__":
-    _serve(int(sys.argv[1]), sys.argv[2] == "schedules")

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from trendlink.flows.cli.arguments import add_command, add_study, positive, warehouse_of
+from trendlink.flows.cli.process import find_writable_home
 from trendlink.flows.cli.update import add_workers
 
 
@@ -32,20 +33,24 @@ def register(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from zoneinfo import ZoneInfo
 
-    from trendlink.flows.cli.schedule import cron_schedule, serve
     from trendlink.schemas.study import load_study
 
     try:
         ZoneInfo(arguments.timezone)
     except (KeyError, ValueError, OSError):
         arguments.wrong_call(f"{arguments.timezone!r} is no time zone; give one such as Europe/Berlin")
+    study, warehouse = load_study(arguments.study), warehouse_of(arguments)
+    find_writable_home(warehouse)
+    from prefect.schedules import Cron
+
+    from trendlink.flows.cli.schedule import ScheduledUpdate, serve
+
     try:
-        schedule = cron_schedule(arguments.cron, arguments.timezone)
+        schedule = Cron(arguments.cron, timezone=arguments.timezone)
     except ValueError:
         arguments.wrong_call(f'{arguments.cron!r} is no cron schedule; give one such as "0 2 * * *"')
-    study = load_study(arguments.study)
-    options = {key: getattr(arguments, key) for key in ("settle", "threads", "dask")}
-    serve(study.name, study.file, warehouse_of(arguments), schedule, arguments.port, **options)
+    update = ScheduledUpdate(study.file, warehouse, arguments.settle, arguments.threads, arguments.dask)
+    serve(study.name, update, schedule, arguments.port)
 
 
 def _seconds(text: str) -> int:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trendlink.flows.cli.arguments import add_command, add_format, add_study, filled, positive, warehouse_of
+from trendlink.flows.cli.process import find_writable_home
 from trendlink.schemas.problems import printable
 
 
@@ -64,7 +65,10 @@ def update_and_show(
     from trendlink.flows.cli.printing import remark
     from trendlink.flows.cli.read import show_trend
     from trendlink.flows.pipeline.publish import next_plan, result_of
+    from trendlink.schemas.study import load_study
 
+    load_study(study)  # before a warehouse is made beside what is no study
+    find_writable_home(warehouse)
     if direct:
         result = update(study, warehouse=warehouse, **options)
     else:

@@ -1,13 +1,18 @@
 """Tables as CSV, Parquet or Excel files."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
 import polars as pl
 
 from trendlink.flows.export.spreadsheet import csv_text, flattened
+from trendlink.flows.warehouse import system
+from trendlink.flows.warehouse.disclosure import figures_of
+from trendlink.flows.warehouse.files import replacing
+from trendlink.flows.warehouse.publication import publication
 from trendlink.flows.warehouse.results import Results
 from trendlink.schemas.problems import Problem, Refusal, some
 from trendlink.schemas.results import TABLES
@@ -16,12 +21,17 @@ EXCEL_ROWS, EXCEL_CELL = 1_048_575, 32_767
 PRIVATE = ("person_scores", "plausible_values")
 
 
-def result_tables(results: Results) -> dict[str, pl.DataFrame]:
-    return {name: results.view(name) for name in TABLES}
+def result_tables(results: Results, internal: bool) -> Mapping[str, pl.DataFrame]:
+    """Every view of one version: rounded for anyone or, if `internal`, with every digit."""
+    if internal:
+        return {name: results.view(name) for name in TABLES} | figures_of(results)
+    return publication(results).tables
 
 
-def write_tables(tables: Mapping[str, pl.DataFrame], out: Path, form: str, overwrite: bool) -> list[Path]:
-    """A file for each table in the folder `out`, or one workbook. Files with persons are private."""
+def write_tables(
+    tables: Mapping[str, pl.DataFrame], out: Path, form: str, overwrite: bool, internal: bool
+) -> list[Path]:
+    """A file for each table in the folder `out`, or one workbook. Only a publication is open to everyone."""
     if form == "xlsx":
         files = {out if out.suffix.lower() == ".xlsx" else out / "results.xlsx": dict(tables)}
     else:
@@ -31,16 +41,13 @@ def write_tables(tables: Mapping[str, pl.DataFrame], out: Path, form: str, overw
         raise Refusal(Problem(file=str(out), rule=f"the export would replace {some(taken)}", fix=fix))
     if form == "xlsx":
         _require_room(tables)
-    folder = next(iter(files)).parent
-    folder.mkdir(parents=True, exist_ok=True)
-    # Written apart first, so that a failure leaves no export that only looks whole.
-    with TemporaryDirectory(dir=folder) as drafts:
-        for path, own in files.items():
-            _write(own, Path(drafts) / path.name, form)
-            if any(name in PRIVATE for name in own):
-                (Path(drafts) / path.name).chmod(0o600)
-        for path in files:
-            os.replace(Path(drafts) / path.name, path)
+    # No file is in place before all are written, so that a failure leaves no export that only looks whole.
+    with ExitStack() as drafts:
+        for path, content in files.items():
+            mode = system.GROUP_READS if internal else None
+            if any(name in PRIVATE for name in content):
+                mode = system.OWNER_WRITES
+            _write(content, drafts.enter_context(replacing(path, mode)), form)
     return list(files)
 
 
@@ -57,25 +64,44 @@ def _write(tables: Mapping[str, pl.DataFrame], path: Path, form: str) -> None:
         return _write_workbook(tables, path)
     (table,) = tables.values()
     if form == "parquet":
-        table.write_parquet(path)
+        # Through memory, since polars reports a full disk as an error of its own.
+        table.write_parquet(content := BytesIO())
+        path.write_bytes(content.getbuffer())
     else:
-        path.write_text(csv_text(table), encoding="utf-8", newline="")
+        # Excel reads UTF-8 only after a byte order mark, which other programs can stumble over.
+        text = csv_text(table)
+        path.write_text(text, encoding="utf-8" if text.isascii() else "utf-8-sig", newline="")
 
 
 def _write_workbook(tables: Mapping[str, pl.DataFrame], path: Path) -> None:
     from xlsxwriter import Workbook
 
     options = {"constant_memory": True, "tmpdir": path.parent, "default_date_format": "yyyy-mm-dd hh:mm:ss"}
-    with Workbook(path, options) as workbook:
+    content = BytesIO()
+    with _disk_faults(), Workbook(content, options) as workbook:
         for name, table in tables.items():
             sheet = workbook.add_worksheet(name)
             # Left to itself, the writer turns some texts into formulas and links.
-            sheet.add_write_handler(
-                str, lambda own, row, column, text, *_: own.write_string(row, column, text)
-            )
+            sheet.add_write_handler(str, _write_text)
             sheet.freeze_panes(1, 0)
             sheet.write_row(0, 0, table.columns)
             # A sheet has no infinity, which degrees of freedom can be.
             finite = flattened(table).with_columns(pl.col(pl.Float64).replace(float("inf"), None))
             for number, row in enumerate(finite.iter_rows(), 1):
                 sheet.write_row(number, 0, row)
+    path.write_bytes(content.getbuffer())
+
+
+def _write_text(sheet: Any, row: int, column: int, text: str, *_: Any) -> Any:
+    return sheet.write_string(row, column, text)
+
+
+@contextmanager
+def _disk_faults() -> Iterator[None]:
+    """xlsxwriter wraps the OSError of its temporary files."""
+    from xlsxwriter.exceptions import FileCreateError
+
+    try:
+        yield
+    except FileCreateError as error:
+        raise error.args[0] from None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,6 +17,9 @@ from trendlink.flows.pipeline.inputs import Unsettled
 from trendlink.flows.pipeline.publish import UpdateResult, run_update
 from trendlink.flows.warehouse.files import now
 from trendlink.flows.warehouse.results import warehouse_folder
+
+# Set by the command line. Any other server can have readers who may not see unreleased figures.
+ON_OWN_SERVER = ContextVar("on_own_server", default=False)
 
 
 def _folder_name(study: Path | str) -> str:
@@ -58,7 +62,7 @@ def update_flow(
             return cast(UpdateResult, Completed(name="Waiting", message=text))
         # A caller has the result, and a scheduled run only its log.
         (get_run_logger().info if settle is None else runner.report)(str(result))
-        if result.summary is not None:
+        if result.summary is not None and ON_OWN_SERVER.get():
             _attach_trend(result, _folder_name(study))
         return result
 

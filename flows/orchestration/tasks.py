@@ -14,10 +14,7 @@ from prefect.states import State
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from trendlink.flows.orchestration.redaction import Redacted, redacting
-from trendlink.flows.pipeline.run import Runner, Submitted, Work
-from trendlink.flows.warehouse.files import TRANSIENT
-
-RETRY_SECONDS = [1.0, 10.0]
+from trendlink.flows.pipeline.run import RETRY_SECONDS, Runner, Submitted, Work, is_transient
 
 
 class CallersTaskRunner(ThreadPoolTaskRunner[Any]):
@@ -83,5 +80,4 @@ def _perform(label: str, call: Callable[[], Any]) -> Any:
 
 
 def _is_transient(task: Any, task_run: Any, state: State[Any]) -> bool:
-    error = getattr(state.result(raise_on_failure=False), "original", None)
-    return isinstance(error, OSError) and error.errno in TRANSIENT
+    return is_transient(getattr(state.result(raise_on_failure=False), "original", None))

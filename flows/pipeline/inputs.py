@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from trendlink.flows.ingest.readers import read_bank, read_item_table
-from trendlink.flows.warehouse.files import is_open_for_writing, sha256_of
+from trendlink.flows.warehouse.files import sha256_of
 from trendlink.flows.warehouse.results import Results
 from trendlink.flows.warehouse.store import Store
+from trendlink.flows.warehouse.system import changed_at, is_open_for_writing
+from trendlink.schemas import limits
 from trendlink.schemas.items import ItemTable
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
 from trendlink.schemas.study import Study, load_study
@@ -85,8 +87,9 @@ def gather(
     study = load_study(path)
     Problems(_vanished(study, last, remove)).refuse_any()
     known, started = _remembered(store), time.time_ns()
-    files = {}
-    for name, location in paths_of(study).items():
+    files, paths = {}, paths_of(study)
+    Problems(_too_large(study, paths)).refuse_any()
+    for name, location in paths.items():
         stamp, file = stamp_of(location), known.get(name)
         if settle is not None and (started - min(stamp[1:3]) < settle * 1e9 or is_open_for_writing(location)):
             raise Unsettled(
@@ -125,9 +128,9 @@ def paths_of(study: Study) -> dict[str, Path]:
 
 
 def stamp_of(path: Path) -> list[int]:
-    """Size, times and inode. A program can set the time of modification back, but not the time of change."""
+    """Size, time of modification, time of change and inode."""
     status = path.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+    return [status.st_size, status.st_mtime_ns, changed_at(status), status.st_ino]
 
 
 def require_unchanged(folder: Path, files: dict[str, InputFile]) -> None:
@@ -140,12 +143,23 @@ def require_unchanged(folder: Path, files: dict[str, InputFile]) -> None:
     ).refuse_any()
 
 
+def _too_large(study: Study, paths: dict[str, Path]) -> Iterator[Problem]:
+    data = {name for cycle in study.cycles for name in cycle.paths}
+    for name, path in paths.items():
+        limit = limits.FILE_BYTES if name in data else limits.SETTINGS_BYTES
+        if path.stat().st_size > limit:
+            fix = (
+                "Split the cycle into several files." if name in data else "Check that it is the right file."
+            )
+            yield Problem(file=name, rule=f"it is larger than the limit of {limit // 2**20:,} MiB", fix=fix)
+
+
 def _remembered(store: Store) -> dict[str, InputFile]:
     try:
         return {
-            name: InputFile(*file) for name, file in json.loads((store.private / HASHES).read_text()).items()
+            name: InputFile(*file) for name, file in json.loads((store.private / HASHES).read_bytes()).items()
         }
-    except (OSError, ValueError):
+    except (OSError, ValueError, TypeError, AttributeError):
         return {}
 
 

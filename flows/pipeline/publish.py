@@ -14,7 +14,7 @@ from trendlink.flows.pipeline.environment import environment, stamp
 from trendlink.flows.pipeline.inputs import gather, remember_hashes
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.provenance import as_columns, provenance_tables
-from trendlink.flows.pipeline.run import Runner, Work, carry_out
+from trendlink.flows.pipeline.run import Runner, Work, carry_out, retrying
 from trendlink.flows.pipeline.steps import make_plan
 from trendlink.flows.pipeline.tables import figure_tables
 from trendlink.flows.warehouse.results import Results, append, newest, open_results, publishing
@@ -57,7 +57,7 @@ def run_update(
     try:
         with writing(warehouse) as store:
             with newest(warehouse) as last:
-                inputs = gather(study, store, last, remove, settle)
+                inputs = retrying(partial(gather, study, store, last, remove, settle))
                 number, fingerprint = _identity(last)
             if recompute:
                 # The same mark until it is published, so that an interrupted recomputation resumes.
@@ -75,6 +75,9 @@ def run_update(
         rule = f"the update stopped: {error.strerror or error}"
         fix = "Remove the cause, such as a full disk, and update again. Versions and finished steps are kept."
         raise Refusal(Problem(file=str(error.filename or warehouse), rule=rule, fix=fix)) from None
+    except MemoryError:
+        fix = "Update again with fewer threads (--threads 1), or with more memory. Finished steps are kept."
+        raise Refusal(Problem(rule="the update ran out of memory", fix=fix)) from None
     fresh = {step.id for step in computed}
     notes = tuple(note for step in plan.steps if step.id in fresh for note in step.facts.get("notes", ()))
     labels = tuple(step.label for step in computed)
@@ -91,7 +94,7 @@ def next_plan(study: Path, warehouse: Path, remove: Collection[str] = ()) -> tup
     """Return the plan, the newest version's number or 0, and whether that is current. Nothing is written."""
     with newest(warehouse) as last:
         store = Store.of(warehouse)
-        plan = make_plan(gather(study, store, last, remove), store)
+        plan = make_plan(retrying(partial(gather, study, store, last, remove)), store)
         number, fingerprint = _identity(last)
     return plan, number, plan.is_done and plan.fingerprint == fingerprint
 

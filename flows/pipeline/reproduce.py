@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 
 import polars as pl
@@ -15,7 +16,7 @@ from trendlink.flows.pipeline.step import Step
 from trendlink.flows.pipeline.steps import kinds
 from trendlink.flows.pipeline.tables import figure_tables
 from trendlink.flows.warehouse.disclosure import figures_of
-from trendlink.flows.warehouse.results import Results, open_results
+from trendlink.flows.warehouse.results import Results, open_results, require_unaltered
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Problems, Refusal
 
@@ -46,14 +47,20 @@ class Verification:
     changed_methods: tuple[MethodChange, ...] = ()
     differences: tuple[Difference, ...] = ()  # the largest in each view, analysis, domain and column
     refusal: str | None = None  # why today's methods give no figures for it
+    erased_at: datetime | None = None  # when its private data were erased
 
     @property
     def reproduced(self) -> bool:
-        return not self.differences and self.refusal is None
+        return not self.differences and self.refusal is None and self.erased_at is None
 
     def __str__(self) -> str:
         intact = f"its {self.n_stored} stored steps and its tables are intact"
         changed = f"Methods that have changed since: {', '.join(map(str, self.changed_methods))}."
+        if self.erased_at is not None:
+            erased = (
+                f"Its private data were erased on {self.erased_at:%Y-%m-%d}, so it cannot be computed anew."
+            )
+            return f"Version {self.version} is verified as published: {intact}.\n{erased}"
         if self.reproduced:
             same = f"{self.n_computed} steps computed anew give the same {self.n_rows:,} rows"
             verdict = f"Version {self.version} is verified: {intact}, and {same}."
@@ -70,6 +77,9 @@ def verify_version(warehouse: Path, version: int | str | None, runner: Runner) -
     with open_results(warehouse, version) as results:
         store, lineage = Store.of(warehouse), results.view("lineage")
         n_stored = require_intact(results, store)
+        require_unaltered(warehouse)
+        if results.erased_at is not None:
+            return Verification(results.version, n_stored, erased_at=results.erased_at)
         reading = lineage.filter(
             pl.col("step").is_in([name for name, kind in kinds().items() if kind.reads_data])
         )

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from irt_core._base.errors import IrtError
 from trendlink.flows.pipeline.environment import stamp
@@ -16,12 +16,15 @@ from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.pipeline.plan import Plan, ReadSteps
 from trendlink.flows.pipeline.step import Job, Step
 from trendlink.flows.pipeline.steps import make_plan
-from trendlink.flows.warehouse.files import disk_faults
+from trendlink.flows.warehouse.files import TRANSIENT, disk_faults
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+RETRY_SECONDS = [1.0, 10.0]  # the waits after a transient I/O error
 HEARTBEAT = 10  # seconds of silence before the running steps are named
 # Steps side by side share this much memory, by the rough costs below. One step may always run.
 MEMORY = 3 * 2**30
@@ -62,7 +65,7 @@ class Runner:
 
     def submit(self, work: Work) -> Submitted:
         pool = ThreadPoolExecutor(1)
-        future = pool.submit(work.call)
+        future = pool.submit(retrying, work.call)
         pool.shutdown(wait=False)
         return future
 
@@ -72,6 +75,23 @@ class Runner:
 
     def report(self, progress: str) -> None:
         logger.info(progress)
+
+
+def is_transient(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in TRANSIENT
+
+
+def retrying(call: Callable[[], T]) -> T:
+    """Retry after a transient I/O error, as Prefect does for what runs as a task."""
+    for seconds in RETRY_SECONDS:
+        try:
+            return call()
+        except OSError as error:
+            if not is_transient(error):
+                raise
+            logger.info(f"An I/O error ({error.strerror}). Trying again in {seconds:g} s.")
+            time.sleep(seconds)
+    return call()
 
 
 def carry_out(

@@ -1,17 +1,17 @@
 """Files that appear whole or not at all, and their hashes."""
 
 import errno
-import fcntl
 import os
-import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from hashlib import file_digest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import duckdb
+
+from trendlink.flows.warehouse import system
 
 # Otherwise DuckDB downloads an extension that a query seems to need.
 OFFLINE: dict[str, str | bool | int | float | list[str]] = {
@@ -32,35 +32,36 @@ def sha256_of(path: Path) -> str:
         return file_digest(file, "sha256").hexdigest()
 
 
-def put_in_place(draft: Path, target: Path, mode: int) -> None:
+def put_in_place(draft: Path, target: Path, mode: int | None) -> None:
     """After a crash or a power cut, `target` is either what it was or the whole draft."""
-    draft.chmod(mode)
-    _flush(draft)
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())
+    if mode is not None:
+        system.restrict(draft, mode)
+    is_shared = mode in (system.GROUP, system.GROUP_READS)
+    if is_shared:
+        system.keep_group(draft, target)
     os.replace(draft, target)
-    _flush(target.parent)
+    if is_shared or mode is None:
+        system.inherit_access(target)
+    system.flush_folder(target.parent)
 
 
-def is_open_for_writing(path: Path) -> bool:
-    """Linux refuses a read lease on such a file. False wherever the system cannot tell."""
-    if sys.platform != "linux":
-        return False
-    with path.open("rb") as file:
-        try:
-            # A writer who comes during the lease sends a signal, and the default one would end the process.
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        except BlockingIOError:
-            # A network share refuses leases for other reasons too.
-            return not _is_on_share(path)
-        except OSError:
-            pass
-    return False
+@contextmanager
+def replacing(target: Path, mode: int | None = None) -> Iterator[Path]:
+    """A draft that nobody else can read, which replaces `target` unless the block raises.
 
-
-def _is_on_share(path: Path) -> bool:
-    mounts = [line.split()[1:3] for line in Path("/proc/mounts").read_text(errors="replace").splitlines()]
-    around = [(len(folder), kind) for folder, kind in mounts if path.resolve().is_relative_to(folder)]
-    return max(around, default=(0, ""))[1].startswith(("nfs", "cifs", "smb"))
+    Without a `mode` the file gets the permissions of any new file.
+    """
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with TemporaryDirectory(prefix=".draft-", dir=target.parent) as folder:
+            yield Path(folder) / target.name
+            put_in_place(Path(folder) / target.name, target, mode)
+    except OSError as error:
+        if error.filename is None or ".draft-" in str(error.filename):
+            error.filename = str(target)
+        raise
 
 
 @contextmanager
@@ -68,15 +69,9 @@ def disk_faults() -> Iterator[None]:
     """Raise DuckDB's I/O errors as OSError. They have no errno, but quote the system's text for it."""
     try:
         yield
+    except duckdb.OutOfMemoryException:
+        raise MemoryError from None
     except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
         text = str(error).splitlines()[0]
         number = next((number for number in TRANSIENT if os.strerror(number) in text), None)
         raise (OSError(text) if number is None else OSError(number, text)) from None
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

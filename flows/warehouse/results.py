@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,13 +12,16 @@ from typing import Any
 import duckdb
 import polars as pl
 
+from trendlink.flows.warehouse import system
 from trendlink.flows.warehouse.connection import Connection, attach, execute, identifier
-from trendlink.flows.warehouse.files import disk_faults, put_in_place
+from trendlink.flows.warehouse.files import disk_faults, put_in_place, sha256_of
+from trendlink.flows.warehouse.manifest import MANIFEST, RESULTS, SECRET, History, Manifest
 from trendlink.flows.warehouse.migrate import current_format, migrate, of_version
 from trendlink.schemas.problems import Problem, Refusal, some
 from trendlink.schemas.results import TABLES
 
-RESULTS = "trends.duckdb"
+# What DuckDB raises for a damaged file, besides its bare Error. A faulty query has classes of its own.
+_DAMAGE = (duckdb.IOException, duckdb.SerializationException, duckdb.FatalException, duckdb.InternalException)
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,17 @@ class Results:
                 f"* REPLACE ({', '.join(f'{name}::VARCHAR AS {name}' for name in intervals)})"
             )
         return answer.pl()
+
+    @property
+    def erased_at(self) -> datetime | None:
+        """When this version's private data were erased, if they were."""
+        times = self.view("erasures").filter(version=self.version)["erased_at"]
+        return times[0] if len(times) else None
+
+    def require_private_data(self) -> None:
+        if (time := self.erased_at) is not None:
+            rule = f"the private data of version {self.version} were erased on {time:%Y-%m-%d}"
+            raise Refusal(Problem(rule=rule, fix="Only its figures are left. Name a later version."))
 
     def at(self, version: int | str | None) -> "Results":
         """Another version, by its number or a release's name; None is the newest."""
@@ -80,17 +95,23 @@ def warehouse_folder(study: Path | str, warehouse: Path | str | None = None) -> 
 @contextmanager
 def open_results(warehouse: Path, version: int | str | None = None) -> Iterator[Results]:
     """Read-only, and without access to any other file. The views' plain names show the chosen version."""
-    path = warehouse / RESULTS
+    # The manifest is read first, so that an update meanwhile cannot make the results look older than it.
+    path, manifest = warehouse / RESULTS, Manifest.read(warehouse)
     if not path.is_file():
+        if manifest:
+            manifest.require_kept(warehouse, None)
         fix = "Run `trendlink update` first, or name the warehouse with --warehouse."
         raise Refusal(Problem(file=str(warehouse), rule="no version is published here", fix=fix))
-    with ExitStack() as stack:
+    with _naming_damage(path), ExitStack() as stack:
         connection = _in_place(path)
         if connection is None:
             copy = Path(stack.enter_context(TemporaryDirectory())) / RESULTS
-            _migrated_copy(path, copy).close()
+            with closing(_migrated_copy(path, copy)) as migrated, disk_faults():
+                execute(migrated, "CHECKPOINT trends")
             connection = attach(copy, "READ_ONLY")
         stack.enter_context(closing(connection))
+        if manifest:
+            manifest.require_kept(warehouse, History.of(connection))
         results = Results(connection, 0).at(version)
         if version is not None:
             for name, table in TABLES.items():
@@ -103,23 +124,74 @@ def open_results(warehouse: Path, version: int | str | None = None) -> Iterator[
 @contextmanager
 def newest(warehouse: Path) -> Iterator[Results | None]:
     """The newest version, or None where nothing is published yet."""
+    is_published = (warehouse / RESULTS).exists() or Manifest.read(warehouse)
     with ExitStack() as stack:
-        yield stack.enter_context(open_results(warehouse)) if (warehouse / RESULTS).exists() else None
+        yield stack.enter_context(open_results(warehouse)) if is_published else None
 
 
 @contextmanager
 def publishing(warehouse: Path, scratch: Path) -> Iterator[Connection]:
     """A copy of the results, which replaces them unless the block raises. The caller holds the lock."""
     path, draft = warehouse / RESULTS, scratch / RESULTS
-    with disk_faults(), closing(_migrated_copy(path, draft)) as connection:
-        yield connection
-        execute(connection, "CHECKPOINT trends")
+    manifest = Manifest.read(warehouse)
+    # Damage in an old version's rows must not be copied forward under a new hash.
+    if path.exists() and (manifest is None or manifest.results_hash != sha256_of(path)):
+        with open_results(warehouse) as results:
+            read_every_row(results)
+    with disk_faults():
+        with closing(_migrated_copy(path, draft)) as connection:
+            yield connection
+            execute(connection, "CHECKPOINT trends")
+        with closing(attach(draft, "READ_ONLY")) as written:
+            history = History.of(written)
+    manifest = Manifest(history, sha256_of(draft), sha256_of(warehouse / SECRET))
+    (scratch / "manifest").write_text(manifest.to_json(), encoding="utf-8")
     # DuckDB would replay another client's log into the new file.
     if (log := path.with_name(f"{RESULTS}.wal")).exists():
         rule = "a client has opened the results for writing, and left this log of its changes"
         fix = "Close that client, delete the log if it stays, and try again. Analysts connect read-only."
         raise Refusal(Problem(file=str(log), rule=rule, fix=fix))
-    put_in_place(draft, path, 0o444)
+    put_in_place(draft, path, system.GROUP)
+    put_in_place(scratch / "manifest", warehouse / MANIFEST, system.OWNER)
+
+
+def read_every_row(results: Results) -> None:
+    """Make DuckDB test the checksum of each block that holds a row of any version."""
+    for name in TABLES:
+        results.query(f"SELECT max(hash(stored_row)) FROM stored.{name} AS stored_row")
+
+
+def require_unaltered(warehouse: Path) -> None:
+    """Refuse results that are damaged anywhere, or are not byte for byte the file that was published."""
+    manifest = Manifest.read(warehouse)
+    with open_results(warehouse) as results:
+        read_every_row(results)
+        is_described = manifest is not None and manifest.history == History.of(results.connection)
+    # An update may replace the file while it is hashed, and its manifest follows a moment later.
+    if manifest and is_described and sha256_of(warehouse / RESULTS) != manifest.results_hash:
+        with open_results(warehouse) as results:
+            if manifest.history == History.of(results.connection):
+                raise _damaged(warehouse / RESULTS, "it was damaged or altered after it was published")
+
+
+def is_damage(error: Exception) -> bool:
+    return type(error) is duckdb.Error or isinstance(error, _DAMAGE)
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.OutOfMemoryException:
+        raise MemoryError from None
+    except duckdb.Error as error:
+        if not is_damage(error):
+            raise
+        raise _damaged(path, f"it is damaged ({str(error).splitlines()[0].rstrip('.')})") from None
+
+
+def _damaged(path: Path, rule: str) -> Refusal:
+    return Refusal(Problem(file=str(path), rule=rule, fix="Restore it from a backup."))
 
 
 def append(connection: Connection, tables: Mapping[str, pl.DataFrame]) -> None:
@@ -172,4 +244,4 @@ def _format(connection: Connection, path: Path) -> int:
 
 def _unreadable(path: Path) -> Refusal:
     fix = "Restore it from a backup or, if a newer release wrote it, upgrade trendlink."
-    return Refusal(Problem(file=str(path), rule="it cannot be read as trendlink's results", fix=fix))
+    return Refusal(Problem(file=str(path), rule="it is damaged, or holds no results of trendlink", fix=fix))

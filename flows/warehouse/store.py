@@ -4,8 +4,10 @@ import hmac
 import json
 import logging
 import os
+import re
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
@@ -17,10 +19,11 @@ from zipfile import BadZipFile, ZipFile
 
 from filelock import FileLock, Timeout
 
-from trendlink.flows.warehouse import codec
+from trendlink.flows.warehouse import codec, system
 from trendlink.flows.warehouse.files import put_in_place, sha256_of
-from trendlink.flows.warehouse.results import RESULTS
-from trendlink.schemas.problems import Problem, Refusal
+from trendlink.flows.warehouse.manifest import RESULTS, SECRET, History, Manifest, lost_results
+from trendlink.flows.warehouse.results import newest
+from trendlink.schemas.problems import Problem, Refusal, some
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +31,7 @@ PATIENCE = 60  # seconds that a writer waits for another
 SEAL_LENGTH = 64
 DRAFTS = ".drafts"  # what a killed writer leaves here, the next one deletes
 OVERLAY = ".overlay-"
+_DAMAGE = (BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,17 @@ class Store:
     @classmethod
     def of(cls, warehouse: Path) -> Self:
         """A warehouse that is not there yet gets a secret, which `writing` keeps."""
-        private = warehouse / "private"
-        if (private / "secret").exists():
-            return cls(private, bytes.fromhex((private / "secret").read_text()))
+        private, manifest = warehouse / "private", Manifest.read(warehouse)
+        if manifest and not (warehouse / RESULTS).exists():
+            manifest.require_kept(warehouse, None)
+        if (warehouse / SECRET).exists():
+            store = cls(private, _read_secret(warehouse / SECRET))
+            _require_own_secret(store, manifest)
+            if manifest is None:
+                _require_stored_versions(store)
+            return store
+        if any(private.glob("steps/*")):
+            raise _wrong_secret(warehouse / SECRET, "it is missing")
         if (warehouse / RESULTS).exists():
             rule = "the warehouse has its results but not its private folder"
             fix = "Results can be read without it. For anything else, restore private/ from a backup."
@@ -71,6 +83,10 @@ class Store:
 
     def cycle_file(self, step_id: str) -> Path:
         return self._located(Path("cycles", f"{step_id}.duckdb"))
+
+    def files(self) -> list[Path]:
+        """Every stored step and cycle. A file's stem is its step's id."""
+        return [*self.private.glob("steps/*"), *self.private.glob("cycles/*")]
 
     @contextmanager
     def overlay(self) -> Iterator[Self]:
@@ -99,7 +115,7 @@ class Store:
                 record = StepRecord(**json.loads(archive.read("record.json")))
         except FileNotFoundError:
             return None
-        except (BadZipFile, KeyError, ValueError, NotImplementedError, RuntimeError):
+        except _DAMAGE:
             raise self._altered(self.step_file(step_id)) from None
         return record if "cycle_file" not in record.facts or self.cycle_file(step_id).exists() else None
 
@@ -116,11 +132,15 @@ class Store:
             with (folder / "step").open("r+b") as file:
                 file.write(self._seal(step_id, file))
             self._require_seal(step_id, folder / "step")
-            put_in_place(folder / "step", self.private / "steps" / step_id, 0o400)
+            put_in_place(folder / "step", self.private / "steps" / step_id, system.OWNER)
 
     def load(self, step_id: str, part: str, plain: bool = False) -> Any:
-        with ZipFile(self.step_file(step_id)) as archive:
-            return codec.decode(json.loads(archive.read("parts.json"))[part], archive, plain)
+        try:
+            with ZipFile(self.step_file(step_id)) as archive:
+                return codec.decode(json.loads(archive.read("parts.json"))[part], archive, plain)
+        except (FileNotFoundError, *_DAMAGE):
+            self.check(step_id)  # which refuses if the fault is the file's
+            raise
 
     def check(self, step_id: str) -> StepRecord:
         """Refuse a step whose files are not, byte for byte, as they were written."""
@@ -147,8 +167,8 @@ class Store:
 
     def write_text(self, name: str, text: str) -> None:
         with self.scratch() as folder:
-            (folder / name).write_text(text)
-            put_in_place(folder / name, self.private / name, 0o400)
+            (folder / name).write_text(text, encoding="utf-8")
+            put_in_place(folder / name, self.private / name, system.OWNER)
 
     def _located(self, name: Path) -> Path:
         return self.base / name if self.base and (self.base / name).exists() else self.private / name
@@ -161,10 +181,13 @@ class Store:
             left -= len(block)
         return self.keyed([step_id, content.hexdigest()]).encode()
 
-    def _require_seal(self, step_id: str, path: Path) -> None:
+    def is_sealed(self, step_id: str, path: Path) -> bool:
         with path.open("rb") as file:
-            if self._seal(step_id, file) != file.read():
-                raise self._altered(self.step_file(step_id))
+            return self._seal(step_id, file) == file.read()
+
+    def _require_seal(self, step_id: str, path: Path) -> None:
+        if not self.is_sealed(step_id, path):
+            raise self._altered(self.step_file(step_id))
 
     def _altered(self, path: Path) -> Refusal:
         fix = "Restore it from a backup. Or delete it, and the next update makes it again if it needs it."
@@ -175,7 +198,57 @@ class Store:
         return Refusal(Problem(file=self._shown(path), rule="the stored file is missing", fix=fix))
 
     def _shown(self, path: Path) -> str:
-        return str(Path("private", *path.parts[-2:]))
+        return Path("private", *path.parts[-2:]).as_posix()
+
+
+def _read_secret(path: Path) -> bytes:
+    text = path.read_bytes().strip()
+    if not re.fullmatch(b"[0-9a-f]{64}", text):
+        raise _wrong_secret(path, "it is damaged" if text else "it is empty")
+    return bytes.fromhex(text.decode())
+
+
+def _require_own_secret(store: Store, manifest: Manifest | None) -> None:
+    """Under another secret every id would be new, and every stored version would look altered."""
+    path = store.private.parent / SECRET
+    if manifest and manifest.secret_hash == sha256_of(path):
+        return
+    steps = sorted(store.private.glob("steps/*"), key=lambda step: step.stat().st_size)
+    if (steps or manifest) and not any(store.is_sealed(step.name, step) for step in steps):
+        raise _wrong_secret(path, "it is not the secret that this warehouse was written with")
+
+
+def _wrong_secret(path: Path, rule: str) -> Refusal:
+    fix = "Restore it from a backup. Results can be read without it."
+    return Refusal(Problem(file=str(path), rule=rule, fix=fix))
+
+
+def _require_stored_versions(store: Store) -> None:
+    """Format 2 has no manifest, but each of its versions stored its study just before it was published."""
+    studies = {}
+    for path in store.private.glob("steps/*"):
+        with suppress(Refusal):
+            if (record := store.record(path.name)) and "study" in record.digests and not record.facts:
+                studies[path.name] = record.made["computed_at"]
+    if not studies:
+        return
+    with newest(store.private.parent) as results:
+        known = History.of(results.connection).study_ids if results else []
+    last = max((studies[name] for name in known if name in studies), default="")
+    if later := [f"private/steps/{name}" for name, time in studies.items() if time > last]:
+        rule = "it is an older copy, or another warehouse's" if known else "it is missing"
+        rule += ", and private/ holds versions that it lacks"
+        raise lost_results(store.private.parent, rule, some(later, len(later)))
+
+
+def private_folder(warehouse: Path) -> Path:
+    """Make private/ if need be. A copy made without permissions must not stay open to others."""
+    private = warehouse / "private"
+    private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    system.restrict(private, 0o700)
+    if (results := warehouse / RESULTS).exists() and results.stat().st_mode & 0o007:
+        system.restrict(results, system.GROUP)
+    return private
 
 
 @contextmanager
@@ -184,8 +257,7 @@ def writing(warehouse: Path) -> Iterator[Store]:
     Store.of(warehouse)
     private = warehouse / "private"
     made = [folder for folder in (private, warehouse) if not folder.exists()]
-    lock = FileLock(private / "lock", mode=0o600)
-    private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = FileLock(private_folder(warehouse) / "lock", mode=system.OWNER_WRITES)
     try:
         try:
             lock.acquire(timeout=0)
@@ -197,11 +269,9 @@ def writing(warehouse: Path) -> Iterator[Store]:
         raise Refusal(Problem(file=str(warehouse), rule=rule, fix=fix)) from None
     try:
         store = Store.of(warehouse)
-        # A copy made without permissions, such as a restored backup, must not stay open to others.
-        private.chmod(0o700)
         store.make_folders()
         shutil.rmtree(private / DRAFTS, ignore_errors=True)
-        if not (private / "secret").exists():
+        if not (warehouse / SECRET).exists():
             store.write_text("secret", store.secret.hex())
         yield store
     finally:

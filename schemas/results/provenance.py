@@ -101,4 +101,16 @@ TABLES = {
         },
         cumulative=True,
     ),
+    "erasures": table(
+        "One row for each version whose private data were erased. history.erasures also lists, with a NULL "
+        "version, the erasures of data that no version used.",
+        ["erased_at"],
+        {
+            "version": count("The erased version. Its figures stay.", nullable=True),
+            "erased_at": typed(pl.Datetime("us"), "When, in UTC."),
+            "reason": text("The reason given with --reason.", rounding=Rounding.WITHHELD),
+            "n_files": count("The private files that this erasure deleted, for all its versions together."),
+        },
+        cumulative=True,
+    ),
 }

@@ -84,7 +84,7 @@ for line in sys.stdin:
 @pytest.mark.parametrize("read_only", [True, False])
 def test_an_analyst_blocks_nothing_and_keeps_their_version(published, read_only):
     path = published / "warehouse" / "trends.duckdb"
-    assert path.stat().st_mode & 0o777 == 0o444
+    assert path.stat().st_mode & 0o777 == 0o440
     path.chmod(0o444 if read_only else 0o644)  # as it is to root
     command = [sys.executable, "-c", ANALYST, path, str(read_only)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as analyst:

@@ -3,7 +3,8 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from trendlink.flows.warehouse.results import publishing
+from trendlink.flows.warehouse.connection import attach
+from trendlink.flows.warehouse.migrate import migrate
 from trendlink.schemas.results import TABLES
 
 INTRODUCTION = """<!-- Generated from schemas/results by tests/support/views_page.py. -->
@@ -23,7 +24,8 @@ SHARED = ("version", "analysis", "is_headline", "domain", "cycle", "cycle_order"
 
 
 def views_page():
-    with TemporaryDirectory() as folder, publishing(Path(folder), Path(folder)) as connection:
+    with TemporaryDirectory() as folder, attach(Path(folder, "new"), "READ_WRITE") as connection:
+        migrate(connection, 0)
         views = dict(
             connection.execute("SELECT view_name, comment FROM duckdb_views() WHERE NOT internal").fetchall()
         )

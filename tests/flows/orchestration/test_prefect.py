@@ -4,15 +4,18 @@ import base64
 import errno
 import json
 import os
+import re
+import signal
 import socket
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
-from itertools import pairwise
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -29,6 +32,7 @@ from support.warehouse import (
     view,
     wait_for,
 )
+from trendlink.flows.warehouse.store import writing
 from trendlink.schemas.results import FIGURES
 
 # Every Python process that finds this on its path notes where it connects and listens.
@@ -46,6 +50,7 @@ sys.addaudithook(note)
 """
 pytestmark = pytest.mark.slow
 LOOPBACK = {"127.0.0.1", "localhost", "::1"}
+NEW_YEAR = "0 0 1 1 *"
 
 
 @pytest.fixture(scope="module")
@@ -126,96 +131,129 @@ def test_a_users_flow_runs_every_task_on_its_own_runner(unpublished, environment
     # An I/O error is tried again, and a full disk is not.
     assert seen["attempts"] == [errno.EIO, errno.EIO, errno.ENOSPC]
     assert "full disk" in seen["refusal"]
+    assert seen["stranger"] == 401
 
 
-WITHOUT_PASSWORD = """
-import httpx
-from trendlink.flows.cli.process import set_up_process
-set_up_process()
-from trendlink.flows.cli.prefect_server import prefect_server
-from prefect import get_client
+class Served:
+    """`serve` in a process group of its own, and its server as the owner sees it."""
 
-with prefect_server(print), get_client(sync_client=True) as client:
-    client.read_flow_runs()
-    print(httpx.post(f"{client.api_url}artifacts/filter", trust_env=False).status_code)
-"""
+    def __init__(self, study, cron, port, environment):
+        self.api, self.log = f"http://127.0.0.1:{port}/api", study / "serve.log"
+        words = ("serve", study, "--cron", cron, "--settle", 0, "--port", port)
+        with self.log.open("w") as output:
+            self.process = started(*words, env=environment, stdout=output, stderr=output, process_group=0)
+
+    def __enter__(self):
+        self.wait_for_line("Serving")
+        self.password = Path(re.search("password is in (.*)", self.log.read_text())[1])
+        return self
+
+    def __exit__(self, *error):
+        self.process.terminate()
+        self.process.wait(60)
+
+    def wait_for_line(self, text):
+        wait_for(lambda: text in self.log.read_text() or self.process.poll() is not None)
+        assert text in self.log.read_text()
+
+    def send(self, path, body, **options):
+        options = {"auth": tuple(self.password.read_text().split(":"))} | options
+        return httpx.post(f"{self.api}/{path}", json=body, timeout=60, trust_env=False, **options)
+
+    def ask(self, what, **filters):
+        assert self.process.poll() is None, self.log.read_text()
+        return self.send(f"{what}/filter", filters).json()
+
+    def runs(self, state):
+        (deployment,) = self.ask("deployments", limit=1, sort="UPDATED_DESC")
+        wanted = {"deployment_id": {"any_": [deployment["id"]]}, "state": {"name": {"any_": [state]}}}
+        return self.ask("flow_runs", flow_runs=wanted)
 
 
-def test_the_server_of_an_update_answers_only_that_update(environment):
-    ran = subprocess.run(
-        [sys.executable, "-c", WITHOUT_PASSWORD], env=environment, capture_output=True, text=True
-    )
-    assert ran.stdout.splitlines() == ["Starting Prefect.", "401"], ran.stderr
-
-
-def test_serve(unpublished, tmp_path, home, environment):
+def test_serve(unpublished, home, environment):
     study, port, path = unpublished, free_port(), unpublished / "incoming" / "2023.csv"
-    api, lines = f"http://127.0.0.1:{port}/api", path.read_text().splitlines(keepends=True)
+    lines = path.read_text().splitlines(keepends=True)
     hold_back(study, "2023")
     update(study)
+    with path.open("w") as arriving, Served(study, NEW_YEAR, port, environment) as served:
+        wait_for(lambda: served.runs("Waiting"))
+        arriving.writelines([*lines, lines[1]])
+        arriving.close()
 
-    def ask(what, **filters):
-        return httpx.post(f"{api}/{what}/filter", json=filters, timeout=60, trust_env=False).json()
+        # Only the owner can start a run, and only from the server's own page.
+        (deployment,) = served.ask("deployments", limit=1, sort="UPDATED_DESC")
+        start = f"deployments/{deployment['id']}/create_flow_run"
+        assert served.password.stat().st_mode & 0o777 == 0o600
+        assert served.send(start, {}, auth=None).status_code == 401
+        assert served.send(start, {}, headers={"Origin": "http://example.org"}).status_code == 403
+        assert served.send(start, {}, headers={"Origin": f"http://localhost:{port}"}).is_success
+        (failed,) = wait_for(lambda: served.runs("Failed"))
+        assert "this person is already in row 2" in failed["state"]["message"]
 
-    def runs(name=None):
-        assert server.poll() is None, log.read_text()
-        begun = {"deployment_id": {"is_null_": False}, "state": {"type": {"not_any_": ["SCHEDULED"]}}}
-        return [run for run in ask("flow_runs", flow_runs=begun) if name in (None, run["state_name"])]
+        # Not even the owner can pass a parameter, whether or not the server checks them.
+        path.write_text("".join(lines))
+        for parameters in ({"revise": "why"}, {"remove": ["2020"]}, {"study": "other"}):
+            assert served.send(start, {"parameters": parameters}).is_client_error
+        unchecked = {"parameters": {"revise": "why"}, "enforce_parameter_schema": False}
+        assert served.send(start, unchecked).is_success
+        served.wait_for_line("takes no parameters")
+        assert newest_version(study) == 1
 
-    log, words = tmp_path / "log", ("--cron", "* * * * * */4", "--settle", 0, "--port", port)
-    with (
-        log.open("w") as output,
-        started("serve", study, *words, env=environment, stdout=output, stderr=output) as server,
-    ):
-        try:
-            with path.open("w") as arriving:
-                arriving.writelines(lines[:800])
-                arriving.flush()
-                wait_for(lambda: "Serving" in log.read_text() or server.poll() is not None)
-                wait_for(lambda: runs("Waiting"))
-                arriving.writelines([*lines[800:], lines[1]])
-            failed = wait_for(lambda: runs("Failed"))
-            assert "this person is already in row 2" in failed[0]["state"]["message"]
-            assert newest_version(study) == 1
-            path.write_text("".join(lines))
-            wait_for(lambda: newest_version(study) == 2)
-            run = {"id": {"any_": view(study, "versions")["prefect_run"].to_list()}}
-            (artifact,) = wait_for(lambda: ask("artifacts", flow_runs=run))
-            assert [row["mean"] for row in json.loads(artifact["data"])] == view(study, "trend")[
-                "mean"
-            ].round(3).to_list()
-            wait_for(
-                lambda: "calibrate 2023 (main)" in {task["name"] for task in ask("task_runs", flow_runs=run)}
-            )
-            spans = sorted(
-                (own["start_time"], own["end_time"]) for own in runs() if own["run_count"] and own["end_time"]
-            )
-            assert all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
-            assert runs("Cancelled")
+        served.send(start, {})
+        wait_for(lambda: newest_version(study) == 2)
+        run = {"id": {"any_": view(study, "versions")["prefect_run"].to_list()}}
+        (artifact,) = wait_for(lambda: served.ask("artifacts", flow_runs=run))
+        means = view(study, "trend")["mean"].round(3).to_list()
+        assert [row["mean"] for row in json.loads(artifact["data"])] == means
+        wait_for(
+            lambda: "calibrate 2023 (main)" in {t["name"] for t in served.ask("task_runs", flow_runs=run)}
+        )
 
-            # To other commands this is a configured server.
-            (deployment,) = ask("deployments")
-            httpx.post(f"{api}/deployments/{deployment['id']}/pause_deployment", timeout=60, trust_env=False)
-            configured = environment | {"PREFECT_API_URL": api}
-            change_key(study)
-            ran = finished(started("update", study, env=configured))
-            assert (ran.status, "Starting Prefect" in ran.err) == (0, False)
-            assert ask(
-                "flow_runs", flow_runs={"id": {"any_": view(study, "versions")["prefect_run"].to_list()}}
-            )
-        finally:
-            server.terminate()
-    assert (server.returncode, is_listening(port)) == (0, False)
-    assert b"S2023-" not in everything_in(home) + log.read_bytes()
-    assert "Traceback" not in log.read_text()
+        # To another command this is a server that a profile names, which gets no figures.
+        profiles = study / "profiles.toml"
+        profiles.write_text(f'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{served.api}"\n')
+        configured = environment | {
+            "PREFECT_PROFILES_PATH": str(profiles),
+            "PREFECT_API_AUTH_STRING": served.password.read_text(),
+        }
+        change_key(study)
+        ran = finished(started("update", study, env=configured))
+        assert (ran.status, "Starting Prefect" in ran.err) == (0, False)
+        assert f'server at 127.0.0.1:{port}, which the Prefect profile "team" names' in ran.err
+        run = {"id": {"any_": view(study, "versions")["prefect_run"].to_list()}}
+        assert (len(served.ask("flow_runs", flow_runs=run)), served.ask("artifacts", flow_runs=run)) == (
+            1,
+            [],
+        )
+    assert (served.process.returncode, is_listening(port)) == (0, False)
+    assert b"S2023-" not in everything_in(home) + served.log.read_bytes()
+    assert "Traceback" not in served.log.read_text()
 
 
-def test_the_server_ends_with_a_starter_that_is_killed(published, environment):
-    port = free_port()
-    with started("serve", published, "--cron", "0 2 * * *", "--port", port, env=environment) as server:
-        wait_for(lambda: is_listening(port))
-        server.kill()
-    wait_for(lambda: not is_listening(port))
+def test_serve_goes_on_after_it_was_killed_during_a_run(unpublished, environment):
+    study, port, deliver = unpublished, free_port(), hold_back(unpublished, "2023")
+    update(study)
+    # While this test holds the warehouse's lock, a run stays at its start.
+    with writing(study / "warehouse"):
+        for send, number in ((os.kill, signal.SIGKILL), (os.killpg, signal.SIGTERM)):
+            with Served(study, NEW_YEAR, port, environment) as served:
+                served.wait_for_line("Waiting for another update")
+                processes = psutil.Process(served.process.pid).children(recursive=True)
+                send(served.process.pid, number)
+                served.process.wait(15)
+                wait_for(partial(have_ended, processes), seconds=15)
+            assert "Traceback" not in served.log.read_text()
+    assert served.process.returncode == 0
+    with Served(study, "* * * * * */5", port, environment) as served:
+        served.wait_for_line("Nothing new")
+        assert len(served.runs("Crashed")) == 2
+        deliver()
+        wait_for(lambda: newest_version(study) == 2)
+
+
+def have_ended(processes):
+    with suppress(psutil.NoSuchProcess):
+        return all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in processes)
 
 
 def test_a_schedule_that_is_none_is_a_wrong_call(example):

@@ -5,6 +5,8 @@ import json
 import sys
 from pathlib import Path
 
+import httpx
+
 from trendlink.flows.cli.process import set_up_process
 
 set_up_process()
@@ -47,7 +49,8 @@ def nightly(study: Path):
 
 if __name__ == "__main__":
     study = Path(sys.argv[1])
-    with prefect_server(lambda text: None), get_client(sync_client=True) as client:
+    with prefect_server() as server, get_client(sync_client=True) as client:
+        SEEN["stranger"] = httpx.post(f"{server.address}/api/artifacts/filter", trust_env=False).status_code
         nightly(study)
         deployment = update_flow.to_deployment(
             "mine", parameters={"study": study}, entrypoint_type=EntrypointType.MODULE_PATH

@@ -25,7 +25,7 @@ def test_views_show_the_newest_version_and_history_all(published):
         for name, schema in TABLES.items():
             newest, every = (connection.sql(f"FROM {place}.{name}").pl() for place in ("main", "history"))
             schema.validate(every)
-            expected = ({1}, {1}) if name == "releases" else ({2}, {1, 2})
+            expected = {"releases": ({1}, {1}), "erasures": (set(), set())}.get(name, ({2}, {1, 2}))
             assert (set(newest["version"]), set(every["version"])) == expected
 
 
