@@ -16,7 +16,7 @@ PERSONS = ("--person-scores", "--plausible-values")
 
 
 def exported(study, out, *words):
-    trendlink("export", study, "--out", out, "--format", "parquet", *words)
+    trendlink("export", study, "--out", out, "--format", "parquet", "--internal", *words)
     return {path.stem: pl.read_parquet(path) for path in out.iterdir()}
 
 
@@ -76,7 +76,7 @@ def test_text_never_becomes_a_formula(published, tmp_path):
     for source in (tmp_path / "csv" / "estimates.csv", io.StringIO(printed)):
         assert {"'=1+1", "'@a"} < set(pl.read_csv(source)["group_value"])
     assert pl.read_csv(tmp_path / "csv" / "versions.csv")["study"][0].startswith("'+Example'); --")
-    trendlink("export", published, "--out", book := tmp_path / "results.xlsx")
+    trendlink("export", published, "--out", book := tmp_path / "results.xlsx", "--internal")
     with ZipFile(book) as archive:
         assert not any(b"<f" in archive.read(name) for name in archive.namelist() if "worksheets/" in name)
     sheet = fastexcel.read_excel(book).load_sheet("estimates").to_polars()
