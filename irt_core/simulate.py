@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
+from pydantic import Field
 from scipy import optimize, special
 
 from irt_core import sampling
 from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.display import Result
 from irt_core._base.errors import IrtError
-from irt_core.options.checking import choice, whole
+from irt_core.options.validation import Count, Number, Whole, checked, expecting
 
 # The ten items of irtlink's simulator.
 POOL = {
@@ -21,8 +23,11 @@ POOL = {
     "b": (-1.31, 1.44, -1.20, 0.10, 0.10, -0.74, 1.48, -0.61, 0.82, -0.07),
 }
 GUESSING = 0.2
-MODELS = ("2PL", "1PL", "3PL", "GPCM", "PCM")
-DRIFTS = ("none", "balanced", "unbalanced", "random")
+_Model = Literal["2PL", "1PL", "3PL", "GPCM", "PCM"]
+_Drift = Literal["none", "balanced", "unbalanced", "random"]
+MODELS, DRIFTS = get_args(_Model), get_args(_Drift)
+_Several = Annotated[Whole, Field(ge=2), expecting("a whole number of at least 2")]
+_Categories = Annotated[Whole, Field(ge=2, le=9), expecting("a whole number from 2 to 9")]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,9 +144,9 @@ def sim_trend_data(
     weights have SD `weight_sd`, and half of their variance makes up for oversampling the able, so an
     unweighted analysis is biased. `gap` separates two equally likely subgroups, and may differ by group.
     """
-    model = choice("model", str(model).upper(), MODELS)
-    n_groups = whole("n_groups", n_groups, 2)
-    sizes = [whole("N", n, 1) for n in _per_group("N", N, n_groups)]
+    model = checked("model", str(model).upper(), _Model)
+    n_groups = checked("n_groups", n_groups, _Several)
+    sizes = [checked("N", n, Count) for n in _per_group("N", N, n_groups)]
     true_mu = _per_group("mu", 0.3 * np.arange(n_groups) if mu is None else mu, n_groups)
     true_sigma = _per_group("sigma", 1.0 if sigma is None else sigma, n_groups)
     true_gap = _per_group("gap", gap, n_groups)
@@ -151,29 +156,33 @@ def sim_trend_data(
     _within(0, 10, dif_sd=dif_sd, dif_sd_a=dif_sd_a, testlet_sd=testlet_sd, weight_sd=weight_sd)
     _within(-10, 10, dif_effect=dif_effect, dif_effect_a=dif_effect_a)
     _within(-1, 1, person_cor=person_cor)
-    if whole("school_size", school_size, 1) == 1 and icc:
+    if checked("school_size", school_size, Count) == 1 and icc:
         raise IrtError("icc needs schools. Set school_size.")
-    if choice("dif_par", dif_par, ("b", "a", "both")) != "b" and model in ("1PL", "PCM"):
+    if checked("dif_par", dif_par, Literal["b", "a", "both"]) != "b" and model in ("1PL", "PCM"):
         raise IrtError(f'The {model} has no slopes to drift. Use dif_par = "b", or another model.')
     # Each part has its own stream, so that a change of the drift leaves the persons as they were.
     for_drift, for_persons, for_answers = np.random.default_rng(seed).spawn(3)
 
-    forms = _forms(n_groups, whole("I", I, 2), overlap, choice("design", design, ("all", "successive")))
+    forms = _forms(
+        n_groups, checked("I", I, _Several), overlap, checked("design", design, Literal["all", "successive"])
+    )
     items = sorted({item for form in forms for item in form})
-    given = np.array([np.isin(items, form) for form in forms]).T  # (n_items, n_groups)
+    administered = np.array([np.isin(items, form) for form in forms]).T  # (n_items, n_groups)
     parameters = _parameters(items, model, n_cat, pool)
-    testlets = _testlets(items, whole("testlet_size", testlet_size, 1))
+    testlets = _testlets(items, checked("testlet_size", testlet_size, Count))
 
-    on_b = _drift(given, choice("dif", dif, DRIFTS), dif_pct, dif_effect, dif_sd, for_drift) * (
+    b_shifts = _drift(administered, checked("dif", dif, _Drift), dif_pct, dif_effect, dif_sd, for_drift) * (
         dif_par != "a"
     )
-    on_a = _drift(given, dif, dif_pct, dif_effect_a, dif_sd_a, for_drift) * (dif_par != "b")
+    log_a_shifts = _drift(administered, dif, dif_pct, dif_effect_a, dif_sd_a, for_drift) * (dif_par != "b")
     unit = np.unique([testlets.get(item, item) for item in items], return_inverse=True)[1]
-    later_and_common = given & (given.sum(axis=1, keepdims=True) > 1) & (np.arange(n_groups) > 0)
-    on_b += later_and_common * for_drift.normal(0, testlet_sd, given.shape)[unit]
-    for item, own in (shifts or {}).items():
-        row = items.index(choice("shifts", item, items))
-        on_b[row] += given[row] * _per_group("shifts", own, n_groups)
+    later_and_common = (
+        administered & (administered.sum(axis=1, keepdims=True) > 1) & (np.arange(n_groups) > 0)
+    )
+    b_shifts += later_and_common * for_drift.normal(0, testlet_sd, administered.shape)[unit]
+    for item, by_cycle in (shifts or {}).items():
+        row = items.index(checked("shifts", item, Literal[*items]))
+        b_shifts[row] += administered[row] * _per_group("shifts", by_cycle, n_groups)
 
     n_shared, share = round(min(sizes) * person_overlap), (0.2 if icc is None else icc) * (school_size > 1)
     samples = _persons(sizes, n_shared, person_cor, school_size, share, weight_sd, for_persons)
@@ -182,7 +191,9 @@ def sim_trend_data(
         side = np.where(table["subgroup"].to_numpy() == "a", 0.5, -0.5)
         within = np.sqrt(true_sigma[t] ** 2 - true_gap[t] ** 2 / 4)
         theta = true_mu[t] + side * true_gap[t] + within * table["theta"].to_numpy()
-        drifted = parameters.with_columns(pl.col("a") * np.exp(on_a[:, t]), pl.col("b") + on_b[:, t])
+        drifted = parameters.with_columns(
+            pl.col("a") * np.exp(log_a_shifts[:, t]), pl.col("b") + b_shifts[:, t]
+        )
         responses[str(t + 1)] = _answers(theta, drifted[[items.index(item) for item in form]], for_answers)
         persons[str(t + 1)] = table.with_columns(theta=theta)
     return Simulation(
@@ -194,9 +205,9 @@ def sim_trend_data(
         true_ipars=parameters,
         design=design,
         dif=dif,
-        dif_items=tuple(items[i] for i in np.flatnonzero(on_b.any(axis=1) | on_a.any(axis=1))),
-        dif_effects=on_b + 0.0,  # no negative zeros
-        dif_effects_a=on_a + 0.0,
+        dif_items=tuple(items[i] for i in np.flatnonzero(b_shifts.any(axis=1) | log_a_shifts.any(axis=1))),
+        dif_effects=b_shifts + 0.0,  # no negative zeros
+        dif_effects_a=log_a_shifts + 0.0,
         testlets=testlets,
     )
 
@@ -217,11 +228,12 @@ def _forms(n_groups: int, n_items: int, overlap: float, design: str) -> list[lis
             "A middle group of a successive design takes two link blocks. Set overlap to at most 0.5."
         )
     links = [[], *(block(f"L{t}_", n_common) for t in groups[:-1]), []]
-    own = [block(f"W{t}_U", n_items - len(links[t - 1]) - len(links[t])) for t in groups]
-    return [links[t - 1] + own[t - 1] + links[t] for t in groups]
+    unique = [block(f"W{t}_U", n_items - len(links[t - 1]) - len(links[t])) for t in groups]
+    return [links[t - 1] + unique[t - 1] + links[t] for t in groups]
 
 
 def _parameters(items: list[str], model: str, n_cat: int, pool: Any) -> pl.DataFrame:
+    """The items' true parameters: those of the pool, repeated as often as needed."""
     source = POOL if pool is None else pool
     columns = list(getattr(source, "columns", source))
     used = ["b"] if model in ("1PL", "PCM") else ["a", "b", "c"] if model == "3PL" else ["a", "b"]
@@ -233,25 +245,27 @@ def _parameters(items: list[str], model: str, n_cat: int, pool: Any) -> pl.DataF
     if not all(v.size and np.isfinite(v).all() for v in values.values()) or (abs(guessing - 0.5) > 0.5).any():
         raise IrtError("The pool's parameters must be finite numbers, and c between 0 and 1.")
     if model in ("GPCM", "PCM"):
-        n_steps = whole("n_cat", n_cat, 2, 9) - 1
+        n_steps = checked("n_cat", n_cat, _Categories) - 1
         steps = np.linspace(-0.6, 0.6, n_steps) if n_steps > 1 else np.zeros(1)
         values |= {f"tau{v + 1}": steps[[v]] for v in range(n_steps)}
     elif n_cat not in (2, 3):
         raise IrtError(f'n_cat = {n_cat} needs model = "GPCM" or "PCM".')
-    return pl.DataFrame({"item": items} | {name: np.resize(own, len(items)) for name, own in values.items()})
+    return pl.DataFrame(
+        {"item": items} | {name: np.resize(column, len(items)) for name, column in values.items()}
+    )
 
 
 def _testlets(items: list[str], size: int) -> dict[str, str]:
     """Consecutive items of one block form a testlet."""
     blocks = {item: item.rstrip("0123456789") for item in items if size > 1}
-    return {item: f"{own}T{(int(item[len(own) :]) - 1) // size + 1:02d}" for item, own in blocks.items()}
+    return {item: f"{stem}T{(int(item[len(stem) :]) - 1) // size + 1:02d}" for item, stem in blocks.items()}
 
 
 def _drift(
-    given: np.ndarray, dif: str, share: float, effect: float, sd: float, rng: np.random.Generator
+    administered: np.ndarray, dif: str, share: float, effect: float, sd: float, rng: np.random.Generator
 ) -> FloatArray:
     """(n_items, n_groups): the shifts of the first common items."""
-    shifts, common = np.zeros(given.shape), np.flatnonzero(given.sum(axis=1) > 1)
+    shifts, common = np.zeros(administered.shape), np.flatnonzero(administered.sum(axis=1) > 1)
     affected = common[: round(share * len(common))]
     if dif == "none":
         return shifts
@@ -261,8 +275,8 @@ def _drift(
         shifts[affected, 1:] = rng.normal(0, sd, shifts[affected, 1:].shape)
     else:
         signs = np.resize([-1, 1] if dif == "balanced" else [1], (len(affected), 1))
-        shifts[affected] = effect * signs * (given.cumsum(axis=1) > 1)[affected]
-    return np.asarray(shifts * given)
+        shifts[affected] = effect * signs * (administered.cumsum(axis=1) > 1)[affected]
+    return np.asarray(shifts * administered)
 
 
 def _persons(
@@ -276,7 +290,7 @@ def _persons(
 ) -> Iterator[pl.DataFrame]:
     """Each group's persons, with a standard normal `theta`. Those who recur have schools of their own."""
     n_kept = np.array([n_shared, -(-n_shared // school_size)])  # persons and schools that recur
-    n_numbered, tilt = n_kept.copy(), weight_sd / np.sqrt(2)
+    n_numbered, oversampling = n_kept.copy(), weight_sd / np.sqrt(2)
     effects: list[FloatArray] = []
     lasting = rng.normal(size=n_shared), rng.random(n_shared)
     for size in sizes:
@@ -288,10 +302,10 @@ def _persons(
         for now, before, n in zip(fresh, effects, n_kept, strict=False):
             now[:n] = correlation * before[:n] + np.sqrt(1 - correlation**2) * now[:n]
         effects = fresh
-        # Sampling a normal effect about `tilt` instead of 0 is undone by the weight exp(-tilt·effect).
-        own, shared = fresh[0] + tilt * (school_size == 1), fresh[1][school] + tilt
+        # Sampling a normal effect about t instead of 0 is undone by the weight exp(-t·effect).
+        individual, shared = fresh[0] + oversampling * (school_size == 1), fresh[1][school] + oversampling
         noise = np.concatenate([lasting[0], rng.normal(size=n_new)])
-        weight = np.exp(tilt * (noise - (own if school_size == 1 else shared)))
+        weight = np.exp(oversampling * (noise - (individual if school_size == 1 else shared)))
         numbers: list[IntArray] = [
             np.where(local < kept, local, local - kept + start) + 1
             for local, kept, start in zip((np.arange(size), school), n_kept, n_numbered, strict=True)
@@ -303,12 +317,13 @@ def _persons(
                 "school": numbers[1] if school_size > 1 else pl.Series([None] * size, dtype=pl.Int64),
                 "weight": weight,
                 "subgroup": np.where(np.concatenate([lasting[1], rng.random(n_new)]) < 0.5, "a", "b"),
-                "theta": np.sqrt(icc) * shared + np.sqrt(1 - icc) * own,
+                "theta": np.sqrt(icc) * shared + np.sqrt(1 - icc) * individual,
             }
         )
 
 
 def _answers(theta: FloatArray, items: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+    """Draw the scores. The response functions are written apart from the estimators', to test those."""
     columns = {}
     for item in items.iter_rows(named=True):
         steps = item["b"] + np.array([value for name, value in item.items() if name.startswith("tau")] or [0])
@@ -321,8 +336,12 @@ def _answers(theta: FloatArray, items: pl.DataFrame, rng: np.random.Generator) -
 
 def _within(least: float, most: float, **values: float) -> None:
     for name, value in values.items():
-        if not least <= value <= most:
-            raise IrtError(f"{name} = {value} is not allowed. Give a number from {least} to {most}.")
+        checked(name, value, _range(least, most))
+
+
+@cache
+def _range(least: float, most: float) -> Any:
+    return Annotated[Number, Field(ge=least, le=most), expecting(f"a number from {least} to {most}")]
 
 
 def _per_group(name: str, values: ArrayLike, n_groups: int) -> FloatArray:

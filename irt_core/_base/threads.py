@@ -1,4 +1,4 @@
-"""Work that threads share. How it is cut never depends on their number, so neither does any figure."""
+"""Threads. Work is cut into the same pieces whatever their number, so that no figure depends on it."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 Piece = TypeVar("Piece")
-Outcome = TypeVar("Outcome")
+Returned = TypeVar("Returned")
 
 
-def in_threads(work: Callable[[Piece], Outcome], pieces: Iterable[Piece], threads: int) -> list[Outcome]:
-    """The outcomes in the order of the pieces."""
+def in_threads(work: Callable[[Piece], Returned], pieces: Iterable[Piece], threads: int) -> list[Returned]:
+    """The results, in the order of the pieces."""
     if threads == 1:
         return list(map(work, pieces))
     with ThreadPoolExecutor(threads) as pool:
@@ -18,6 +18,7 @@ def in_threads(work: Callable[[Piece], Outcome], pieces: Iterable[Piece], thread
 
 
 def slices(size: int, length: int) -> list[slice]:
+    """Cut range(size) into pieces of this length."""
     return [slice(start, min(start + length, size)) for start in range(0, size, length)]
 
 

@@ -44,7 +44,7 @@ def solve(model: Model, start: FloatArray, options: FitOptions, tolerance: float
     )
 
 
-def _model(
+def constrained_model(
     cycles: Sequence[PreparedCycle], samples: Sequence[CycleData], constraints: Constraints, start: FloatArray
 ) -> Model:
     """Add what follows from the items' models to `constraints`, and build the model of `samples`."""
@@ -72,7 +72,7 @@ def _standardised(cycles: Sequence[PreparedCycle], pinned_means: Set[int] = froz
 def alone(cycles: Sequence[PreparedCycle], c: int, tolerance: float | None = None) -> Stage:
     """The fit of one cycle by itself."""
     cycle = cycles[c]
-    model = _model([cycle], [cycle.data], _standardised([cycle]), cycle.params)
+    model = constrained_model([cycle], [cycle.data], _standardised([cycle]), cycle.params)
     return Stage((c,), solve(model, cycle.params, cycle.options, tolerance))
 
 
@@ -128,7 +128,7 @@ def concurrent_model(
         nonuniform_dif={cell for cell in cells if cell[1] in free.nonuniform_dif},
     )
     start = np.concatenate(starts)
-    return _model(window, samples, constraints, start), start
+    return constrained_model(window, samples, constraints, start), start
 
 
 def concurrent_stage(
@@ -208,7 +208,7 @@ def _held_stage(
         start[targets] = values[item][:-2]
         if item in origin:
             held_from.setdefault(origin[item][0], []).append((origin[item][1], targets))
-    model = _model([cycle], [data], Constraints(fixed={(0, item) for item in held}), start)
+    model = constrained_model([cycle], [data], Constraints(fixed={(0, item) for item in held}), start)
     held_params = tuple(
         HeldParams(s, *map(np.concatenate, zip(*pairs, strict=True))) for s, pairs in held_from.items()
     )
@@ -236,7 +236,7 @@ def finished(
             source.solution.point.params[part],
         )
         targets = np.arange(len(start) - 2)
-        solution = solve(_model([cycle], [data], constraints, start), start, cycle.options)
+        solution = solve(constrained_model([cycle], [data], constraints, start), start, cycle.options)
         population_places[c] = Place(len(stages), 0)
         stages.append(
             Stage((c,), solution, (HeldParams(place.stage, targets + part.start, targets),), reporting=True)

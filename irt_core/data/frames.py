@@ -1,4 +1,4 @@
-"""From the frames and arrays that Python users have to samples."""
+"""Checks the frames and arrays of a Python call, and turns them into samples."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -79,14 +79,14 @@ def with_ids(samples: Mapping[str, Sample], ids: ByGroup) -> dict[str, Sample]:
     """Mark the persons who recur across the groups."""
     named, numbers, marked = by_group(ids, "ids", list(samples)), dict[str, int](), {}
     for name, sample in samples.items():
-        own = [str(person) for person in named[name]]
-        if len(own) != len(sample.design.weights) or len(set(own)) != len(own):
+        persons = [str(person) for person in named[name]]
+        if len(persons) != len(sample.design.weights) or len(set(persons)) != len(persons):
             raise IrtError(f"Group {name} needs one id for each row, and no id twice.")
         if sample.design.clusters is not None:
             raise IrtError(
                 f"Group {name} is clustered, so its clusters recur, not its persons. Set its keys."
             )
-        keys = np.array([numbers.setdefault(person, len(numbers)) for person in own])
+        keys = np.array([numbers.setdefault(person, len(numbers)) for person in persons])
         marked[name] = replace(sample, design=replace(sample.design, keys=keys))
     return marked
 
@@ -96,7 +96,7 @@ def _scores(name: str, table: Any) -> tuple[tuple[str, ...], ScoreArray]:
     if isinstance(table, pl.DataFrame) and len(table) and all(kind.is_integer() for kind in table.dtypes):
         if table.height * table.width < 200_000:  # where a query costs more than converting to floats
             return _checked(name, tuple(table.columns), table.to_numpy())
-        # A score past one byte becomes null here, and goes the slow way to its message.
+        # A score past one byte becomes null here, and is refused below.
         small = table.cast(pl.Int8, strict=False)
         if small.null_count().equals(table.null_count()):
             return _checked(name, tuple(table.columns), small.fill_null(MISSING).to_numpy())
@@ -136,17 +136,18 @@ def _checked(name: str, items: tuple[str, ...], values: np.ndarray) -> tuple[tup
 
 
 def _highest_scores(
-    read: Mapping[str, tuple[tuple[str, ...], ScoreArray]], given: Mapping[str, int]
+    read: Mapping[str, tuple[tuple[str, ...], ScoreArray]], stated: Mapping[str, int]
 ) -> dict[str, int]:
+    """Each item's highest score: as `stated`, or else the highest in any cycle."""
     highest: dict[str, int] = {}
     for name, (items, scores) in read.items():
         for item, top in zip(items, scores.max(axis=0, initial=1).tolist(), strict=True):
-            if top > given.get(item, top):
-                raise IrtError(f"Item {item} has a score of {top} in group {name}, above its {given[item]}.")
+            if top > stated.get(item, top):
+                raise IrtError(f"Item {item} has a score of {top} in group {name}, above its {stated[item]}.")
             highest[item] = max(highest.get(item, 1), top)
-    for item in sorted(given.keys() - highest.keys()):
-        raise IrtError(f"max_scores names {item}, which is no item of the data.")
-    for item in (item for item, top in highest.items() if top > 1 and item not in given):
+    if unknown := sorted(stated.keys() - highest.keys()):
+        raise IrtError(f"max_scores names {unknown[0]}, which is no item of the data.")
+    for item in (item for item, top in highest.items() if top > 1 and item not in stated):
         # Without a definition, a gap is more likely a missing-value code than an empty category.
         columns = [scores[:, items.index(item)] for items, scores in read.values() if item in items]
         for score in range(1, highest[item]):
@@ -155,11 +156,12 @@ def _highest_scores(
                     f"Item {item} has a score of {highest[item]} but none of {score}. If that is a "
                     "missing-value code, set it to null; if not, give the highest score in max_scores."
                 )
-    return highest | dict(given)
+    return highest | dict(stated)
 
 
 def check_names(samples: Mapping[str, Sample], listed: Mapping[str, Collection[str]]) -> None:
+    """Refuse an option that names an item which the data lack."""
     items = {item for sample in samples.values() for item in sample.responses.items}
     for option, names in listed.items():
-        for name in sorted(set(names) - items):
-            raise IrtError(f"{option} names {name}, which is no item of the data.")
+        if unknown := sorted(set(names) - items):
+            raise IrtError(f"{option} names {unknown[0]}, which is no item of the data.")

@@ -56,9 +56,11 @@ class ItemParameters(Result):
     def of_group(self, group: str) -> "ItemParameters":
         """One group alone, with only its own items, so that other groups leave no trace in it."""
         row = self.groups.index(group)
-        own = np.flatnonzero(self.present[row])
+        present = np.flatnonzero(self.present[row])
         width = 3 + int(self.n_steps[row].max(initial=1))
-        return self.from_stacked([group], [self.items[i] for i in own], self.stacked[row, own, :width][None])
+        return self.from_stacked(
+            [group], [self.items[i] for i in present], self.stacked[row, present, :width][None]
+        )
 
     @property
     def table(self) -> pl.DataFrame:
@@ -77,6 +79,8 @@ class ItemParameters(Result):
 
 @dataclass(frozen=True, eq=False)
 class CovarianceBlock(Frozen):
+    """The covariance of the parameters with these labels."""
+
     labels: tuple[ParameterLabel, ...]
     matrix: FloatArray  # (n_labels, n_labels)
 

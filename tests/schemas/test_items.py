@@ -116,6 +116,6 @@ def test_an_item_bank_is_read_like_any_table(tmp_path):
 def test_a_prior_that_no_item_has_a_use_for_is_refused(tmp_path):
     study = write_study(tmp_path)
     file = study / "study.toml" if study.is_dir() else study
-    file.write_text(file.read_text() + "\n[analyses.x]\nprior_c = [2, 8]\n")
+    file.write_text(file.read_text() + "\n[analyses.x]\nmodel = '2pl'\nprior_c = [2, 8]\n")
     with pytest.raises(Refusal, match="belong to the 3PL"):
         read_item_table(load_study(study))
