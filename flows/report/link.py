@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from irt_core.options.reasons import Exclusion, Reason
 from irt_core.plots import items as charts
 from irt_core.plots import series
 from trendlink.flows.report.blocks import (
@@ -16,14 +17,23 @@ from trendlink.flows.report.blocks import (
     Table,
     section,
 )
-from trendlink.flows.report.scope import Scope, ViewRow, capital, counted, listed, missing, number
+from trendlink.flows.report.scope import (
+    Scope,
+    ViewRow,
+    capital,
+    counted,
+    decimals_of,
+    listed,
+    missing,
+    number,
+)
 
 MOST_ROWS = 12  # of the charts that rank items or testlets
-DRIFT = "flagged for drift"
+DRIFT = Reason.of(Exclusion.DRIFT).message
 # An item that had nothing to link to did not leave the link.
-_UNSHARED = ("in no other cycle", "in no neighbouring cycle")
+_UNSHARED = (Exclusion.NO_OTHER_CYCLE.value, Exclusion.NO_NEIGHBOUR.value)
 _SKIPPED = "set aside by the method in the step to this cycle"
-_CONSEQUENCE = "left out in the cycles that it would link to"  # the cause is listed under those cycles
+_CONSEQUENCE = Exclusion.EXCLUDED_ELSEWHERE.value  # the cause is listed under those cycles
 
 
 def link(scope: Scope) -> Iterator[Block]:
@@ -43,13 +53,13 @@ def link(scope: Scope) -> Iterator[Block]:
 
 
 def _design(items: pl.DataFrame) -> Iterator[Block]:
-    unshared = pl.col("excluded_because").is_in(_UNSHARED)
+    unshared = pl.col("exclusion").is_in(_UNSHARED)
     role = pl.when("in_link").then(pl.lit(charts.USED)).when(unshared).then(pl.lit(charts.UNSHARED))
     figure = charts.design(items.with_columns(role=role.otherwise(pl.lit(charts.LEFT_OUT))))
     spans = items.sort("order").group_by("item").agg("group", first=pl.min("order"), last=pl.max("order"))
     spans = spans.sort("first", "last", pl.col("group").list.len(), "item")
     patterns = spans.group_by("group", maintain_order=True).agg("item").rows()
-    if skipping := items.filter(excluded_because=_UNSHARED[1])["item"].n_unique():
+    if skipping := items.filter(exclusion=Exclusion.NO_NEIGHBOUR.value)["item"].n_unique():
         yield (
             "A chain links each cycle only with the one before it, so it cannot use an item across a cycle "
             f"that lacks it. That holds for {counted(skipping, 'item')} here."
@@ -71,7 +81,7 @@ def _left_out(scope: Scope, items: pl.DataFrame, pairs: pl.DataFrame, drift: pl.
     )
     items = items.join(skipped, on=["group", "item"], how="left")
     in_step = pl.when("flagged").then(pl.lit(DRIFT)).when("skipped").then(pl.lit(_SKIPPED))
-    in_cycle = pl.when(~pl.col("excluded_because").is_in([*_UNSHARED, _CONSEQUENCE])).then("excluded_because")
+    in_cycle = pl.when(~pl.col("exclusion").is_in([*_UNSHARED, _CONSEQUENCE])).then("excluded_because")
     rows = (
         items.with_columns(why=pl.coalesce(in_cycle, in_step))
         .drop_nulls("why")
@@ -96,6 +106,9 @@ def _influence(scope: Scope) -> Iterator[Block]:
     if ranked.is_empty():
         return
     unit, cycle, shift = ranked["unit", "cycle", "mean_shift"].row(0)
+    if shift == 0:
+        yield f"No single {scope.unit} moves a mean by as much as its rounding."
+        return
     yield (
         f"Without {scope.unit} {unit} in the link, the mean of {cycle} would be {scope.points(abs(shift))} "
         f"points {'higher' if shift > 0 else 'lower'}. No other {scope.unit} moves a mean more."
@@ -147,8 +160,12 @@ def _parameters(scope: Scope, cycle: str, pairs: pl.DataFrame) -> Iterator[Block
     columns = [f"linked_{kind}{suffix}" for kind in kinds for suffix in ("_before", "")]
     names = {"Item": "item"} if scope.unit == "item" else {"Item": "item", "Testlet": "unit"}
 
+    digits = decimals_of(pl.concat(pairs[name] for name in columns))
+
     def cells(row: ViewRow) -> list[Cell | str]:
-        figures = [missing(None) if row[name] is None else Cell(number(row[name], 2)) for name in columns]
+        figures = [
+            missing(None) if row[name] is None else Cell(number(row[name], digits)) for name in columns
+        ]
         return [*(row[name] for name in names.values()), *figures, "yes" if row["used"] else "no"]
 
     table = Table(
@@ -166,7 +183,7 @@ def _parameters(scope: Scope, cycle: str, pairs: pl.DataFrame) -> Iterator[Block
 
 
 def _drift(cycle: str, drift: pl.DataFrame, flagged: list[str], purified: bool) -> Iterator[Block]:
-    if drift.is_empty():
+    if drift["value"].is_null().all():
         return
     if flagged:
         outcome = "Flagged items left the link." if purified else "This analysis removes no item for a flag."
@@ -186,21 +203,16 @@ def _drift(cycle: str, drift: pl.DataFrame, flagged: list[str], purified: bool) 
 def _drift_table(rows: pl.DataFrame, caption: str) -> Table:
     statistic = rows["statistic"][0]
     name = charts.STATISTICS[statistic]
-    digits = 1 if statistic.endswith(("_z", "_chisq")) else 3
+    digits = {name: decimals_of(rows[name]) for name in ("value", "cutoff")}
     key = "The RMSD measures how far an item's response curve has moved. " if "rmsd" in statistic else ""
     if (~rows["flagged"] & (rows["value"] > rows["cutoff"])).any():
         key += "An item beyond the cutoff is not flagged if sampling could explain it, or the link needs it."
     body: list[list[Cell | str]] = [
         [
             row["item"],
-            *(Cell("–" if row[k] is None else number(row[k], digits)) for k in ("value", "cutoff")),
-            _p_value(row["p_value"]),
+            *(Cell("–" if row[k] is None else number(row[k], digits[k])) for k in digits),
             "yes" if row["flagged"] else "no",
         ]
         for row in rows.iter_rows(named=True)
     ]
-    return Table(caption, ["Item", name, "Cutoff", "p-value", "Flagged"], body, key)
-
-
-def _p_value(p: float | None) -> Cell:
-    return missing(None) if p is None else Cell("< 0.001" if p < 0.001 else number(p, 3))
+    return Table(caption, ["Item", name, "Cutoff", "Flagged"], body, key)

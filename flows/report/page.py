@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib import style
@@ -13,44 +12,51 @@ from trendlink.flows.report.blocks import Block, Bullets, Cell, Section, Table, 
 from trendlink.flows.report.link import link
 from trendlink.flows.report.scope import WHOLE, Scope, Views, capital, errors_key, listed, missing
 from trendlink.flows.report.svg import inline
+from trendlink.flows.warehouse.files import replacing
+from trendlink.flows.warehouse.publication import publication
 from trendlink.flows.warehouse.results import Results, select_rows
 from trendlink.schemas.problems import Problem, Refusal
 
-VIEWS = (
-    *("trend", "estimates", "changes", "linking_errors", "sensitivity", "calibrations"),
-    *("item_parameters", "item_drift", "unit_influence"),
-    *("scales", "analyses", "settings", "inputs", "versions", "releases"),
-)
 MARK = b'<meta name="generator" content="trendlink report">'
 READING = (
     "A change or a gap is distinguishable from zero when its 95% interval leaves zero out. One that is not "
     "may still be real: the data cannot tell.",
     "Each test stands alone. Where nothing has changed, about one test in twenty will still say that it has.",
-    "Differences are computed before rounding. A figure that is suppressed or cannot be estimated is marked, "
-    "with the reason below its table.",
+    "Figures are rounded so that no person can be worked out from them: the fewer the persons, the coarser "
+    "the step. Counts of persons are in tens. Differences and tests are computed before rounding.",
+    "A figure that is suppressed or cannot be estimated is marked, with the reason below its table.",
 )
+
+
+def published_views(results: Results) -> Views:
+    """The views as an export has them, so that the report shows no digit more."""
+    published = publication(results)
+    return {
+        name: rows.with_columns(step=published.steps[name]) if name in published.steps else rows
+        for name, rows in published.tables.items()
+    }
 
 
 def render(results: Results, analysis: str | None = None) -> str:
     """One analysis in full, by default the headline, and the trends of the others."""
-    views = {name: results.view(name) for name in VIEWS}
+    views = published_views(results)
     subject = select_rows(views["analyses"], analysis=analysis).row(0, named=True)
     names = dict.fromkeys([subject["analysis"], *views["analyses"]["analysis"]])
     domains = views["scales"]["domain"].to_list()
-    own, *others = scopes = [[Scope(views, name, domain) for domain in domains] for name in names]
+    in_full, *others = scopes = [[Scope(views, name, domain) for domain in domains] for name in names]
     # Whatever the user's matplotlibrc says, a version always gives the same file.
     with style.context("default"):
         sections = [
-            *section("Summary", _summary(own)),
+            *section("Summary", _summary(in_full)),
             *(
-                Section(_title(scope), list(_domain(scope)), in_contents=True, labels_parts=len(own) > 1)
-                for scope in own
+                Section(_title(scope), list(_domain(scope)), in_contents=True, labels_parts=len(in_full) > 1)
+                for scope in in_full
             ),
             *(
                 Section(f"Analysis {each[0].analysis}", list(_other(each)), labels_parts=True)
                 for each in others
             ),
-            *_links(own),
+            *_links(in_full),
             *section("Methods", provenance.methods([scope for each in scopes for scope in each])),
             *section("Provenance", provenance.provenance(views)),
         ]
@@ -151,9 +157,5 @@ def check_target(out: Path) -> None:
 
 
 def write(page: str, out: Path) -> None:
-    out.parent.mkdir(parents=True, exist_ok=True)
-    # Written apart first, so that a failure leaves the earlier report whole.
-    with TemporaryDirectory(dir=out.parent) as drafts:
-        draft = Path(drafts) / out.name
+    with replacing(out) as draft:
         draft.write_text(page, encoding="utf-8")
-        draft.replace(out)

@@ -26,7 +26,7 @@ from trendlink.flows.report.scope import (
     is_significant,
     listed,
     missing,
-    number,
+    persons_cell,
 )
 
 KEYS = ["grouping", "group_value", "versus", "statistic"]
@@ -64,7 +64,7 @@ def _grouping(scope: Scope, rows: pl.DataFrame) -> Iterator[Block]:
         yield _over_time(scope, mean_gaps, f"Gaps between the means by {grouping}", "Gap", "Gap in points")
     if not in_full:
         yield (
-            f"There are {n_gaps:,} gaps between these groups, too many to list. The warehouse holds them "
+            f"There are {n_gaps:,} gaps between these groups, too many to list. The export holds them "
             "all, and a study's setting “versus” names one group to compare the others with."
         )
         if len(mean_gaps):
@@ -112,9 +112,13 @@ def _gaps_in_words(scope: Scope, gaps: pl.DataFrame) -> Iterator[str]:
         yield f"In {rows[0]['cycle']}, {count} distinguishable from zero."
         return
     for row in rows:
+        if row["estimate"] == 0:
+            yield f"In {row['cycle']} the gap between {row['one']} and {row['other']} rounds to zero."
+            continue
         high, low = (row["one"], row["other"]) if row["estimate"] > 0 else (row["other"], row["one"])
+        points = scope.figure(row).text.lstrip("+−")
         yield (
-            f"In {row['cycle']} the mean for {high} was {scope.points(abs(row['estimate']))} points above "
+            f"In {row['cycle']} the mean for {high} was {points} points above "
             f"that for {low}, which is {'' if is_significant(row) else 'not '}distinguishable from zero."
         )
 
@@ -162,7 +166,7 @@ def _standings(scope: Scope, means: pl.DataFrame, gaps: pl.DataFrame) -> Table:
 
     def counts(row: ViewRow) -> list[Cell]:
         if row["estimate"] is None:
-            return [missing(row["reason"])] * 3
+            return [missing(row)] * 3
         return [Cell(str(outcomes[row["group_value"], side])) for side in (1, 0, -1)]
 
     return Table(
@@ -183,9 +187,7 @@ def _all_statistics(scope: Scope, rows: pl.DataFrame, caption: str) -> Table:
     is_gap = rows["versus"][0] is not None
 
     def persons(row: ViewRow) -> list[Cell]:
-        if is_gap:
-            return []
-        return [missing(row["reason"]) if row["n_persons"] is None else Cell(f"{row['n_persons']:,}")]
+        return [] if is_gap else [persons_cell(row)]
 
     return Table(
         caption,
@@ -236,7 +238,7 @@ def levels(scope: Scope) -> Iterator[Block]:
         return
     lowest = rows.filter(statistic=rows["statistic"][0])
     if (latest := lowest.row(-1, named=True))["estimate"] is not None:
-        share = number(100 * latest["estimate"], 1)
+        share = scope.figure(latest).text
         lines = [f"In {latest['cycle']}, {share}% of the population scored {latest['name'].lower()} points."]
         for pair in scope.main_pairs:
             if (change := _changes(scope, lowest, pair).row(0, named=True))["p_value"] is not None:

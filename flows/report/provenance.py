@@ -40,14 +40,11 @@ def provenance(views: Views) -> Iterator[Block]:
         "Libraries": ", ".join(" ".join(pair) for pair in json.loads(version["libraries"]).items()),
     }
     yield Table("This version", [], [[name, value] for name, value in facts.items() if value])
-    inputs = views["inputs"]["file", "role", "cycle", "n_bytes", "hash"].rows()
+    inputs = views["inputs"]["file", "role", "cycle", "hash"].rows()
     yield Table(
         "Input files",
-        ["File", "Holds", "Bytes", "SHA-256"],
-        [
-            [file, f"{role} {cycle or ''}", Cell(f"{size:,}"), digest]
-            for file, role, cycle, size, digest in inputs
-        ],
+        ["File", "Holds", "SHA-256"],
+        [[file, f"{role} {cycle or ''}", digest] for file, role, cycle, digest in inputs],
         "The item table's hash is keyed, so that it does not give the answer keys away.",
     )
     settings = views["settings"].filter(~pl.col("subject").str.starts_with("item "))
@@ -73,7 +70,10 @@ def provenance(views: Views) -> Iterator[Block]:
         "domain", "cycle", "n_items", "n_persons", "n_without_response", "n_replicates"
     ].rows()
     head = ["Domain", "Cycle", "Items", "Persons", "Left out for having no response", "Replicate weights"]
-    body = [[domain, cycle, *(Cell(f"{n:,}") for n in numbers)] for domain, cycle, *numbers in counts]
+    body = [
+        [domain, cycle, *(Cell("–" if n is None else f"{n:,}") for n in numbers)]
+        for domain, cycle, *numbers in counts
+    ]
     yield Folded(Table("Items and persons in each calibration", head, body))
 
 

@@ -4,16 +4,17 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from math import log10
+from math import floor, log10
 from typing import Any
 
 import polars as pl
 
+from irt_core.reporting.nulls import SUPPRESSED
 from trendlink.flows.report.blocks import Cell
+from trendlink.flows.warehouse.publication import ALPHA
 
 ViewRow = Mapping[str, Any]
-Views = Mapping[str, pl.DataFrame]
-ALPHA = 0.05  # the views' intervals are at 95%
+Views = Mapping[str, pl.DataFrame]  # rounded; those of figures also have each row's `step` of rounding
 WHOLE = {"grouping": "all", "group_value": "all"}
 
 
@@ -61,27 +62,34 @@ class Scope:
         items = self.view("item_parameters")
         return "testlet" if (items["unit"] != items["item"]).any() else "item"
 
-    @property
+    @cached_property
     def digits(self) -> int:
-        """Decimals that show about a thousandth of an SD."""
-        return max(3 - round(log10(self.scale["sd"])), 0)
+        """The decimals to which the whole population's figures are published."""
+        return decimals(self.view("trend")["step"].min())
 
     def points(self, value: float, signed: bool = False) -> str:
         return number(value, self.digits, signed)
 
-    def cell(self, value: float | None, reason: str | None = None, signed: bool = False) -> Cell:
-        return missing(reason) if value is None else Cell(self.points(value, signed))
+    def error(self, value: float) -> str:
+        """An error has one more decimal than its figure."""
+        return number(value, self.digits + 1)
+
+    def cell(self, value: float | None, why: ViewRow | str | None = None, signed: bool = False) -> Cell:
+        return missing(why) if value is None else Cell(self.points(value, signed))
+
+    def error_cell(self, row: ViewRow, column: str) -> Cell:
+        return missing(row) if row[column] is None else Cell(self.error(row[column]))
 
     def figure(self, row: ViewRow) -> Cell:
         """A row of `estimates` with its standard error, or of `changes` with its total error."""
         if row["estimate"] is None:
-            return missing(row["reason"])
-        factor, digits = (100, 1) if row["statistic"].startswith("share") else (1, self.digits)
-        is_change = "total_error" in row
+            return missing(row)
+        factor = 100 if row["statistic"].startswith("share") else 1
+        step, is_change = factor * row["step"], "total_error" in row
         error = row["total_error" if is_change else "standard_error"]
         return Cell(
-            number(factor * row["estimate"], digits, signed=is_change or row["versus"] is not None),
-            "" if error is None else f"({number(factor * error, digits)})",
+            number(factor * row["estimate"], decimals(step), signed=is_change or row["versus"] is not None),
+            "" if error is None else f"({number(factor * error, decimals(step / 10))})",
             is_significant(row),
             row["reason"],
         )
@@ -102,10 +110,26 @@ def errors_key(with_changes: bool) -> str:
     return "In brackets: the standard error."
 
 
-def missing(reason: str | None) -> Cell:
+def missing(why: ViewRow | str | None) -> Cell:
+    """The cell of a figure that is NULL, with its row's reason, or this text, as a footnote."""
+    reason, code = (why["reason"], why["reason_code"]) if isinstance(why, Mapping) else (why, None)
     if reason is None:
         return Cell("–")
-    return Cell("", "suppressed" if reason.startswith("suppressed") else "no figure", note=reason)
+    return Cell("", "suppressed" if code in SUPPRESSED else "no figure", note=reason)
+
+
+def persons_cell(row: ViewRow) -> Cell:
+    return missing(row) if row["n_persons"] is None else Cell(f"{row['n_persons']:,}")
+
+
+def decimals(step: Any) -> int:
+    """Those of the multiples of a step such as 0.02."""
+    return max(-floor(log10(step) + 1e-9), 0)
+
+
+def decimals_of(values: pl.Series) -> int:
+    """The fewest that show all these rounded values."""
+    return next((digits for digits in range(3) if ((values.round(digits) - values).abs() < 1e-9).all()), 3)
 
 
 def number(value: float, digits: int, signed: bool = False) -> str:

@@ -7,7 +7,16 @@ import polars as pl
 
 from irt_core.plots import series
 from trendlink.flows.report.blocks import Block, Bullets, CaptionedChart, Cell, Exhibit, Note, Table
-from trendlink.flows.report.scope import WHOLE, Scope, ViewRow, counted, is_significant, missing, number
+from trendlink.flows.report.scope import (
+    WHOLE,
+    Scope,
+    ViewRow,
+    counted,
+    is_significant,
+    missing,
+    number,
+    persons_cell,
+)
 
 
 def mean_changes(scope: Scope) -> dict[tuple[str, str], ViewRow]:
@@ -72,15 +81,13 @@ def trend(scope: Scope) -> Iterator[Block]:
 
 
 def _trend_row(scope: Scope, row: ViewRow, mean: ViewRow) -> list[Cell | str]:
-    reason = row["reason"]
-    persons = missing(reason) if row["n_persons"] is None else Cell(f"{row['n_persons']:,}")
-    cells = [row["cycle"], persons, scope.figure(mean), scope.cell(row["sd"], reason)]
+    cells = [row["cycle"], persons_cell(row), scope.figure(mean), scope.cell(row["sd"], row)]
     if row["is_reference"]:
         return [*cells, Cell("", "reference"), Cell("")]
     if row["change"] is None:
-        return [*cells, missing(reason), missing(reason)]
+        return [*cells, missing(row), missing(row)]
     change = Cell(scope.points(row["change"], signed=True), strong=is_significant(row))
-    return [*cells, change, missing(reason) if row["lower"] is None else Cell(scope.interval(row))]
+    return [*cells, change, missing(row) if row["lower"] is None else Cell(scope.interval(row))]
 
 
 def uncertainty(scope: Scope) -> Iterator[Block]:
@@ -102,8 +109,8 @@ def _errors(scope: Scope, changes: dict[tuple[str, str], ViewRow]) -> Iterator[B
     if (row := changes[pair])["total_error"]:
         gloss = " (sets of items that belong together)" if scope.unit == "testlet" else ""
         text += (
-            f" From {pair[0]} to {pair[1]} the sampling error is {scope.points(row['standard_error'])} "
-            f"points and the linking error {scope.points(row['linking_error'])}. "
+            f" From {pair[0]} to {pair[1]} the sampling error is {scope.error(row['standard_error'])} "
+            f"points and the linking error {scope.error(row['linking_error'])}. "
             f"That link rests on {counted(n_units[pair], scope.unit)}{gloss}."
         )
     yield text
@@ -124,7 +131,7 @@ def _errors(scope: Scope, changes: dict[tuple[str, str], ViewRow]) -> Iterator[B
             [name, *_error_cells(scope, row), Cell(str(n_units[pair]))]
             for name, (pair, row) in zip(names, changes.items(), strict=True)
         ],
-        "The squares of the two errors add up to the square of the total error. "
+        "Before rounding, the squares of the two errors add up to the square of the total error. "
         "The linking share is the linking error's part of that sum.",
     )
     errors = scope.view("changes", statistic="mean", **WHOLE).select(
@@ -137,26 +144,26 @@ def _errors(scope: Scope, changes: dict[tuple[str, str], ViewRow]) -> Iterator[B
 
 
 def _error_cells(scope: Scope, row: ViewRow) -> list[Cell]:
-    reason, linking = row["reason"], scope.cell(row["linking_error"], row["reason"])
+    linking = scope.error_cell(row, "linking_error")
     if row["estimate"] is None:
-        return [missing(reason)] * 6
+        return [missing(row)] * 6
     if row["truncated"]:
         note = "the common items differ no more than sampling alone explains, so the estimate is 0"
         linking = Cell(linking.text, note=note)
     total = row["total_error"]
     return [
         Cell(scope.points(row["estimate"], signed=True), strong=is_significant(row)),
-        missing(reason) if row["lower"] is None else Cell(scope.interval(row)),
-        scope.cell(row["standard_error"], reason),
+        missing(row) if row["lower"] is None else Cell(scope.interval(row)),
+        scope.error_cell(row, "standard_error"),
         linking,
-        scope.cell(total, reason),
-        Cell(f"{number(100 * (row['linking_error'] / total) ** 2, 0)}%") if total else missing(reason),
+        scope.error_cell(row, "total_error"),
+        Cell(f"{number(100 * (row['linking_error'] / total) ** 2, 0)}%") if total else missing(row),
     ]
 
 
 def _methods(scope: Scope) -> pl.DataFrame:
     """This report's changes, then each linking method's."""
-    columns = "cycle", "change", "linking_error", "reason"
+    columns = "cycle", "change", "linking_error", "reason", "reason_code"
     reported = scope.view("trend").select(pl.lit("This report").alias("name"), *columns)
     others = scope.view("sensitivity").select(pl.col("method").alias("name"), *columns)
     others = others.with_columns(pl.col("name").str.head(1).str.to_uppercase() + pl.col("name").str.slice(1))
@@ -189,11 +196,13 @@ def spread_in_words(scope: Scope) -> list[str]:
             scope.points(row["high"], True),
             row["linking_error"],
         )
-        text = (
-            f"Depending on the linking method, {row['cycle']} differs from {scope.reference} by {low} to "
-            f"{high} points. The methods are up to {scope.points(row['spread'])} points apart"
-        )
-        text += "." if error is None else f", where the linking error is {scope.points(error)}."
+        difference = f"{row['cycle']} differs from {scope.reference} by {low}"
+        if row["spread"]:
+            text = f"Depending on the linking method, {difference} to {high} points. "
+            text += f"The methods are up to {scope.points(row['spread'])} points apart"
+        else:
+            text = f"Under every linking method, {difference} points"
+        text += "." if error is None else f", where the linking error is {scope.error(error)}."
         if row["low"] < 0 < row["high"]:
             text += " They disagree on the direction."
         sentences.append(text)
@@ -219,7 +228,7 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
         change, error = pl.col("change"), pl.col("linking_error")
         rows = every.filter(cycle=cycle).select(
             "name",
-            reason_code=pl.lit(None, pl.String),
+            "reason_code",
             estimate=change,
             lower=change - error,
             upper=change + error,
@@ -247,6 +256,6 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
 
 def _method_cell(scope: Scope, row: ViewRow) -> Cell:
     if row["change"] is None:
-        return missing(row["reason"])
-    error = "" if row["linking_error"] is None else f"({scope.points(row['linking_error'])})"
+        return missing(row)
+    error = "" if row["linking_error"] is None else f"({scope.error(row['linking_error'])})"
     return Cell(scope.points(row["change"], signed=True), error, note=row["reason"])

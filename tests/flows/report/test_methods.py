@@ -7,7 +7,7 @@ import pytest
 from support.report import publish, report
 from support.warehouse import view
 from trendlink.flows.report.methods import paragraph, references
-from trendlink.flows.report.page import VIEWS
+from trendlink.flows.report.page import published_views
 from trendlink.flows.report.scope import Scope
 from trendlink.flows.warehouse.results import open_results
 
@@ -95,7 +95,7 @@ def study(tmp_path_factory):
 @pytest.fixture(scope="module")
 def views(study):
     with open_results(study / "warehouse") as results:
-        return {name: results.view(name) for name in VIEWS}
+        return published_views(results)
 
 
 @pytest.mark.parametrize("name", ANALYSES)
@@ -122,8 +122,7 @@ def test_chosen_analysis_is_shown_in_full_with_the_items_that_left(study, tmp_pa
     value = view(study, "item_drift").filter(analysis="purify", cycle="b", item="A07")["value"][-1]
     assert page.tables["The items that drift most in b"][1] == [
         "A07",
-        f"{value:.3f}",
-        "0.050",
-        "< 0.001",
+        f"{value:.2f}",
+        "0.05",
         "yes",
     ]

@@ -33,7 +33,7 @@ def test_browser_shows_the_figures_without_an_error_or_a_request(example, page):
         table = tab.get_by_role("table", name=TREND)
         for cycle, mean, sd in view(example, "trend")["cycle", "mean", "sd"].rows():
             cells = table.get_by_role("row", name=cycle).last.inner_text().split()
-            assert {cycle, shown(mean), shown(sd)} <= set(cells)
+            assert {cycle, shown(mean, 0), shown(sd, 0)} <= set(cells)
         for width in (1366, 360):
             tab.set_viewport_size({"width": width, "height": 800})
             assert tab.evaluate("document.documentElement.scrollWidth") <= width
@@ -62,8 +62,8 @@ def test_sentences_and_errors_are_those_of_the_view(example, page):
     assert {row["p_value"] < 0.05 for row in changes} == {True, False}
     for row, cells in zip(changes, rows, strict=True):
         span, clear = f"{row['from_cycle']} to {row['to_cycle']}", row["lower"] * row["upper"] > 0
-        interval = f"{shown(row['lower'], sign='+')} to {shown(row['upper'], sign='+')}"
-        change = shown(row["estimate"], sign="+")
+        interval = f"{shown(row['lower'], 0, '+')} to {shown(row['upper'], 0, '+')}"
+        change = shown(row["estimate"], 0, "+")
         errors = [shown(row[f"{kind}_error"]) for kind in ("standard", "linking", "total")]
         assert cells[:6] == [span, change + "*" * clear, interval, *errors]
         moved = f"{'rose' if row['estimate'] > 0 else 'fell'} by {change[1:]}"
@@ -74,7 +74,7 @@ def test_sentences_and_errors_are_those_of_the_view(example, page):
 @pytest.mark.parametrize(
     ("caption", "name", "factor", "figure"),
     [
-        ("Mean by region", "south", 1, ("south", None, "mean")),
+        ("Mean by sex", "girl", 1, ("girl", None, "mean")),
         ("Gaps between the means by sex", "boy minus girl", 1, ("boy", "girl", "mean")),
         ("Percentiles of the population", "90th", 1, ("all", None, "p90")),
         (
@@ -92,7 +92,7 @@ def test_population_tables_hold_the_views_figures(example, page, caption, name, 
     levels = view(example, "estimates").filter(wanted)["estimate", "standard_error", "p_value"].rows()
     changes = view(example, "changes").filter(*wanted, to_cycle="2023").reverse()
     expected = [
-        f"{shown(factor * value, sign='+' * (p is not None))}{'*' * (p is not None and p < 0.05)} "
+        f"{shown(factor * value, 0, '+' * (p is not None))}{'*' * (p is not None and p < 0.05)} "
         f"({shown(factor * error)})"
         for value, error, p in levels + changes["estimate", "total_error", "p_value"].rows()
     ]
@@ -107,25 +107,27 @@ def test_gap_is_told_in_the_right_direction(page):
 def test_summary_says_how_far_the_methods_lie_apart(example, page):
     changes = view(example, "sensitivity").filter(cycle="2023")["change"]
     error = view(example, "trend")["linking_error"][-1]
-    width = shown(changes.max() - changes.min())
+    width = shown(round(changes.max()) - round(changes.min()), 0)
     spread = f"up to {width} points apart, where the linking error is {shown(error)}"
     assert spread in page.text.partition("How to read this report")[0]
     rows = page.tables["The mean's change from 2017 under each method"][2:]
-    assert [row[2].split()[0] for row in rows] == [shown(change, sign="+") for change in changes]
+    assert [row[2].split()[0] for row in rows] == [shown(change, 0, "+") for change in changes]
 
 
 def test_link_names_its_items_and_the_testlet_that_matters_most(example, page):
     linked = view(example, "item_parameters").pivot("cycle", index="item", values="linked_b")
     common = linked["item", "2020", "2023"].drop_nulls().rows()
     rows = page.tables["The common items of 2023"][1:]
-    assert [(row[0], row[2], row[3]) for row in rows] == [(i, shown(b, 2), shown(c, 2)) for i, b, c in common]
+    # An item of 750 persons is published in steps of 0.05.
+    rounded = [(item, *(shown(round(20 * b) / 20, 2) for b in both)) for item, *both in common]
+    assert [(row[0], row[2], row[3]) for row in rows] == rounded
     (chart,) = (texts for texts in page.charts if "Difficulty in 2023" in texts)
     assert {item for item, *_ in common} <= set(chart)
     most = view(example, "unit_influence").sort(pl.col("mean_shift").abs()).row(-1, named=True)
     way = "higher" if most["mean_shift"] > 0 else "lower"
     assert (
         f"Without testlet {most['unit']} in the link, the mean of {most['cycle']} would be "
-        f"{shown(abs(most['mean_shift']))} points {way}."
+        f"{shown(abs(most['mean_shift']), 0)} points {way}."
     ) in page.text
 
 
@@ -144,7 +146,7 @@ def test_release_is_reported_as_it_was(page, published, tmp_path):
     assert ["Release", "spring"] in released.tables.pop("This version")
     assert released.tables == {name: rows for name, rows in page.tables.items() if name != "This version"}
     assert released.charts == page.charts
-    assert [row[3] for row in released.tables["Input files"][1:]] == view(published, "inputs", 1)[
+    assert [row[2] for row in released.tables["Input files"][1:]] == view(published, "inputs", 1)[
         "hash"
     ].to_list()
 

@@ -17,7 +17,7 @@ def reported(folder, *arguments, **keywords):
 
 def test_one_cycle_without_groups_or_a_scale(tmp_path):
     page = reported(tmp_path, ["2020"])
-    assert "The mean in 2020 was 0.000 points, which is set by the scale." in page.text
+    assert "The mean in 2020 was 0.00 points, which is set by the scale." in page.text
     assert "no trend yet" in page.text
     assert not re.search("linking error|Groups by|The link|Proficiency levels", page.text)
     assert len(page.tables["Percentiles of the population"]) == 1 + 5
@@ -32,7 +32,7 @@ def test_domain_that_a_cycle_lacks(tmp_path):
     page = reported(tmp_path, ["a", "b"], n=800, domain=domain, edit=without_science)
     head, math, science = page.tables["The mean in each domain"]
     assert head == ["Domain", "a", "b", "a to b"]
-    assert math[2].startswith(shown(view(tmp_path, "trend").filter(cycle="b")["mean"].item(), 3))
+    assert math[2].startswith(shown(view(tmp_path, "trend").filter(cycle="b")["mean"].item(), 2))
     assert [cell.strip() for cell in science[2:]] == ["no figure^a"] * 2
     assert "The link: Math" in page.text
     assert "The link: Science" not in page.text
@@ -72,7 +72,7 @@ def test_link_on_one_item_is_not_tested_and_a_later_reference_is_followed(tmp_pa
     trend = view(tmp_path, "trend")
     assert f"this cannot be tested ({trend['reason'][2]})" in page.text
     first, reference, last = page.tables[TREND][1:]
-    assert first[4].rstrip("*") == shown(trend["change"][0], 3, "+")
+    assert first[4].rstrip("*") == shown(trend["change"][0], 2, "+")
     assert (reference[4].strip(), last[5].strip()) == ("reference", "no figure^a")
 
 
