@@ -14,12 +14,27 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="the study's folder (default: here)"
     )
+    parser.add_argument(
+        "--encoding",
+        type=_encoding,
+        metavar="NAME",
+        help="the files' encoding, such as cp1252 (default: found)",
+    )
+
+
+def _encoding(name: str) -> str:
+    from trendlink.schemas.study_file import Layout
+
+    try:
+        return str(Layout(encoding=name).encoding)
+    except ValueError:
+        raise argparse.ArgumentTypeError("name an encoding, such as utf-8 or cp1252") from None
 
 
 def init(arguments: argparse.Namespace) -> None:
     from trendlink.flows.draft.study import ITEM_FILE, STUDY_FILE, write_draft
 
-    draft = write_draft(arguments.files, arguments.out)
+    draft = write_draft(arguments.files, arguments.out, arguments.encoding)
     lines = [*draft.summary, "", f"Drafted {arguments.out / STUDY_FILE} and {arguments.out / ITEM_FILE}."]
     if draft.questions:
         lines += ["", "Open questions:", *(f"- {question}" for question in draft.questions), ""]

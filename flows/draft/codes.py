@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from trendlink.flows.draft.profile import Column
+from trendlink.flows.draft.profile import ColumnProfile
+from trendlink.schemas.items import MISSING_KINDS
 from trendlink.schemas.problems import some
 from trendlink.schemas.spelling import natural
 
@@ -19,30 +20,36 @@ MEANINGS = {
     "full": r"\bcorrect\b|full credit",
     "score": r"^score \d$",
 }
-MISSING = ("omitted", "not_reached", "not_administered")
 # What such codes usually mean. These are guesses, and come with a question.
 USUAL = {"9": "omitted", "99": "omitted", "6": "not_reached", "96": "not_reached", "8": "not_reached"}
 USUAL |= {"7": "not_administered", "97": "not_administered"}
+USUAL |= dict.fromkeys(".*-_?", "omitted")
+TRUTH = {"FALSE": 0, "TRUE": 1}
 
 
 @dataclass
 class Scoring:
+    """The drafted cells of an item's row."""
+
     max_score: int = 1
-    key: str = ""
+    key: tuple[str, ...] = ()
+    options: int | None = None
+    needs_key: bool = False  # its codes are options, and nothing says which is right
     scores: dict[str, int] = field(default_factory=dict)  # empty where the codes are the scores
     missing: dict[str, str] = field(default_factory=dict)
     questions: list[str] = field(default_factory=list)
 
 
-def from_labels(column: Column) -> Scoring | None:
+def from_labels(column: ColumnProfile) -> Scoring | None:
     """None where the labels say nothing of credit."""
     labels = column.variable.value_labels
     meanings = {code: _meaning(text) for code, text in labels.items()}
-    scoring = Scoring(missing={code: kind for code, kind in meanings.items() if kind in MISSING})
-    answers = {code: kind for code, kind in meanings.items() if kind not in MISSING}
+    scoring = Scoring(missing={code: kind for code, kind in meanings.items() if kind in MISSING_KINDS})
+    answers = {code: kind for code, kind in meanings.items() if kind not in MISSING_KINDS}
     credited = {code: kind for code, kind in answers.items() if kind}
     if keys := [code for code, kind in answers.items() if kind == "key"]:
-        scoring.key, scoring.scores = " ".join(keys), {code: int(code in keys) for code in answers}
+        scoring.key, scoring.scores = tuple(keys), {code: int(code in keys) for code in answers}
+        scoring.options = len(answers) if len(answers) > 1 and len(keys) == 1 else None
     elif set(credited.values()) == {"score"}:
         scoring.scores = {code: int(labels[code].strip()[-1]) for code in credited}
     elif set(credited.values()) & {"partial", "full"}:
@@ -63,19 +70,43 @@ def from_labels(column: Column) -> Scoring | None:
     return scoring
 
 
-def from_codes(column: Column) -> Scoring | None:
-    """None where the codes look like no item's."""
+def from_codes(column: ColumnProfile, key: str | None = None) -> Scoring | None:
+    """None where the codes look like no item's. `key` is the right option, where the file gives it."""
     labels = column.variable.value_labels
-    labelled = {code: kind for code, text in labels.items() if (kind := _meaning(text)) in MISSING}
+    labelled = {code: kind for code, text in labels.items() if (kind := _meaning(text)) in MISSING_KINDS}
     codes = set(column.counts or ()) - labelled.keys()
-    if not codes or not all(re.fullmatch(r"-?[0-9]{1,3}|[A-Z]|\.[A-Z]", code) for code in codes):
+    plausible = r"-?[0-9]{1,3}|[0-9]\.[0-9]{1,2}|\.?[A-Z]|TRUE|FALSE|[.*_?-]"
+    if not codes or not all(re.fullmatch(plausible, code) for code in codes):
         return None
     scoring = Scoring(missing=dict(labelled))
     top = 0
     while str(top + 1) in codes:
         top += 1
     two_digits = {code for code in codes if re.fullmatch("[127][0-9]", code)}
-    if two_digits and top < 9:
+    points = sorted((code for code in codes if re.fullmatch(r"[0-5](\.[0-9]+)?", code)), key=float)
+    has_decimals = any(re.fullmatch(r"[0-9]\.[0-9]+", code) for code in codes)
+    if key is not None:
+        options = {
+            code for code in codes if code.isalpha() == key.isalpha() and code.isalnum()
+        } - USUAL.keys()
+        scoring.key, scoring.scores = (key,), dict.fromkeys(options, 0) | {key: 1}
+        codes -= scoring.scores.keys()
+    elif codes & TRUTH.keys():
+        scoring.scores = dict(TRUTH)
+        scoring.questions.append(
+            "Does TRUE mean a right answer, as drafted? If it is an option, give the `key`."
+        )
+        codes -= TRUTH.keys()
+    elif has_decimals:
+        if "0" not in points or not 2 < len(points) <= 7:
+            return None
+        scoring.scores, scoring.max_score = (
+            {code: score for score, code in enumerate(points)},
+            len(points) - 1,
+        )
+        scoring.questions.append("Is each level of the points one score category, as drafted?")
+        codes -= scoring.scores.keys()
+    elif two_digits and top < 9:
         none = {code for code in codes if re.fullmatch("0?[0-4]", code)}
         scoring.scores = dict.fromkeys(none, 0) | {code: int(code[0]) % 7 for code in two_digits}
         scoring.max_score = max(1, *scoring.scores.values())
@@ -90,7 +121,8 @@ def from_codes(column: Column) -> Scoring | None:
             scoring.questions.append("Are all the codes up to `max_score` scores, and none a missing code?")
     else:
         scoring.questions.append("The codes look like options. Give the `key`, or a `score_map`.")
-        codes = {code for code in codes if code in USUAL and int(code) > top}
+        scoring.needs_key = True
+        codes = {code for code in codes if code in USUAL and not (code.isdigit() and int(code) <= top)}
     guesses = {code: USUAL[code] for code in sorted(codes, key=natural) if code in USUAL}
     if guesses:
         scoring.missing |= guesses

@@ -1,21 +1,16 @@
-"""Recognises the columns for ids, weights, replicates and groups."""
+"""Recognises the columns for ids, forms, weights, replicates and groups."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import polars as pl
 
+from trendlink.flows.draft.names import COUNTRIES, FAY, FORMS, HALVES, PERSONS, SCHOOLS, SEXES, WEIGHTS, ZONES
 from trendlink.flows.draft.profile import Profile
 from trendlink.schemas.problems import some
-
-# PISA's and TIMSS's names come first, then what people call these columns.
-PERSONS = ("CNTSTUID", "StIDStd", "IDSTUD", "person", "person_id", "student", "student_id", "pid", "id")
-SCHOOLS = ("CNTSCHID", "SCHOOLID", "IDSCHOOL", "school", "school_id", "cluster")
-COUNTRIES = ("CNT", "IDCNTRY", "country")
-WEIGHTS = ("W_FSTUWT", "TOTWGT", "weight", "weights", "wgt", "wt", "pweight", "student_weight")
-SEXES = ("ST004D01T", "ST04Q01", "ITSEX", "sex", "gender")
-FAY = ("W_FSTURWT", "W_FSTR")
+from trendlink.schemas.spelling import folded
 
 
 def programme(profiles: Sequence[Profile]) -> str | None:
@@ -23,6 +18,8 @@ def programme(profiles: Sequence[Profile]) -> str | None:
         return "PISA"
     if any(file.named("IDSTUD") and file.named("IDBOOK", "IDCNTRY", "TOTWGT") for file in profiles):
         return "TIMSS"
+    if any(file.named("ORIGWT") and file.named("SRWT01") for file in profiles):
+        return "NAEP"
     return None
 
 
@@ -44,9 +41,13 @@ def data_keys(files: Sequence[Profile], students: Sequence[Profile], questions: 
     school, country = named(SCHOOLS), named(COUNTRIES)
     country = country if country and stacked(described, country).n_unique() > 1 else None
     if first.long:
-        keys["long"] = dict(zip(("item", "response"), first.long, strict=True))
+        keys["long"] = {"item": first.long.item, "response": first.long.response}
+    if positions := first.table.source.positions:
+        keys["positions"] = {name: f"{start}-{end}" for name, (start, end) in positions.items()}
+    if encoding := first.table.source.encoding:
+        keys["encoding"] = encoding
     if person := named(PERSONS):
-        each_once = [first.long[0]] if first.long and not students else []
+        each_once = [first.long.item] if first.long and not students else []
         for ids in _wider_ids(person, school, country):
             rows = stacked(described, *ids, *each_once)
             if rows.n_unique() == len(rows):
@@ -58,6 +59,11 @@ def data_keys(files: Sequence[Profile], students: Sequence[Profile], questions: 
     elif first.long or students:
         ask("which column has the persons' ids? Name it under `person`.")
 
+    if all(file.named(*FORMS) for file in files):
+        form = str(first.named(*FORMS))
+        if all(file.named(form) for file in files) and len(stacked(files, form).drop_nulls().unique()) > 1:
+            keys["form"] = form
+
     others = [column.name for column in described[0].columns.values() if column.counts is None]
     weighty = [name for name in others if re.search(r"weight|wgt|wt$|(^|_)wt?_", name, re.I)]
     if weight := named(WEIGHTS):
@@ -68,9 +74,11 @@ def data_keys(files: Sequence[Profile], students: Sequence[Profile], questions: 
         nested = country and stacked(described, country, school).n_unique() > schools.n_unique()
         keys["cluster"] = [country, school] if nested else school
     stem = next((stem for stem in FAY if named([f"{stem}1"])), None)
-    zone, half = named(["JKZONE"]), named(["JKREP"])
+    zone, half = named(ZONES), named(HALVES)
     if stem and weight:
         keys["replicates"] = {"method": "fay", "columns": f"{stem}*", "factor": 0.5}
+    elif weight and named(["SRWT01"]):
+        keys["replicates"] = {"method": "supplied", "columns": "SRWT*", "factor": 1}
     elif zone and half:
         keys["replicates"] = {"method": "jk2-full", "zone": zone, "half": half}
         questions.append(
@@ -80,6 +88,21 @@ def data_keys(files: Sequence[Profile], students: Sequence[Profile], questions: 
         ask(f"are {some(repeated, 3)} replicate weights? If so, declare them under `replicates`.")
     groups = {name: column for name, column in (("sex", named(SEXES)), ("country", country)) if column}
     return keys | ({"groups": groups} if groups else {})
+
+
+def id_columns(file: Profile, keys: Mapping[str, Any]) -> list[str]:
+    """The columns under a cycle's `person`, as this file spells them."""
+    person = keys.get("person", [])
+    return [name for name in map(file.named, [person] if isinstance(person, str) else person) if name]
+
+
+def is_used(column: str, keys: Mapping[str, Any]) -> bool:
+    """Whether a cycle's keys give this column a role."""
+    replicates = keys.get("replicates", {})
+    named = [keys.get(key) for key in ("person", "weight", "cluster", "form")]
+    named += [*keys.get("groups", {}).values(), replicates.get("zone"), replicates.get("half")]
+    is_named = any(column == name or (isinstance(name, list) and column in name) for name in named)
+    return is_named or fnmatchcase(folded(column), folded(replicates.get("columns", "")))
 
 
 def _wider_ids(person: str, school: str | None, country: str | None) -> Iterator[list[str]]:

@@ -1,8 +1,5 @@
 """Drafts study.toml and items.csv from data files."""
 
-import csv
-import io
-import json
 import os
 import re
 from collections import defaultdict
@@ -12,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from trendlink.flows.draft import roles
-from trendlink.flows.draft.codes import MISSING
-from trendlink.flows.draft.items import Row, cycle_rows, match
+from trendlink.flows.draft.background import Scales, background_columns, person_columns, plausible_values
+from trendlink.flows.draft.items import NO_ITEMS, DraftItem, cycle_items, key_column, match_items
 from trendlink.flows.draft.profile import Profile, profile
+from trendlink.flows.draft.questions import layout_questions, published_questions
+from trendlink.flows.draft.writing import ITEM_FILE, item_table_text, study_text
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
 from trendlink.schemas.spelling import folded, natural
 from trendlink.schemas.study import STUDY_FILE, cycle_name
-
-ITEM_FILE = "items.csv"
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Draft:
     questions: tuple[str, ...]  # of both files
 
 
-def write_draft(paths: Sequence[Path], folder: Path) -> Draft:
+def write_draft(paths: Sequence[Path], folder: Path, encoding: str | None = None) -> Draft:
     """Draft a study in `folder`, which must not hold one."""
     fix = "Move it away, or name another folder with --out."
     Problems(
@@ -38,65 +35,107 @@ def write_draft(paths: Sequence[Path], folder: Path) -> Draft:
         for name in (STUDY_FILE, ITEM_FILE)
         if os.path.lexists(folder / name)
     ).refuse_any()
-    drafted = draft(paths, folder)
+    drafted = draft(paths, folder, encoding)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # With a byte-order mark, Excel reads the table as UTF-8.
-        (folder / ITEM_FILE).write_text(drafted.items, "utf-8-sig")
-        (folder / STUDY_FILE).write_text(drafted.study, "utf-8")
+        (folder / ITEM_FILE).write_text(drafted.items, encoding="utf-8-sig")
+        (folder / STUDY_FILE).write_text(drafted.study, encoding="utf-8")
     except OSError as error:
         rule = f"the draft cannot be written ({error.strerror})"
         raise Refusal(Problem(file=str(folder), rule=rule, fix="Name another folder with --out.")) from None
     return drafted
 
 
-def draft(paths: Sequence[Path], folder: Path) -> Draft:
+@dataclass(frozen=True, eq=False)
+class _DraftCycle:
+    name: str
+    files: list[Profile]  # those with responses
+    keys: dict[str, Any]  # of its table in the study file
+    items: list[DraftItem]
+    left_out: dict[str, list[str]]  # its other columns, by the reason
+    scales: Scales
+
+
+def draft(paths: Sequence[Path], folder: Path, encoding: str | None = None) -> Draft:
+    """The texts of a study in `folder`, with a question for each guess."""
     problems, profiles = Problems(), []
     for path in dict.fromkeys(paths):
         with problems.gathering():
-            profiles.append(profile(path))
+            profiles.append(profile(path, encoding))
     problems.refuse_any()
     programme = roles.programme(profiles)
-    known = (
-        *roles.PERSONS,
-        *roles.SCHOOLS,
-        *roles.COUNTRIES,
-        *roles.WEIGHTS,
-        *roles.SEXES,
-        "JKZONE",
-        "JKREP",
-    )
-    taken = {folded(name) for name in known}
     questions: list[str] = []
-    summary, rows, cycles = [], [], []
-    for name, own in _cycles(profiles, questions).items():
-        files = [file for file in own if cycle_rows(name, [file], programme, taken)[0]]
-        students = [file for file in own if not any(file is other for other in files)]
-        if not files:
-            fix = "Leave it out. If it is a student file, put its cycle's year in both files' names."
-            rule = "no column looks like an item, with scores, options or labelled codes"
-            raise Refusal(Problem(file=some(str(file.path) for file in own), rule=rule, fix=fix))
-        found, left = cycle_rows(name, files, programme, taken)
-        rows += found
-        keys = {"name": name, "file" if len(files) == 1 else "files": _relative(files, folder)}
-        keys |= {"students": _relative(students, folder)} if students else {}
-        cycles.append(keys | roles.data_keys(files, students, questions))
-        summary += [f"{name}: left out as {reason}: {some(names, 6)}" for reason, names in left.items()]
-    match(rows, programme, questions)
-    unweighted = [str(cycle["name"]) for cycle in cycles if "weight" not in cycle]
+    cycles = [
+        _draft_cycle(name, files, programme, folder, questions)
+        for name, files in _cycles(profiles, questions).items()
+    ]
+    items = [item for cycle in cycles for item in cycle.items]
+    match_items(items, programme, questions)
+    unweighted = [cycle.name for cycle in cycles if "weight" not in cycle.keys]
     if unweighted and (programme or len(unweighted) < len(cycles)):
         questions.append(f"No weight was found for {some(unweighted)}. Should its persons count equally?")
     for cycle in cycles:
-        own_rows = [row for row in rows if row.cycle == cycle["name"]]
-        n_used = sum(not row.note for row in own_rows)
-        summary.append(f"{cycle['name']}: {n_used} items, and {len(own_rows) - n_used} with `use` 0")
+        used = [item for item in cycle.items if not item.note]
+        questions += layout_questions(cycle.files[0], used, cycle.keys)
+        questions += published_questions(cycle.name, cycle.scales, used or cycle.items)
     questions = list(dict.fromkeys(questions))
     return Draft(
-        "\n".join(_study_lines(folder.resolve().name, cycles, questions)) + "\n",
-        _item_table(rows),
-        tuple(summary),
-        (*(f"{STUDY_FILE}: {question}" for question in questions), *_item_questions(rows)),
+        study_text(folder.resolve().name, [cycle.keys for cycle in cycles], questions),
+        item_table_text(items),
+        tuple(line for cycle in cycles for line in _summary(cycle)),
+        (*(f"{STUDY_FILE}: {question}" for question in questions), *_item_questions(items)),
     )
+
+
+def _draft_cycle(
+    name: str, profiles: list[Profile], programme: str | None, folder: Path, questions: list[str]
+) -> _DraftCycle:
+    files = [file for file in profiles if cycle_items(name, [file], programme)[0]]
+    students = [file for file in profiles if file not in files]
+    if not files:
+        fix = (
+            "Leave it out or, if it is a student file, put its cycle's year in both files' names. For an "
+            "unusual layout, write the study by hand: `long`, `positions` and `character` describe most."
+        )
+        rule = "no column looks like an item, with scores, options or labelled codes"
+        raise Refusal(Problem(file=some(str(file.path) for file in profiles), rule=rule, fix=fix))
+    items, left_out = cycle_items(name, files, programme)
+    keys: dict[str, Any] = {"name": name, "file" if len(files) == 1 else "files": _relative(files, folder)}
+    if students:
+        keys["students"] = _relative(students, folder)
+    keys |= roles.data_keys(files, students, questions)
+
+    described, scales = students or files, plausible_values(profiles)
+    accounted = {item.column.name for item in items} | {name for names in left_out.values() for name in names}
+    accounted -= set(left_out.pop(NO_ITEMS, ()))
+    accounted |= {key_column(file, string) or "" for file in files for string in file.strings}
+    accounted |= {*keys.get("long", {}).values(), *(name for names in scales.values() for name in names)}
+    known = set(map(folded, accounted))
+    columns = {
+        key: column.name for file in profiles for key, column in file.columns.items() if key not in known
+    }
+    others = [column for column in columns.values() if not roles.is_used(column, keys)]
+    candidates = person_columns(described[0], others, keys, {item.column.name for item in items})
+    background, measures = background_columns(described, candidates, scales)
+    if background:
+        keys["background"] = background
+    left_out["measures of achievement"] = measures
+    left_out["neither items nor background"] = [
+        name for name in others if name not in {*background, *measures}
+    ]
+    return _DraftCycle(name, files, keys, items, left_out, scales)
+
+
+def _summary(cycle: _DraftCycle) -> Iterator[str]:
+    used = {item.name for item in cycle.items if not item.note}
+    n_unused = sum(bool(item.note) for item in cycle.items)
+    yield f"{cycle.name}: {len(used)} items, and {n_unused} with `use` 0"
+    if background := cycle.keys.get("background"):
+        yield f"{cycle.name}: background: {some(background, 6)}"
+    for reason, columns in cycle.left_out.items():
+        if columns:
+            yield f"{cycle.name}: left out as {reason}: {some(columns, 6)}"
 
 
 def _cycles(profiles: list[Profile], questions: list[str]) -> dict[str, list[Profile]]:
@@ -104,8 +143,8 @@ def _cycles(profiles: list[Profile], questions: list[str]) -> dict[str, list[Pro
     names = [cycle_name(file.path) for file in profiles]
     years = [re.findall(r"(?<![0-9])(?:19|20)[0-9]{2}(?![0-9])", name) for name in names]
     numbered = len({re.sub("[0-9]+", "#", name) for name in names}) == 1
-    if dated := all(len(found) == 1 for found in years):
-        names = [found[0] for found in years]
+    if dated := all(len(each) == 1 for each in years):
+        names = [each[0] for each in years]
     elif len(set(names)) < len(names):
         names, numbered = [f"{number} {name}" for number, name in enumerate(names, 1)], False
     cycles = defaultdict(list)
@@ -129,70 +168,10 @@ def _relative(files: Sequence[Profile], folder: Path) -> str | list[str]:
     return paths[0] if len(paths) == 1 else paths
 
 
-def _study_lines(name: str, cycles: list[dict[str, Any]], questions: list[str]) -> Iterator[str]:
-    yield f"name = {_toml(name or 'study')}"
-    yield f"items = {_toml(ITEM_FILE)}"
-    if questions:
-        yield "\n# The study runs once each question is settled and deleted from this list."
-        yield from ("questions = [", *(f"    {_toml(question)}," for question in questions), "]")
-    common = {
-        key: value
-        for key, value in cycles[0].items()
-        if key not in ("name", "file", "files", "students") and all(own.get(key) == value for own in cycles)
-    }
-    for title, keys in (("[data]", common), *(("[[cycles]]", cycle) for cycle in cycles)):
-        if keys:
-            yield f"\n{title}"
-            yield from (f"{key} = {_toml(keys[key])}" for key in keys if keys is common or key not in common)
-    yield "\n[scale]  # of the first cycle\nmean = 500\nsd = 100"
-    yield '\n[analyses.main]\nmodel = "2pl"'
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(entry)}" for key, entry in value.items()) + " }"
-    # JSON's strings, numbers and lists are TOML's too, but for one control character.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _item_table(rows: list[Row]) -> str:
-    records = [_record(row) for row in rows]
-    always = ("max_score", "key", "score_map", "testlet", "use", *MISSING)
-    columns = [key for key in records[0] if key in always or any(record[key] for record in records)]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    # A space keeps a spreadsheet from running a name as a formula, and does not count when it is read.
-    writer.writerows([re.sub(r"^(?=[=+@]|-\D)", " ", record[key]) for key in columns] for record in records)
-    return text.getvalue()
-
-
-def _record(row: Row) -> dict[str, str]:
-    scoring = row.scoring
-    missing = sorted(scoring.missing, key=natural)
-    return {
-        "cycle": row.cycle,
-        "column": row.column.name,
-        "item": row.item,
-        "domain": row.domain,
-        "testlet": row.testlet,
-        "max_score": str(scoring.max_score),
-        "key": scoring.key,
-        "score_map": " ".join(
-            f"{code}:{scoring.scores[code]}" for code in sorted(scoring.scores, key=natural)
-        ),
-        **{kind: " ".join(code for code in missing if scoring.missing[code] == kind) for kind in MISSING},
-        "use": "0" if row.note else "1",
-        "question": " ".join(scoring.questions),
-        "note": row.note,
-        "label": row.column.variable.label.strip(),
-    }
-
-
-def _item_questions(rows: list[Row]) -> Iterator[str]:
+def _item_questions(items: list[DraftItem]) -> Iterator[str]:
     asked = defaultdict(list)
-    for row in rows:
-        for question in row.scoring.questions:
-            asked[question].append(row.column.name)
+    for item in items:
+        for question in item.scoring.questions:
+            asked[question].append(item.column.item_name)
     for question, columns in asked.items():
         yield f"{ITEM_FILE}, {some(dict.fromkeys(columns), 4)}: {question}"

@@ -4,8 +4,7 @@ import json
 
 import polars as pl
 
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-_NUMBER = r"^[+-][0-9]+(\.[0-9]+)?$"
+from trendlink.schemas.spreadsheet import defused
 
 
 def flattened(table: pl.DataFrame) -> pl.DataFrame:
@@ -16,8 +15,8 @@ def flattened(table: pl.DataFrame) -> pl.DataFrame:
 def csv_text(table: pl.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     flat = flattened(table)
-    columns = [_defused(column) if column.dtype == pl.String else column for column in flat]
-    names = _defused(pl.Series(flat.columns, dtype=pl.String))
+    columns = [defused(column) if column.dtype == pl.String else column for column in flat]
+    names = defused(pl.Series(flat.columns, dtype=pl.String))
     return pl.DataFrame(dict(zip(names, columns, strict=True))).write_csv()
 
 
@@ -26,8 +25,3 @@ def _as_cells(column: pl.Series) -> pl.Series:
         cells = [v if v is None else json.dumps(v, default=str, ensure_ascii=False) for v in column.to_list()]
         return pl.Series(column.name, cells, pl.String)
     return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else column
-
-
-def _defused(text: pl.Series) -> pl.Series:
-    risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
-    return ("'" + text).zip_with(risky.fill_null(False), text).alias(text.name)

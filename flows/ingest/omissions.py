@@ -16,8 +16,10 @@ from trendlink.schemas.problems import Problem, Refusal
 from trendlink.schemas.spelling import form_key
 
 BLANK = -4  # an empty cell, until its meaning is settled
-# Fewer than this share of the expected persons, where at least so many are expected, means "not their form".
-STRAY_SHARE, FEWEST_EXPECTED = 0.1, 20
+# An item that fewer than this share of a form's persons have a code for may not be on that form.
+STRAY_SHARE, FEWEST_PERSONS = 0.1, 20
+# Skipping makes two items' blanks go together. Booklets keep them apart, by this ratio and this many SDs.
+MOST_OVERLAP, SURE = 0.6, 5
 MOST_COMPARED = 20_000  # persons
 
 Items = Mapping[str, Mapping[str, Any]]  # the rules of a matrix's columns, in their order
@@ -50,12 +52,11 @@ def settle(outcomes: ScoreArray, items: Items, present: BoolArray, raw: RawCycle
                 if blank_means[column] != MISSING and not on_form[name]["named"]:
                     inferred.append(column)
         is_blank = (cells == BLANK) & _in_their_files(raw, rows, list(items))
-        _require_one_form(
-            cells[:, inferred] != BLANK,
-            is_blank[:, inferred],
-            [*map(list(items).__getitem__, inferred)],
-            form,
-        )
+        names = [list(items)[column] for column in inferred]
+        if form is None:
+            _require_one_form(cells[:, inferred] != BLANK, is_blank[:, inferred], names)
+        else:
+            _require_no_strays(cells[:, inferred] != BLANK, is_blank[:, inferred], names, form)
         cells = np.where(is_blank, blank_means, np.where(cells == BLANK, np.int8(MISSING), cells))
         if rules["derive_not_reached"]:
             for columns in _parts(cells, list(items), on_form):
@@ -102,36 +103,41 @@ def _in_their_files(raw: RawCycle, rows: IntArray, items: Sequence[str]) -> Bool
     return has_item[raw.persons[ITEM_SET].fill_null(0).to_numpy()[rows]]
 
 
-def _require_one_form(
-    has_code: BoolArray, is_blank: BoolArray, items: Sequence[str], form: str | None
-) -> None:
-    """Refuse to count blanks as omitted where the persons evidently did not all get the same items."""
+def _require_one_form(has_code: BoolArray, is_blank: BoolArray, items: Sequence[str]) -> None:
+    """Refuse to count blanks as omitted where they follow booklets. The masks are (n_persons, n_items)."""
     step = len(has_code) // MOST_COMPARED + 1
-    coded, offered = has_code[::step].astype(np.float32), (has_code | is_blank)[::step].astype(np.float32)
-    n_offered = offered.T @ offered
-    if form is None:
-        # [i, j]: how many of those who were offered both items have a code for item i.
-        with_first = coded.T @ offered
-        observed, expected = coded.T @ coded, with_first * with_first.T / np.maximum(n_offered, 1)
-    else:
-        observed, expected = np.diag(coded.sum(axis=0)), np.diag(np.diag(n_offered))
-    pairs = np.argwhere((expected >= FEWEST_EXPECTED) & (observed < STRAY_SHARE * expected))
-    if not len(pairs):
-        return
-    first, second = (items[column] for column in pairs[0])
-    if form is None:
-        rule = (
-            f"blanks count as omitted, but hardly anyone has a code for both item {first} and item {second}"
+    offered = (has_code | is_blank)[::step].astype(np.float32)
+    for mask in (has_code, is_blank):
+        marked = mask[::step].astype(np.float32)
+        # [i, j]: among those whose files have both items, how many are marked on item i.
+        margins = marked.T @ offered
+        observed, expected = marked.T @ marked, margins * margins.T / np.maximum(offered.T @ offered, 1)
+        pairs = np.argwhere(
+            observed < np.minimum(MOST_OVERLAP * expected, expected - SURE * np.sqrt(expected))
         )
-        fix = 'If they are on different forms, name the persons\' forms under [data], as in form = "BOOKID".'
-    else:
-        rule = (
-            f"blanks count as omitted, but only a few persons with form {form} have a code for item {first}"
-        )
+        if len(pairs):
+            first, second = (items[column] for column in pairs[0])
+            rule = (
+                f"blanks count as omitted, but the items {first} and {second} seem to be on different forms"
+            )
+            fix = (
+                'Name the column of the persons\' forms under [data], as in form = "BOOKID". '
+                'If persons choose between items, write "" under `not_administered` for those.'
+            )
+            raise Refusal(Problem(rule=rule, fix=fix))
+
+
+def _require_no_strays(has_code: BoolArray, is_blank: BoolArray, items: Sequence[str], form: str) -> None:
+    """One person with the wrong form would otherwise make all others on it omit that person's items."""
+    n_offered = (has_code | is_blank).sum(axis=0)
+    is_stray = (n_offered >= FEWEST_PERSONS) & (has_code.sum(axis=0) < STRAY_SHARE * n_offered)
+    if is_stray.any():
+        item = items[is_stray.argmax()]
+        rule = f"blanks count as omitted, but only a few persons with form {form} have a code for item {item}"
         fix = (
             "Correct those persons' forms or, if the item is on this form, say so in the item table's `form`."
         )
-    raise Refusal(Problem(rule=rule, fix=fix))
+        raise Refusal(Problem(rule=rule, fix=fix))
 
 
 def _parts(cells: ScoreArray, names: Sequence[str], on_form: Mapping[str, Any]) -> Iterator[list[int]]:

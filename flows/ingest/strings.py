@@ -29,10 +29,9 @@ def aligned_strings(
         column = column.cast(pl.Int64)
     text = column.cast(pl.String)
     tidy = cells.tidied(text, blanks)
-    # A lone NA is a missing string, unless the string is that short.
-    text = text.set(
-        tidy.is_null() & (text.str.strip_chars().str.len_chars() < n_answers).fill_null(False), None
-    )
+    # A lone NA is a missing string, unless the string is that short. A lone point is the first answer.
+    n_marks = text.str.strip_chars().str.len_chars().fill_null(0)
+    text = text.set(tidy.is_null() & (n_marks != 1) & (n_marks < max(n_answers, 1)), None)
     if text.null_count() == len(text):
         return text
     refuse(tidy.str.contains(f"^{EXPONENT}$"), "the answers were rounded, as a number", _AS_TEXT)

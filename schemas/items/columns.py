@@ -50,5 +50,8 @@ def misspelt_columns(header: Collection[str]) -> Iterator[tuple[str, str]]:
 def _is_near(name: str, column: str) -> bool:
     """Whether the two differ by punctuation, by the order of their letters, or by a letter or two."""
     name, column = (re.sub(r"[\W_]", "", text) for text in (name, column))
-    similar = abs(len(name) - len(column)) <= 2 and SequenceMatcher(None, name, column).ratio() >= 0.8
+    most_added = 2 if len(column) > 4 else 1  # "format" is no "form"
+    similar = (
+        abs(len(name) - len(column)) <= most_added and SequenceMatcher(None, name, column).ratio() >= 0.8
+    )
     return similar or sorted(name) == sorted(column)

@@ -1,5 +1,7 @@
 """Small studies written to a folder, and what trendlink reads from them."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -10,6 +12,7 @@ from trendlink.flows.ingest.scoring import score
 from trendlink.schemas.problems import Refusal
 from trendlink.schemas.study import load_study
 
+CASES = Path(__file__).parents[1] / "flows" / "ingest" / "cases"
 ITEMS = "item,max_score,key,omitted,not_reached\nq1,1,,9,8\nq2,2,,9,8\nq3,1,B,9,8\n"
 KEYS = 'person = "id"\nweight = "w"\ngroups = { region = "region" }'
 CSV = """id,region,w,q1,q2,q3

@@ -8,6 +8,7 @@ from trendlink.schemas import items
 from trendlink.schemas.items.columns import misspelt_columns
 from trendlink.schemas.problems import Problem, Problems
 from trendlink.schemas.spelling import tidy
+from trendlink.schemas.spreadsheet import restored
 from trendlink.schemas.study import Study
 
 
@@ -23,8 +24,9 @@ def read_item_table(study: Study) -> items.ItemTable:
         )
         for name, meant in misspelt_columns([name for name in frame.columns if name != ROW])
     ).refuse_any()
+    texts = [restored(column.cast(pl.String)) for column in frame.drop(ROW).fill_nan(None)]
     rows = [
         (row.pop(ROW), {name: text for name, cell in row.items() if cell and (text := tidy(cell))})
-        for row in frame.fill_nan(None).with_columns(pl.exclude(ROW).cast(pl.String)).iter_rows(named=True)
+        for row in frame.with_columns(texts).iter_rows(named=True)
     ]
     return items.item_table(study, [(number, row) for number, row in rows if row])

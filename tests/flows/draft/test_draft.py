@@ -1,11 +1,13 @@
 import re
 
+import numpy as np
 import polars as pl
 import pyreadstat
 import pytest
 
 from support import SHARED_DATA, needs_shared_data
-from support.inputs import as_frame, booklet_scores, refusal, scored
+from support.inputs import CASES, as_frame, booklet_scores, refusal, scored
+from support.warehouse import trendlink
 from trendlink.flows.draft.study import write_draft
 from trendlink.schemas.problems import Refusal
 from trendlink.schemas.study import load_study
@@ -86,7 +88,7 @@ def test_labels_give_keys_maps_and_missing_codes(tmp_path):
         ("ME33333", "M33333", "", "10:1 20:2 79:0", "99", "96", "1"),
         ("ME33333A", "M33333A", "2", "1:0 2:1 3:0", "9", "6", "0"),
     ]
-    assert scored(tmp_path).sample.responses.scores[:, 0].tolist() == [1, 2, 0, -1, 0]
+    assert scored(tmp_path).sample.responses.scores[:, 0].tolist() == [1, 2, 0, -1, -1]  # the last is absent
 
 
 def test_a_long_file_with_a_student_file(tmp_path):
@@ -113,6 +115,97 @@ def test_a_draft_replaces_nothing(tmp_path):
         drafted(tmp_path, {"a.csv": PLAIN})
     assert (tmp_path / "items.csv").read_text() == "mine"
     assert not (tmp_path / "study.toml").exists()
+
+
+SCORES = booklet_scores(2, 200) > 0
+LETTERS = np.where(SCORES, "B", np.random.default_rng(0).choice(list("ACD"), SCORES.shape))
+DIGITS = ["".join(map(str, row)) for row in SCORES.astype(int)]
+IDS = [f"{1000 + number}" for number in range(200)]
+LONG = as_frame(SCORES.astype(int)).unpivot(index="id")
+SWAPPED = np.vectorize({"A": "B", "B": "A", "C": "C", "D": "D"}.get)(LETTERS)
+LAYOUTS = {
+    "Is the file long": LONG.select("id", task="variable", RT=pl.int_range(pl.len()) / 7, y="value"),
+    "Does TRUE mean": as_frame(SCORES.astype(int)).with_columns(pl.exclude("id") == 1),
+    "level of the points": as_frame(SCORES.astype(int)).with_columns(half=pl.col("id") % 3 / 2),
+    "string of answers": pl.DataFrame({"id": IDS, "first": [row[:6] for row in DIGITS]}).with_columns(
+        second=pl.Series([row[6:] for row in DIGITS])
+    ),
+    "key differs by form": pl.DataFrame(
+        [(id_, n % 2, "".join((LETTERS, SWAPPED)[n % 2][n]), "BA"[n % 2] * 12) for n, id_ in enumerate(IDS)],
+        ["id", "booklet", "answers", "keys"],
+        orient="row",
+    ),
+    "of fixed width": "".join(f"{id_}  {row}\n" for id_, row in zip(IDS, DIGITS, strict=True)),
+    "fixed width": "".join(f"{id_}{row}\n" for id_, row in zip(IDS, DIGITS, strict=True)),
+}
+
+
+@pytest.mark.parametrize("question", LAYOUTS)
+def test_a_layout_is_drafted_with_a_question_and_gives_the_true_scores(tmp_path, question):
+    data = LAYOUTS[question]
+    (tmp_path / "a.txt").write_text(data if isinstance(data, str) else data.write_csv())
+    assert any(question in each for each in drafted(tmp_path, {"a.txt": None}).questions)
+    accept(tmp_path)
+    assert scored(tmp_path).sample.responses.scores[:, -12:].tolist() == SCORES.tolist()
+
+
+def test_blanks_that_follow_no_booklets_are_asked_about(tmp_path):
+    skipped = np.where(np.random.default_rng(1).random(SCORES.shape) < 0.1, -1, SCORES)
+    for name, frame in (
+        ("wide", as_frame(skipped)),
+        ("long", as_frame(skipped).unpivot(index="id").drop_nulls()),
+    ):
+        (tmp_path / name).mkdir()
+        assert 'blank = "omitted"' in drafted(tmp_path / name, {"a.csv": frame}).questions[0]
+
+
+def test_a_derived_item_replaces_its_parts_with_a_question(tmp_path):
+    [question] = write_draft(
+        [CASES / f"init-programme-names/t{year}.sav.gz" for year in (2011, 2015)], tmp_path
+    ).questions
+    assert "M042300Z" in question
+    assert used(tmp_path, "column") == {("M042260",), ("M042077",), ("M042300Z",)}
+
+
+def test_pisas_new_items_are_used_and_its_visits_are_not(tmp_path):
+    write_draft([CASES / f"init-programme-names/p{year}.sav.gz" for year in (2018, 2022)], tmp_path)
+    assert {name for (name,) in used(tmp_path, "column")} == {
+        "CM033Q01S",
+        "CM474Q01S",
+        "CMA123Q01S",
+        "CMA123Q02S",
+    }
+
+
+def test_the_encoding_is_used_and_written_down(tmp_path):
+    (tmp_path / "a.csv").write_bytes(PLAIN.rename({"i00": "ił"}).write_csv().encode("cp1250"))
+    trendlink("init", tmp_path / "a.csv", "--out", tmp_path, "--encoding", "cp1250")
+    assert load_study(tmp_path).cycles[0].encoding == "cp1250"
+    assert "ił" in rows(tmp_path)["column"]
+
+
+def test_plausible_values_are_asked_about_and_kept_out_of_the_background(tmp_path):
+    rng = np.random.default_rng(3)
+    ability = rng.normal(500, 90, 200)
+    values = {f"PV{number}MATH": ability + rng.normal(0, 30, 200) for number in range(1, 6)}
+    frame = pl.DataFrame(SCORES.astype(int), [f"PM{100 + number}Q01" for number in range(12)]).with_columns(
+        CNTSTUID=pl.int_range(200),
+        W_FSTUWT=1.0,
+        **{f"W_FSTR{number}": 1.5 - (pl.int_range(200) + number) % 2 for number in (1, 2)},
+        **values,
+        ESCS=ability / 200 + rng.normal(size=200),
+        language=rng.choice(["de", "fr"], 200),
+        MEANPV=np.mean(list(values.values()), axis=0),
+        low=(values["PV1MATH"] < 380).astype(int),
+        band=np.array(list("abcd"))[np.digitize(values["PV3MATH"], [420, 500, 580])],
+        PM100Q01_time=rng.random(200),
+    )
+    draft = drafted(tmp_path, {"2012.csv": frame})
+    [question] = draft.questions
+    assert 'published_values = { mathematics = "PV*MATH" }' in question
+    assert load_study(tmp_path).cycles[0].background == ("ESCS", "language")
+    assert "2012: left out as measures of achievement: MEANPV, low, band" in draft.summary
+    assert not any("W_FSTR" in line for line in draft.summary)
 
 
 def used(folder, columns):
