@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from irt_core._base.arrays import FloatArray, Frozen, IntArray
+from irt_core._base.compiled import kernel
 from irt_core._base.errors import IrtError
+from irt_core._base.threads import unlocked_property
 
 # Deviations are stored, one row a unit. Beyond this many units they are pooled, which leaves a variance
 # unbiased and adds about 1% of noise to a standard error. A trend's own errors are pooled only where a
@@ -58,16 +61,16 @@ class SamplingDesign(Frozen):
 
         None for independent persons.
         """
-        if self.changes is None:
-            return self.clusters
-        changes = sparse.csc_array(self.changes)
-        # Replicate weights are often adjusted afresh for non-response, which moves everyone a little.
-        largest = abs(changes).max(axis=0).toarray().ravel()
-        clear = abs(changes.data) > np.repeat(largest, np.diff(changes.indptr)) / 2
-        signs = (np.sign(changes.data) * clear).astype(np.int64)
-        pattern = sparse.csc_array((signs, changes.indices, changes.indptr), shape=changes.shape)
+        return self.clusters if self.changes is None else self._replicate_patterns
+
+    @unlocked_property
+    def _replicate_patterns(self) -> IntArray:
+        assert self.changes is not None
         keys = np.random.default_rng(0).integers(2**48, size=self.n_replicates)
-        return np.unique(pattern.T @ keys, return_inverse=True)[1]
+        patterns = _pattern_keys(
+            self.changes.indptr, self.changes.indices, self.changes.data, keys, len(self.weights)
+        )
+        return np.unique(patterns, return_inverse=True)[1]
 
     def replicate(self, number: int) -> FloatArray:
         assert self.changes is not None
@@ -100,6 +103,32 @@ class SamplingDesign(Frozen):
         return 1.0 if self.clusters is None else 1 + 1 / self.degrees_of_freedom
 
 
+@kernel
+def _pattern_keys(
+    starts: np.ndarray, persons: np.ndarray, changes: FloatArray, keys: IntArray, n_persons: int
+) -> IntArray:
+    """(n_persons,): the keys of the replicates that clearly raise a weight, less those that lower it."""
+    # Replicate weights are often adjusted afresh for non-response, which moves everyone a little.
+    clear, patterns = np.zeros(n_persons), np.zeros(n_persons, np.int64)
+    for r in range(len(keys)):
+        row, of_row = changes[starts[r] : starts[r + 1]], persons[starts[r] : starts[r + 1]]
+        if len(row) == n_persons:  # without the indirection, the loop is vectorised
+            for p in range(n_persons):
+                clear[p] = max(clear[p], abs(row[p]) / 2)
+        else:
+            for k, p in enumerate(of_row):
+                clear[p] = max(clear[p], abs(row[k]) / 2)
+    for r, key in enumerate(keys):
+        row, of_row = changes[starts[r] : starts[r + 1]], persons[starts[r] : starts[r + 1]]
+        if len(row) == n_persons:
+            for p in range(n_persons):
+                patterns[p] += (key if row[p] > clear[p] else 0) - (key if row[p] < -clear[p] else 0)
+        else:
+            for k, p in enumerate(of_row):
+                patterns[p] += (key if row[k] > clear[p] else 0) - (key if row[k] < -clear[p] else 0)
+    return patterns
+
+
 def independent(weights: ArrayLike) -> SamplingDesign:
     return SamplingDesign(np.asarray(weights, float))
 
@@ -116,14 +145,28 @@ def replicated(
     weights: ArrayLike, replicates: ArrayLike, factor: float, method: str = "replicate weights"
 ) -> SamplingDesign:
     """Supplied replicate weights, (n_persons, n_replicates), with the factor of their variance formula."""
-    full, columns = np.asarray(weights, float), np.asarray(replicates, float)
-    if columns.ndim != 2 or len(columns) != len(full) or columns.shape[1] < 2:
+    full = np.asarray(weights, float)
+    if len(np.shape(replicates)) != 2 or np.shape(replicates)[0] != len(full) or np.shape(replicates)[1] < 2:
         raise IrtError("Replicate weights need one row for each person and at least two columns.")
-    if not (np.isfinite(columns).all() and (columns >= 0).all()):
-        raise IrtError("Replicate weights must be finite and not negative.")
     if not factor > 0:
         raise IrtError(f"The factor of the replicate variance must be positive, not {factor}.")
-    changes = sparse.csr_array(columns.T - full)
+    # Column by column, so that a large table is neither copied nor searched for zeros as a whole.
+    columns = replicates.get_columns() if isinstance(replicates, pl.DataFrame) else np.asarray(replicates).T
+    dense, has_zeros = np.empty((len(columns), len(full))), False
+    for row, column in zip(dense, columns, strict=True):
+        replicate = np.asarray(column, float)
+        if not 0 <= replicate.min(initial=0) <= replicate.max(initial=0) < np.inf:
+            raise IrtError("Replicate weights must be finite and not negative.")
+        has_zeros |= bool((np.subtract(replicate, full, out=row) == 0).any())
+    if has_zeros:
+        changes = sparse.csr_array(dense)
+    else:
+        index = np.int32 if dense.size < 2**31 else np.int64
+        persons = np.tile(np.arange(len(full), dtype=index), len(dense))
+        changes = sparse.csr_array(
+            (dense.ravel(), persons, np.arange(len(dense) + 1, dtype=index) * len(full))
+        )
+        changes.has_sorted_indices = True
     if changes.nnz == 0:
         raise IrtError("Every replicate weight equals the full weight. Check the replicate columns.")
     return SamplingDesign(full, method, changes, factor)

@@ -10,15 +10,15 @@ from irt_core.options.validation import Number, Options, Text, Whole, expecting,
 Kind = Literal["mean", "sd", "percentiles", "levels"]
 KINDS: tuple[str, ...] = get_args(Kind)
 
-_NotNegative = Annotated[Whole, Field(ge=0), expecting("a whole number of at least 0")]
-_Percentiles = Annotated[
+NotNegative = Annotated[Whole, Field(ge=0), expecting("a whole number of at least 0")]
+Percentiles = Annotated[
     tuple[Annotated[Number, Field(ge=1, le=99)], ...],
     AfterValidator(sorted_set),
     expecting("a list of numbers from 1 to 99, as in [10, 90]"),
 ]
 _Kinds = Annotated[tuple[Kind, ...], AfterValidator(lambda kinds: tuple(k for k in KINDS if k in kinds))]
 # Stated as a table, and held as sorted pairs so that the options can be hashed.
-_Versus = Annotated[
+Versus = Annotated[
     tuple[tuple[str, str], ...],
     GetPydanticSchema(lambda _, handler: handler(dict[Text, Text])),
     AfterValidator(lambda groups: tuple(sorted(groups.items()))),
@@ -29,13 +29,13 @@ _Versus = Annotated[
 @dataclass(frozen=True)
 class PopulationOptions(Options):
     plausible_values: Annotated[Whole, Field(ge=2), expecting("a whole number of at least 2")] = 10
-    seed: _NotNegative = 0
-    percentiles: _Percentiles = (10.0, 25.0, 50.0, 75.0, 90.0)
-    min_persons: _NotNegative = 30
-    min_schools: _NotNegative = 5
+    seed: NotNegative = 0
+    percentiles: Percentiles = (10.0, 25.0, 50.0, 75.0, 90.0)
+    min_persons: NotNegative = 30
+    min_schools: NotNegative = 5
     gaps: _Kinds = ("mean",)  # the kinds of statistic that are compared between groups
     # (grouping, the group that its others are compared with). Other groupings compare every pair.
-    versus: _Versus = ()
+    versus: Versus = ()
 
     @classmethod
     def of(cls, **keys: Any) -> "PopulationOptions":

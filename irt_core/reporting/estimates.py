@@ -19,6 +19,7 @@ from irt_core.reporting.groups import (
     columns_of,
     compared_pairs,
     group_degrees_of_freedom,
+    members_of,
     number_groups,
 )
 from irt_core.reporting.nulls import NullReason
@@ -76,7 +77,9 @@ def estimate_cycle(
         design, None if primary_units is None else primary_units[persons], memberships
     )
     population = Subsample.of(design, persons)
-    members = [positions for grouping in groupings for positions in grouping.members()]
+    members = [
+        positions for grouping in groupings for positions in members_of(grouping.codes, len(grouping.labels))
+    ]
 
     def subsamples(g: int) -> list[Subsample]:
         return [population.part(members[g])]

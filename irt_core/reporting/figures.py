@@ -3,8 +3,8 @@
 A figure is a term of a statistic in one group, or a linear contrast of such, as a gap is.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,9 @@ from irt_core.reporting.residuals import N_RANDOM_GROUPS
 from irt_core.reporting.statistics import Evaluation, Statistic, Variables
 from irt_core.reporting.subsamples import Subsample
 
-EMPTY_REPLICATE = "no standard error: a replicate leaves out all of the group's persons"
+EMPTY_REPLICATE = NullReason(
+    "no standard error: a replicate leaves out all of the group's persons", NullCode.NOT_ESTIMABLE
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,7 @@ class ReportedGroup:
     # Builds the group's subsample; or one for each draw, if plausible values decide who is in it.
     subsamples: Callable[[], Sequence[Subsample]]
     sampling_df: float
+    withheld: Mapping[int, NullReason] = field(default_factory=dict)  # terms that are suppressed, by position
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +99,7 @@ def estimate_figures(
         group = groups[g]
         if isinstance(group, NullReason):
             return None
-        return _summarise(statistic, variables, group.subsamples(), anchors, compared[g], sampling_draws)
+        return _summarise(statistic, variables, group, anchors, compared[g], sampling_draws)
 
     summaries = in_threads(summarise, range(len(groups)), threads)
     shown = {g: summary for g, summary in enumerate(summaries) if summary}
@@ -146,26 +149,32 @@ class _RelativeSummary:
 class _GroupSummary:
     draws: FloatArray  # (n_draws, n_terms)
     sampling: _Squares
-    problem: str
+    problem: NullReason
     relative: _RelativeSummary | None
 
 
 def _summarise(
     statistic: Statistic,
     variables: Variables,
-    subsamples: Sequence[Subsample],
+    group: ReportedGroup,
     anchors: Anchors | None,
     compared: BoolArray,
     sampling_draws: int | None,
 ) -> _GroupSummary:
+    def withholding(evaluation: Evaluation) -> Evaluation:
+        for term in group.withheld:
+            evaluation.draws[:, term] = evaluation.deviations[:, term] = np.nan
+        return evaluation
+
     terms: RelativeTerms | None
+    subsamples = group.subsamples()
     if len(subsamples) == 1:
         inside = variables.take(subsamples[0].persons)
-        evaluation = statistic.evaluate(inside, subsamples[0])
+        evaluation = withholding(statistic.evaluate(inside, subsamples[0]))
         terms = anchors and anchors.relative(statistic, inside, subsamples[0], evaluation)
     else:
         by_draw = [
-            statistic.evaluate(variables.take(subsample.persons, slice(m, m + 1)), subsample)
+            withholding(statistic.evaluate(variables.take(subsample.persons, slice(m, m + 1)), subsample))
             for m, subsample in enumerate(subsamples)
         ]
         evaluation = Evaluation(
@@ -256,8 +265,9 @@ def _reasons(
             of_terms += [group] * n_terms
         elif summary is not None:
             undefined = np.isnan(summary.draws.sum(axis=0) + summary.sampling.sums)
-            reason = NullReason(summary.problem, NullCode.NOT_ESTIMABLE)
-            of_terms += [reason if is_undefined else None for is_undefined in undefined]
+            of_terms += [
+                group.withheld.get(t, summary.problem) if undefined[t] else None for t in range(n_terms)
+            ]
     has_reason = np.array([reason is not None for reason in of_terms])
     candidates = np.where(has_reason[contrasts.indices], contrasts.indices, len(of_terms))
     return reason_table([*of_terms, None])[np.minimum.reduceat(candidates, contrasts.indptr[:-1])]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from scipy import sparse
 
 from irt_core._base.arrays import FloatArray, Frozen, IntArray
 from irt_core._base.errors import IrtError
+from irt_core._base.frames import as_series
 from irt_core._base.names import natural
 from irt_core.sampling import SamplingDesign
 
@@ -34,12 +36,21 @@ class Grouping(Frozen):
         codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(BLANK)
         return cls(column.name, tuple(labels), codes.to_numpy())
 
-    def members(self) -> list[IntArray]:
-        """Each group's persons, in ascending order."""
-        sizes = np.bincount(self.codes - BLANK, minlength=len(self.labels) + 1)
-        # numpy sorts 16-bit integers in linear time.
-        codes = self.codes.astype(np.int16) if len(self.labels) < 2**15 else self.codes
-        return np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes))[1:-1]
+
+def members_of(codes: IntArray, n_groups: int) -> list[IntArray]:
+    """Each group's persons, in ascending order."""
+    sizes = np.bincount(codes - BLANK, minlength=n_groups + 1)
+    # numpy sorts 16-bit integers in linear time.
+    order = np.argsort(codes.astype(np.int16) if n_groups < 2**15 else codes, kind="stable")
+    return np.split(order, np.cumsum(sizes))[1:-1]
+
+
+def school_numbers(ids: Any, n_persons: int, where: str = "") -> IntArray:
+    """(n_persons,): the schools, numbered from 0. `where` ends the message for bad ids."""
+    numbers = Grouping.of(as_series("schools", ids)).codes
+    if len(numbers) != n_persons or (numbers == BLANK).any():
+        raise IrtError(f"schools needs one id, not blank, for each of the {n_persons} persons{where}.")
+    return numbers
 
 
 def columns_of(frame: pl.DataFrame | None, n_persons: int, rows: IntArray) -> list[pl.Series]:

@@ -15,6 +15,7 @@ class NullCode(StrEnum):
     COMPLEMENTARY = "complementary"  # suppressed, so that a smaller group cannot be found by subtraction
     ABSENT_GROUP = "absent_group"
     TOO_MANY_GROUPS = "too_many_groups"
+    COLLINEAR = "collinear"
     NOT_ESTIMABLE = "not_estimable"
     NO_LINKING_ERROR = "no_linking_error"
     NO_VARIATION = "no_variation"

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.arrays import FloatArray
 from irt_core._base.display import Result
 from irt_core._base.errors import IrtError
-from irt_core._base.frames import as_frame, as_series
+from irt_core._base.frames import as_frame
 from irt_core.data.frames import ByGroup, by_group
 from irt_core.options.population import PopulationOptions
 from irt_core.reporting.changes import population_tables
 from irt_core.reporting.estimates import estimate_cycle, to_reporting_scale
-from irt_core.reporting.groups import BLANK, Grouping
+from irt_core.reporting.groups import school_numbers
 from irt_core.reporting.likelihoods import Dimension
 from irt_core.reporting.plausible import draw_plausible_values, fit_population_model
 from irt_core.reporting.residuals import unit_residuals
@@ -67,7 +67,7 @@ def estimate_population(
         model = fit_population_model([dimension], sample.design, cycle_groups, covariate_tables.get(name))
         values = draw_plausible_values(model, settings)[name]
         moments = mean + sd * trend.mean[g], sd * trend.sd[g]
-        numbers = _school_numbers(ids[name], name, len(values)) if ids else None
+        numbers = school_numbers(ids[name], len(values), f" of {name}") if ids else None
         residuals = unit_residuals(sample, trend.parameters, name, values, units)
         cycles[name] = estimate_cycle(
             values, sample.design, cycle_groups, numbers, *moments, levels, settings, residuals=residuals
@@ -83,10 +83,3 @@ def _tables(by_cycle: ByGroup | None, what: str, trend: Trend) -> dict[str, pl.D
             raise IrtError(f'{what} needs a table with named columns for {name}, such as {{"sex": [...]}}.')
         tables[name] = as_frame(table, what)
     return tables
-
-
-def _school_numbers(ids: Any, cycle: str, n_persons: int) -> IntArray:
-    numbers = Grouping.of(as_series("schools", ids)).codes
-    if len(numbers) != n_persons or (numbers == BLANK).any():
-        raise IrtError(f"schools needs one id, not blank, for each of the {n_persons} persons of {cycle}.")
-    return numbers

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from irt_core._base.arrays import FloatArray, IntArray
+from irt_core.reporting.nulls import NullReason
 from irt_core.reporting.subsamples import Subsample
 
 _WOODRUFF_Z = float(special.ndtri(0.975))
@@ -38,7 +39,7 @@ class Evaluation:
 
     draws: FloatArray  # (n_draws, n_terms)
     deviations: FloatArray  # (n_draws, n_terms, n_rows): sampling deviations
-    problem: str | None = None  # why a term or its deviations are NaN
+    problem: NullReason | None = None  # why a term or its deviations are NaN
 
 
 class Statistic(Protocol):

@@ -1,6 +1,6 @@
 """Primary and complementary suppression of reporting groups with too few persons or schools."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -43,12 +43,17 @@ class _CrossTable:
 
 
 def suppress(
-    memberships: IntArray, schools: IntArray | None, min_persons: int, min_schools: int
+    memberships: IntArray,
+    schools: IntArray | None,
+    min_persons: int,
+    min_schools: int,
+    settled: Sequence[NullReason | None] = (),
 ) -> list[NullReason | None]:
     """Why each group is suppressed, or None.
 
     `memberships` is (n_persons, n_groupings): the groups numbered through all groupings, or BLANK. Every
-    group has a person. The first grouping is the whole population, group 0.
+    group has a person. The first grouping is the whole population, group 0. `settled` is the result
+    for the first groups, where those are published already.
     """
     table = _cross(memberships, schools, min_persons, min_schools)
     groups = sparse.csr_array(sparse.vstack([table.sets(column) for column in table.groups.T]))
@@ -59,16 +64,19 @@ def suppress(
         else:
             text, code = f"suppressed: fewer than {min_schools} schools", NullCode.TOO_FEW_SCHOOLS
         reasons.append(NullReason(text, code) if few_persons or few_schools else None)
-    sizes = groups @ table.n_persons
+    reasons[: len(settled)] = settled
+    sizes, n_fixed = groups @ table.n_persons, max(len(settled), 1)
 
     def disclosure() -> IntArray | None:
-        return _find_disclosure(table, groups, np.flatnonzero([reason is None for reason in reasons]))
+        return _find_disclosure(
+            table, groups, np.flatnonzero([reason is None for reason in reasons]), n_fixed
+        )
 
     while reasons[0] is None and (disclosing := disclosure()) is not None:
         reasons[disclosing[np.argmin(sizes[disclosing])]] = COMPLEMENTARY
     # A later choice can make an earlier one needless.
     for group in np.argsort(-sizes, kind="stable"):
-        if reasons[group] is COMPLEMENTARY:
+        if group >= n_fixed and reasons[group] is COMPLEMENTARY:
             reasons[group] = None
             if disclosure() is not None:
                 reasons[group] = COMPLEMENTARY
@@ -87,8 +95,10 @@ def _cross(
     return _CrossTable(groups, np.bincount(cell), in_schools, min_persons, min_schools)
 
 
-def _find_disclosure(table: _CrossTable, groups: sparse.csr_array, shown: IntArray) -> IntArray | None:
-    """The fewest shown groups that, added and subtracted with the population, give a set that is too small.
+def _find_disclosure(
+    table: _CrossTable, groups: sparse.csr_array, shown: IntArray, n_fixed: int
+) -> IntArray | None:
+    """The fewest shown groups that, added and subtracted with the first `n_fixed`, give too small a set.
 
     Counts, sums of scores and sums of their squares all add over persons. So a set's mean, SD and shares can
     be recovered exactly if its row lies in the span of the shown groups' rows.
@@ -101,11 +111,12 @@ def _find_disclosure(table: _CrossTable, groups: sparse.csr_array, shown: IntArr
         overlaps = (small @ basis.T).toarray()
         residual = small.sum(axis=1) - ((overlaps @ inverse) * overlaps).sum(axis=1)
         for disclosed in np.flatnonzero(residual < 1e-6):
-            cost = np.tile(shown != 0, 2).astype(float)
+            cost = np.tile(shown >= n_fixed, 2).astype(float)
             shortest = optimize.linprog(cost, A_eq=np.hstack([gram, -gram]), b_eq=overlaps[disclosed])
             if shortest.x is not None:
                 used = np.abs(shortest.x[: len(shown)] - shortest.x[len(shown) :]) > 1e-6
-                return shown[used & (shown != 0)]
+                if len(disclosing := shown[used & (shown >= n_fixed)]):
+                    return disclosing
     return None
 
 

@@ -1,0 +1,134 @@
+"""Persons classified by a column, a condition, cuts or quantiles, and the cells of several such groupings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.errors import IrtError
+from irt_core._base.names import natural
+from irt_core.reporting.formulas import Factor
+from irt_core.reporting.groups import BLANK
+from irt_core.reporting.statistics import QuantileFunction
+from irt_core.reporting.subsamples import Subsample
+
+
+@dataclass(frozen=True, eq=False)
+class Classification:
+    """Of a population's persons. `n_draws` is 1 unless plausible values decide."""
+
+    codes: IntArray  # (n_draws, n): positions among the levels, or BLANK
+    # Only for quantile groups that are cut again under each replicate:
+    values: FloatArray | None = None  # (n_draws, n)
+    bounds: FloatArray | None = None  # (n_draws, 1 + n_replicates, n_levels + 1), from −∞ to ∞
+
+
+def without_blanks(column: pl.Series) -> pl.Series:
+    """The column with null for NaN and for empty text, and with text in place of any type but numbers."""
+    if column.dtype.is_float():
+        return column.fill_nan(None)
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        return column
+    return column.cast(pl.String).replace("", None)
+
+
+def levels_of(factor: Factor, frames: Sequence[pl.DataFrame]) -> pl.Series:
+    """The factor's categories, in the same order for all samples."""
+    if factor.function == "quantiles":
+        return pl.Series([f"q{number}" for number in range(1, factor.n_quantiles + 1)])
+    if factor.function == "cut":
+        cuts = [f"{cut:.12g}" for cut in factor.cuts]
+        between = [f"from_{lower}_to_{upper}" for lower, upper in pairwise(cuts)]
+        return pl.Series([f"below_{cuts[0]}", *between, f"from_{cuts[-1]}"])
+    if factor.expression.is_condition:
+        return pl.Series([False, True])
+    name = factor.expression.column
+    if name is None or name not in frames[0].columns:
+        raise IrtError(
+            f"{factor.expression.text} has no categories. Form them, as in cut({factor.expression.text}, "
+            f"400, 550) or quantiles({factor.expression.text}, 4)."
+        )
+    unique = pl.concat((frame[name].unique().to_frame() for frame in frames), how="vertical_relaxed")
+    levels = unique.to_series().drop_nulls().unique()
+    return (
+        pl.Series(sorted(levels, key=natural), dtype=pl.String)
+        if levels.dtype == pl.String
+        else levels.sort()
+    )
+
+
+def labels_of(levels: pl.Series) -> list[str]:
+    """The levels as text. pandas turns whole numbers into floats where one is missing; 1.0 is still "1"."""
+    text = levels.cast(pl.String)
+    return (text.str.strip_suffix(".0") if levels.dtype.is_float() else text).to_list()
+
+
+def classify_column(column: pl.Series, levels: pl.Series) -> Classification:
+    if levels.dtype == pl.String:
+        codes = column.cast(pl.String).cast(pl.Enum(levels)).to_physical()
+    else:
+        codes = levels.search_sorted(column.cast(levels.dtype))
+    return Classification(
+        np.where(column.is_null().to_numpy(), BLANK, codes.fill_null(0).to_numpy().astype(np.int64))[None]
+    )
+
+
+def classify_numbers(
+    factor: Factor, values: FloatArray, population: Subsample, recut: bool
+) -> Classification:
+    """`values` is (n_draws, n), NaN for a blank."""
+    if factor.function == "quantiles":
+        return quantile_groups(values, factor.n_quantiles, population, recut)
+    codes = np.searchsorted(factor.cuts, values, side="right") if factor.function == "cut" else values == 1
+    return Classification(np.where(np.isnan(values), BLANK, codes))
+
+
+def quantile_groups(values: FloatArray, n_groups: int, population: Subsample, recut: bool) -> Classification:
+    """Groups of equal weight among the persons who have a value. A person on a cut is below it."""
+    weightings = [population.weights, *(population.replicate_weights() if recut else ())]
+    probabilities = np.arange(1, n_groups) / n_groups
+    bounds = np.tile(np.r_[-np.inf, probabilities, np.inf], (len(values), len(weightings), 1))
+    for draw, of_draw in zip(values, bounds, strict=True):
+        order = np.argsort(draw)[: np.count_nonzero(~np.isnan(draw))]
+        for weights, cuts in zip(weightings, of_draw, strict=True):
+            cuts[1:-1] = QuantileFunction(draw[order], weights[order], interpolate=False)(probabilities)
+    codes = [np.searchsorted(of_draw[0, 1:-1], draw) for draw, of_draw in zip(values, bounds, strict=True)]
+    classified = Classification(np.where(np.isnan(values), BLANK, codes))
+    return replace(classified, values=values, bounds=bounds) if recut else classified
+
+
+def cross(codes: Sequence[IntArray], sizes: Sequence[int], n_persons: int) -> IntArray:
+    """(n_draws, n): each person's cell, with the last grouping varying fastest; BLANK if any of them is."""
+    cells, blank = np.zeros((1, n_persons), np.int64), np.zeros((1, n_persons), bool)
+    for column, size in zip(codes, sizes, strict=True):
+        cells, blank = cells * size + column, blank | (column == BLANK)
+    return np.where(blank, BLANK, cells)
+
+
+def recut_subsample(
+    population: Subsample, eligible: IntArray, levels: Mapping[Classification, int], draw: int
+) -> Subsample:
+    """A cell whose persons differ between the replicates, since quantile groups are cut again under each.
+
+    `eligible` are the positions of the persons who fit the cell's other groupings, and `levels` has its level
+    in each grouping that is cut again. A person who is outside the cell under some weights has weight 0
+    there.
+    """
+    intervals = []
+    for classification, level in levels.items():
+        assert classification.values is not None
+        assert classification.bounds is not None
+        m = draw % len(classification.values)
+        values, (lower, upper) = classification.values[m], classification.bounds[m, :, level : level + 2].T
+        intervals.append((values, lower[:, None], upper[:, None]))
+        eligible = eligible[(values[eligible] > np.nanmin(lower)) & (values[eligible] <= np.nanmax(upper))]
+    subsample = population.part(eligible)
+    weights = np.vstack([subsample.weights, subsample.replicate_weights()])
+    for values, lower, upper in intervals:
+        weights *= (values[eligible] > lower) & (values[eligible] <= upper)
+    return replace(
+        subsample, weights=weights[0], changes=weights[1:] - weights[0], columns=np.arange(len(eligible))
+    )

@@ -1,0 +1,280 @@
+"""A question's figures in one independent sample."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.errors import IrtError
+from irt_core.options.question import QuestionOptions
+from irt_core.options.validation import suggestion
+from irt_core.reporting import crossing
+from irt_core.reporting.cells import Cells, SampleData
+from irt_core.reporting.crossing import Classification
+from irt_core.reporting.expressions import Expression
+from irt_core.reporting.figures import CycleEstimates, estimate_figures
+from irt_core.reporting.formulas import Factor, Question
+from irt_core.reporting.groups import (
+    MOST_COMPARED,
+    compared_pairs,
+)
+from irt_core.reporting.model_matrix import ModelMatrix, model_matrix
+from irt_core.reporting.models import Correlation, Regression, numbers_of
+from irt_core.reporting.nulls import NullCode
+from irt_core.reporting.relative import Anchors
+from irt_core.reporting.statistics import Distribution, Statistic, Variables
+from irt_core.reporting.subsamples import Subsample
+
+MOST_CELLS = 20_000
+VERSUS = "versus_"  # before a grouping's name: the column of the group that is subtracted
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """The levels of a question's groupings and categorical factors, which are the same in all its samples."""
+
+    by: Mapping[str, pl.Series]  # by the grouping's name
+    factors: Mapping[str, pl.Series]  # by the factor's text
+
+    @classmethod
+    def of(cls, question: Question, samples: Sequence[SampleData]) -> "Categories":
+        frames = [sample.frame for sample in samples]
+        by = {name: crossing.levels_of(factor, frames).alias(name) for name, factor in question.by.items()}
+        n_cells = np.prod([len(levels) for levels in by.values()], dtype=float)
+        if not 0 < n_cells <= MOST_CELLS:
+            raise IrtError(
+                f"{' by '.join(by)} has {n_cells:,.0f} cells, and may have from 1 to {MOST_CELLS:,}. Check "
+                "that no column is blank throughout, and group numbers by cut(...) or quantiles(...)."
+            )
+        factors = {}
+        for factor in question.factors:
+            name = factor.expression.column
+            if factor.function or any(frame.schema.get(name or "") == pl.String for frame in frames):
+                if any(name in samples[0].values for name in factor.expression.names):
+                    raise IrtError(
+                        f"{factor.text} makes categories of plausible values, which a predictor cannot. "
+                        f"Group by it, or use conditions such as I({factor.expression.text} >= 500)."
+                    )
+                factors[factor.text] = crossing.levels_of(factor, frames)
+        return cls(by, factors)
+
+
+def pairs_of(name: str, levels: pl.Series, options: QuestionOptions) -> tuple[pl.DataFrame, sparse.csr_array]:
+    """A grouping's keys in a table of differences, and their (n_keys, n_levels) coefficients."""
+    if name not in options.differences:
+        return levels.to_frame(name), sparse.eye_array(len(levels), format="csr")
+    labels, versus = crossing.labels_of(levels), dict(options.versus).get(name)
+    if versus is not None and versus not in labels:
+        remedy = suggestion(versus, labels) or f"Its groups are {', '.join(labels[:12])}."
+        raise IrtError(f'versus names the group "{versus}", which {name} does not have. {remedy}'.strip())
+    if not (pairs := compared_pairs(labels, versus)):
+        raise IrtError(
+            f"{name} has {len(labels)} groups, and from 2 to {MOST_COMPARED} can be compared in pairs. For "
+            "more, name one under versus."
+        )
+    first, second = np.transpose(pairs)
+    identity = sparse.eye_array(len(levels), format="csr")
+    keys = pl.DataFrame({name: levels[first], VERSUS + name: levels[second]})
+    return keys, sparse.csr_array(identity[first] - identity[second])
+
+
+def sample_figures(
+    question: Question,
+    categories: Categories,
+    data: SampleData,
+    population: Subsample,
+    options: QuestionOptions,
+    *,
+    anchored: Sequence[str] = (),
+    threads: int = 1,
+) -> CycleEstimates:
+    """The question's cells, then its differences, among the persons of `population`.
+
+    `figures` has their keys, `is_difference` and n_persons. `anchored` names the variables whose trends the
+    changes will follow, if changes are wanted.
+    """
+    observed = {name: _array(data.frame[name]) for name in question.names if name not in data.values}
+    variables = Variables(
+        {name: data.values[name] for name in question.names if name in data.values}, observed
+    )
+    inside = variables.take(population.persons)
+    complete = _complete(question.statistic_names, data, population.persons)
+    recut = options.cuts != "fixed" and population.is_replicated
+    classified = [
+        _classify(factor, categories.by[name], data, inside, population, recut)
+        for name, factor in question.by.items()
+    ]
+    statistic, matrix = _statistic(question, categories, data, inside, population, complete, options)
+    variables = Variables(
+        {name: values for name, values in variables.plausible.items() if name in question.statistic_names},
+        {name: column for name, column in observed.items() if name in question.statistic_names},
+    )
+    if matrix is not None:
+        predictors = matrix.columns
+        if len(population.persons) < len(data.design.weights):
+            predictors = np.zeros((len(predictors), len(data.design.weights)))
+            predictors[:, population.persons] = matrix.columns
+        variables = replace(variables, predictors=predictors)
+    cells = Cells(categories.by, classified, population, complete)
+    groups = cells.reported(data, options)
+    if matrix is not None and (options.min_persons or options.min_schools):
+        classes = _term_classes(question, categories, data, inside, population)
+        groups = [
+            cells.with_small_terms_withheld(cell, group, matrix, classes, data, options)
+            for cell, group in enumerate(groups)
+        ]
+    keys, contrasts = _list_figures(categories, statistic, cells.sizes, options)
+    values = {name: data.values[name] for name in anchored}
+    estimates = estimate_figures(
+        keys,
+        contrasts,
+        statistic,
+        variables,
+        groups,
+        anchors=Anchors(values, data.residuals, population) if anchored else None,
+        sampling_draws=options.sampling_values,
+        threads=threads,
+    )
+    is_empty = (pl.col("reason_code") == NullCode.ABSENT_GROUP.value) & ~pl.col("is_difference")
+    return replace(
+        estimates,
+        figures=estimates.figures.with_columns(n_persons=pl.when(is_empty).then(0).otherwise("n_persons")),
+    )
+
+
+def _array(column: pl.Series) -> np.ndarray:
+    return column.to_numpy() if column.dtype == pl.String else column.cast(pl.Float64).to_numpy()
+
+
+def _complete(names: Sequence[str], data: SampleData, persons: IntArray) -> BoolArray:
+    """Which of the persons have no blank among the observed columns of these names."""
+    complete = np.ones(len(persons), bool)
+    for name in names:
+        if name not in data.values and data.frame[name].has_nulls():
+            complete &= data.frame[name].is_not_null().to_numpy()[persons]
+    return complete
+
+
+def _numbers(expression: Expression, inside: Variables, complete: BoolArray) -> FloatArray:
+    """(n_draws, n): the expression's values, NaN outside `complete`."""
+    values = numbers_of(expression, inside)
+    if n_undefined := np.count_nonzero(complete & ~np.isfinite(values).all(axis=0)):
+        raise IrtError(
+            f"{expression.text} is infinite or undefined for {n_undefined} of the persons, as the logarithm "
+            "of 0 is. Change the expression, or make those values blank."
+        )
+    return values if complete.all() else np.where(complete, values, np.nan)
+
+
+def _classify(
+    factor: Factor, levels: pl.Series, data: SampleData, inside: Variables, population: Subsample, recut: bool
+) -> Classification:
+    if factor.function in (None, "C") and factor.expression.column:
+        return crossing.classify_column(data.frame[factor.expression.column][population.persons], levels)
+    complete = _complete(factor.expression.names, data, population.persons)
+    return crossing.classify_numbers(factor, _numbers(factor.expression, inside, complete), population, recut)
+
+
+def _statistic(
+    question: Question,
+    categories: Categories,
+    data: SampleData,
+    inside: Variables,
+    population: Subsample,
+    complete: BoolArray,
+    options: QuestionOptions,
+) -> tuple[Statistic, ModelMatrix | None]:
+    outcome, *others = question.outcomes
+    outcomes = [_numbers(expression, inside, complete) for expression in question.outcomes]
+    if question.kind == "correlation":
+        return Correlation(outcome, *others), None
+    if question.kind == "distribution":
+        distribution = Distribution(
+            outcome.column if outcome.column in data.values else partial(numbers_of, outcome),  # type: ignore[arg-type]
+            options.percentiles,
+            options.levels,
+            with_sd="sd" in options.statistics,
+            interpolate=options.percentile_method == "midpoint",
+            woodruff=options.percentile_errors == "woodruff",
+        )
+        return distribution, None
+    if question.kind == "logistic" and not np.isin(outcomes[0][:, complete], (0, 1)).all():
+        raise IrtError(
+            f"logit needs an outcome of 0 or 1, which {outcome.text} is not. Use a condition, as in "
+            f"logit({outcome.text} >= 550)."
+        )
+    codes, numbers = {}, {}
+    for factor in question.factors:
+        if factor.text in categories.factors:
+            classified = _classify(factor, categories.factors[factor.text], data, inside, population, False)
+            codes[factor.text] = np.maximum(classified.codes[0], 0)
+        else:
+            values = _numbers(factor.expression, inside, complete)
+            if not _is_plausible(factor, data):
+                numbers[factor.text] = values[0]
+    labels = {text: crossing.labels_of(levels) for text, levels in categories.factors.items()}
+    matrix = model_matrix(question, labels, codes, numbers, len(complete))
+    plausible = tuple(tuple(f.expression for f in term if _is_plausible(f, data)) for term in matrix.terms)
+    return Regression(outcome, matrix.names, plausible, question.kind == "logistic"), matrix
+
+
+def _is_plausible(factor: Factor, data: SampleData) -> bool:
+    return any(name in data.values for name in factor.expression.names)
+
+
+def _term_classes(
+    question: Question, categories: Categories, data: SampleData, inside: Variables, population: Subsample
+) -> dict[tuple[Factor, ...], IntArray]:
+    """For each term with categories or two-valued numbers: the class of each person, whose mean it fits."""
+    codes = {}
+    for factor in question.factors:
+        if factor.text in categories.factors:
+            codes[factor] = _classify(
+                factor, categories.factors[factor.text], data, inside, population, False
+            ).codes[0]
+        else:
+            values, numbered = np.unique(numbers_of(factor.expression, inside)[0], return_inverse=True)
+            if np.count_nonzero(~np.isnan(values)) <= 2:
+                codes[factor] = numbered
+    return {
+        term: np.unique([codes[factor] for factor in term if factor in codes], axis=1, return_inverse=True)[1]
+        for term in question.terms
+        if any(factor in codes for factor in term)
+    }
+
+
+def _list_figures(
+    categories: Categories, statistic: Statistic, sizes: IntArray, options: QuestionOptions
+) -> tuple[pl.DataFrame, sparse.csr_array]:
+    terms = list(statistic.terms)
+    if isinstance(statistic, Distribution):
+        asked = options.statistics or (() if options.percentiles or options.levels else ("mean",))
+        terms = [term for term in terms if term not in ("mean", "sd") or term in asked]
+    choice = sparse.eye_array(len(statistic.terms), format="csr")[
+        [statistic.terms.index(term) for term in terms]
+    ]
+    variants = [replace(options, differences=())]
+    if set(options.differences) & set(categories.by):
+        variants.append(options)
+    tables, contrasts = [], []
+    for is_difference, variant in enumerate(variants):
+        pairs = [pairs_of(name, levels, variant) for name, levels in categories.by.items()]
+        of_cells = reduce(
+            partial(sparse.kron, format="csr"), (matrix for _, matrix in pairs), sparse.csr_array([[1.0]])
+        )
+        if of_cells.shape[0] > 10 * MOST_CELLS:
+            raise IrtError(f"The question has {of_cells.shape[0]:,} differences. Name a group under versus.")
+        keys = pl.DataFrame({"is_difference": [bool(is_difference)]})
+        for table, _ in pairs:
+            keys = keys.join(table, how="cross", maintain_order="left_right")
+        keys = keys.with_columns(n_persons=(abs(of_cells) @ sizes).astype(np.int64))
+        tables.append(keys.join(pl.DataFrame({"term": terms}), how="cross", maintain_order="left_right"))
+        contrasts.append(sparse.kron(of_cells, choice, format="csr"))
+    order = [name for name in tables[-1].columns if name != "n_persons"]
+    return pl.concat(tables, how="diagonal").select(*order, "n_persons"), sparse.csr_array(
+        sparse.vstack(contrasts)
+    )
