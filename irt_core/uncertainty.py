@@ -1,12 +1,15 @@
 """The one place where sampling and linking errors combine into intervals and p-values."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike
 from scipy import special
 
-from irt_core._base.arrays import BoolArray, FloatArray, Frozen
+from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
 
 LEVEL = 0.95
 
@@ -23,13 +26,83 @@ class TotalErrors(Frozen):
 
     def interval(self, estimate: ArrayLike, level: float = LEVEL) -> tuple[FloatArray, FloatArray]:
         """The lower and upper ends of the t interval."""
-        reach = special.stdtrit(self.degrees_of_freedom, (1 + level) / 2) * self.total_error
-        return np.asarray(estimate) - reach, np.asarray(estimate) + reach
+        half_width = special.stdtrit(self.degrees_of_freedom, (1 + level) / 2) * self.total_error
+        return np.asarray(estimate) - half_width, np.asarray(estimate) + half_width
 
     def p_value(self, estimate: ArrayLike) -> FloatArray:
         """Two-sided, against a true value of 0. NaN for a figure without error, which tests nothing."""
         error = np.where(self.total_error > 0, self.total_error, np.nan)
         return np.asarray(2 * special.stdtr(self.degrees_of_freedom, -np.abs(estimate) / error))
+
+
+class ErrorCovariances(Protocol):
+    """The errors of some statistics of every cycle: all cycles' first statistic, then their second."""
+
+    @property
+    def sampling(self) -> FloatArray: ...
+    @property
+    def raw(self) -> FloatArray: ...
+    @property
+    def corrected(self) -> FloatArray: ...
+    @property
+    def n_units(self) -> IntArray: ...
+    @property
+    def linking_df(self) -> FloatArray: ...
+    @property
+    def not_estimable(self) -> Mapping[tuple[int, int], str]: ...
+
+
+def contrast_matrix(n_cycles: int, n_statistics: int, pairs: Sequence[tuple[int, int]]) -> FloatArray:
+    """One row for each statistic and pair of cycles, which takes the first cycle from the second."""
+    first, second = np.array(pairs, int).reshape(-1, 2).T
+    return np.asarray(
+        np.kron(np.eye(n_statistics), np.eye(n_cycles)[second] - np.eye(n_cycles)[first]), float
+    )
+
+
+def contrast_table(
+    cycles: Sequence[str],
+    estimates: Mapping[str, FloatArray],
+    pairs: Sequence[tuple[int, int]],
+    errors: ErrorCovariances,
+    sampling_df: ArrayLike = np.inf,
+) -> pl.DataFrame:
+    """The change of each statistic in `estimates` between each pair of cycles, with errors and interval.
+
+    The rows are those of `contrast_matrix`, and `sampling_df` is one number or one for each row.
+    """
+    contrasts, pairs = contrast_matrix(len(cycles), len(estimates), pairs), list(pairs) * len(estimates)
+    first, second = np.array(pairs, int).reshape(-1, 2).T
+    reasons = [errors.not_estimable.get((min(pair), max(pair))) for pair in pairs]
+    unknown = np.array([np.nan if reason else 0.0 for reason in reasons])
+    sampling, raw, corrected = (
+        (contrasts @ matrix * contrasts).sum(axis=1)
+        for matrix in (errors.sampling, errors.raw, errors.corrected)
+    )
+    raw = np.maximum(raw, 0) + unknown
+    total = total_errors(sampling, raw, corrected + unknown, errors.linking_df[first, second], sampling_df)
+    change = contrasts @ np.concatenate(list(estimates.values()))
+    lower, upper = total.interval(change)
+    columns = {
+        "from_group": pl.Series([cycles[g] for g in first], dtype=pl.String),
+        "to_group": pl.Series([cycles[g] for g in second], dtype=pl.String),
+        "statistic": pl.Series(
+            np.repeat(list(estimates), len(pairs) // len(estimates)).tolist(), dtype=pl.String
+        ),
+        "change": change,
+        "standard_error": total.standard_error,
+        "linking_error": total.linking_error,
+        "total_error": total.total_error,
+        "degrees_of_freedom": total.degrees_of_freedom,
+        "lower": lower,
+        "upper": upper,
+        "p_value": total.p_value(change),
+        "raw_linking_error": np.sqrt(raw),
+        "truncated": total.truncated,
+        "n_units": errors.n_units[first, second],
+        "reason": pl.Series(reasons, dtype=pl.String),
+    }
+    return pl.DataFrame(columns, nan_to_null=True)
 
 
 def total_errors(
@@ -48,13 +121,13 @@ def total_errors(
     # A variance from few units is usually too small, and would then claim too many degrees of freedom: with
     # two or three units, 87% to 93% of intervals would cover. So `raw` counts as its median-unbiased value.
     linking_df = np.maximum(linking_df, 1)
-    likely = raw * linking_df / special.chdtri(linking_df, 0.5)
+    median_unbiased = raw * linking_df / special.chdtri(linking_df, 0.5)
     return TotalErrors(
         standard_error=np.asarray(np.sqrt(sampling)),
         linking_error=np.asarray(np.sqrt(linking)),
         total_error=np.asarray(np.sqrt(total)),
         truncated=np.asarray(corrected < 0),
-        degrees_of_freedom=satterthwaite(total, (sampling, sampling_df), (likely, linking_df)),
+        degrees_of_freedom=satterthwaite(total, (sampling, sampling_df), (median_unbiased, linking_df)),
     )
 
 
@@ -73,3 +146,24 @@ def satterthwaite(total: ArrayLike, *parts: tuple[ArrayLike, ArrayLike]) -> Floa
     with np.errstate(divide="ignore", invalid="ignore"):
         matched = np.where(noise == 0, most, total**2 / noise)
     return np.where(np.isnan(total), np.nan, np.minimum(np.maximum(matched, least), most))
+
+
+def jackknife_factor(n_units: int) -> float:
+    """(n − 1) / n, by which the squared changes of a delete-one jackknife add up to a variance."""
+    return (n_units - 1) / n_units if n_units else 1.0
+
+
+def linking_df(shares: FloatArray) -> float:
+    """Satterthwaite's degrees of freedom of a linking variance, from the design alone.
+
+    `shares` is (n_steps, n_units): each unit's expected share of the variance of each step between two
+    cycles. One step with n equal units has n − 1, and fewer where some units carry more of the link.
+    """
+    effective = shares.sum(axis=1) ** 2 / (shares**2).sum(axis=1)
+    centring = np.sqrt(effective / np.maximum(effective - 1, 0.5))
+    return max(1.0, float(shares.sum() ** 2 / np.sum((centring @ shares) ** 2)))
+
+
+def rests_on_one_unit(link: str, unit: str) -> str:
+    """Why a pair of cycles has no linking error: no jackknife can delete the only unit that joins them."""
+    return f"not estimable: the link {link} rests on {unit} alone"

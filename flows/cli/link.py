@@ -11,7 +11,7 @@ from trendlink.flows.cli.arguments import add_command, add_format
 if TYPE_CHECKING:
     import polars as pl
 
-    from irt_core.linking.error import LinkingError
+    from irt_core.linking.errors.result import LinkingError
 
 TABLES = ("groups", "changes", "dif", "excluded")
 
@@ -82,21 +82,21 @@ def link(arguments: argparse.Namespace) -> None:
         arguments.wrong_call(f"--units testlet needs a column testlet in {arguments.file}")
     names = (*(field.name for field in fields(options.LinkOptions)), "groups", "D", "min_slope", "exclude")
     vcov = read_covariance_table(arguments.vcov) if arguments.vcov else None
-    found = link_groups(table, vcov=vcov, **{name: getattr(arguments, name) for name in names})
+    fitted = link_groups(table, vcov=vcov, **{name: getattr(arguments, name) for name in names})
     cluster: dict[str, str] | None = {} if arguments.units == "item" else None
     errors = linking_error(
-        found, arguments.errors, cluster=cluster, jk_scale=arguments.jk_scale, n_draws=arguments.n_draws
+        fitted, arguments.errors, cluster=cluster, jk_scale=arguments.jk_scale, n_draws=arguments.n_draws
     )
     print_table(_shown(errors, arguments.show, arguments.format), arguments.format)
 
-    units = "testlets" if found.testlets and cluster is None else "items"
-    remark(f"{found.title}. Linking errors by {errors.options.estimator} over {units}.")
+    units = "testlets" if fitted.testlets and cluster is None else "items"
+    remark(f"{fitted.title}. Linking errors by {errors.options.method} over {units}.")
     if vcov is None:
         remark(
             "Without --vcov there is no standard error, and the raw linking error includes sampling noise."
         )
     if arguments.show != "excluded":
-        for group, item, reason in found.excluded.iter_rows():
+        for group, item, reason in fitted.excluded.iter_rows():
             remark(f"Item {item} of group {group} is not in the link: {reason}.")
 
 

@@ -1,7 +1,8 @@
 """The one form of every link: estimating equations Σ_i w_i g_i(δ; γ_i) = 0, with a term for each item.
 
-A criterion links the groups of one step or window. Its *placement* is (μ of each group, then log σ of each),
-with the first group at zero. The unknowns δ are the free entries of the placement, then any of its own.
+A criterion links the cycles of one step. Its linking constants are μ of each cycle, then log σ of each, and
+are 0 for the first cycle. The unknowns δ are the free constants, then any nuisance parameters. γ_i holds the
+parameters of item i in all cycles; a *cell* is one item in one cycle.
 """
 
 from abc import ABC, abstractmethod
@@ -17,57 +18,63 @@ from irt_core.options.link import LinkOptions
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    """A criterion's solutions, one for each row of weights. Indexing picks one of them."""
+class LinkSolution:
+    """A criterion's solutions, one for each row of item weights. Indexing picks one of them."""
 
-    placement: FloatArray  # (n_fits, 2 n_groups)
-    effects: FloatArray  # (n_fits, ...): whatever else the criterion estimated
+    constants: FloatArray  # (n_fits, 2 n_cycles)
+    nuisance: FloatArray  # (n_fits, ...): whatever else the criterion estimates, such as common items
     converged: BoolArray  # (n_fits,)
 
-    def __getitem__(self, row: int) -> "Fit":
-        return Fit(self.placement[row], self.effects[row], self.converged[row])
+    def __getitem__(self, row: int) -> "LinkSolution":
+        return LinkSolution(self.constants[row], self.nuisance[row], self.converged[row])
 
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """Each item's weighted term and its total derivatives, with the item's own effects profiled out."""
+    """Each item's weighted term and its total derivatives, with the item's effects profiled out."""
 
     g: FloatArray  # (n_items, n_unknowns)
-    by_unknown: FloatArray  # (n_items, n_unknowns, n_unknowns): A_i
-    by_parameter: FloatArray  # (n_items, n_unknowns, n_groups, n_parameters): H_i
+    by_unknown: FloatArray  # (n_items, n_unknowns, n_unknowns): A_i = ∂g_i/∂δ
+    by_parameter: FloatArray  # (n_items, n_unknowns, n_cycles, n_parameters): H_i = ∂g_i/∂γ_i
+
+    @property
+    def by_all_parameters(self) -> FloatArray:
+        """H = Σ H_i as a matrix, (n_unknowns, n_items · n_cycles · n_parameters)."""
+        return self.by_parameter.swapaxes(0, 1).reshape(self.by_parameter.shape[1], -1)
 
 
 @dataclass(frozen=True, eq=False)
 class Criterion(ABC):
-    """What a linking method supplies. No error estimator knows more of a method than this."""
+    """What a linking method supplies. The error estimators use this interface only."""
 
-    values: FloatArray  # (n_items, n_groups, parameters as in ItemParameters.stacked); NaN if not linked
+    values: FloatArray  # (n_items, n_cycles, parameters as in ItemParameters.stacked); NaN if not linked
     options: LinkOptions
-    losses: tuple[Loss, ...]  # one for each kind of residual in `sensitivities`
+    losses: tuple[Loss, ...]  # one for each kind of residual in `residual_gradients`
 
     @abstractmethod
-    def solve(self, weights: FloatArray, near: Fit | None = None) -> Fit:
+    def solve(self, weights: FloatArray, start: LinkSolution | None = None) -> LinkSolution:
         """Fit under each row of `weights` (n_fits, n_items). A weight of 0 is the same as removing the item.
 
-        `near` is the solution of a similar problem, which saves most of the search.
+        `start` is the solution of a similar problem, which saves most of the search.
         """
 
     @abstractmethod
-    def terms(self, fit: Fit, weights: FloatArray, secant: bool = False) -> Terms:
-        """The terms at one fit. With `secant`, as weighted least squares with its weights held fixed."""
+    def terms(self, solution: LinkSolution, weights: FloatArray, irls: bool = False) -> Terms:
+        """The terms at one solution. With `irls`, the derivatives hold the loss's weights ρ′(r) / r fixed."""
 
-    def sensitivities(self, fit: Fit) -> list[FloatArray]:
-        """For each loss, (n_items, n_groups, any, n_parameters): how a cell's parameters move residuals.
+    def residual_gradients(self, solution: LinkSolution) -> list[FloatArray]:
+        """For each loss, (n_items, n_cycles, any, n_parameters): its residuals' derivatives by each cell.
 
-        Only a criterion that takes eps = "auto" needs it.
+        Only a criterion that takes eps = "auto" needs them.
         """
         raise NotImplementedError
 
-    def kept(self) -> BoolArray:
-        """(n_items,): the items that the criterion does not remove by a rule of its own."""
-        return np.ones(len(self.values), dtype=bool)
+    def retained(self, solution: LinkSolution) -> BoolArray:
+        """(n_items, n_cycles): the cells that are left after the criterion's rule for outliers, if any."""
+        return self.present
 
     def with_values(self, values: FloatArray) -> Self:
+        """The same criterion on other values of the same cells."""
         return replace(self, values=values)
 
     @property
@@ -76,41 +83,46 @@ class Criterion(ABC):
         return 2
 
     @property
-    def n_groups(self) -> int:
+    def is_sum_over_items(self) -> bool:
+        """False if an item's term depends on the others. Such terms are separate only under `irls`."""
+        return True
+
+    @property
+    def is_linear_in_sigma(self) -> bool:
+        """Whether the equations are written in σ, and not in log σ. It matters for a Newton step."""
+        return False
+
+    @property
+    def n_cycles(self) -> int:
         return int(self.values.shape[1])
 
     @cached_property
     def present(self) -> BoolArray:
+        """(n_items, n_cycles): the cells that enter."""
         return ~np.isnan(self.values[:, :, 1])
 
     @cached_property
     def free(self) -> IntArray:
-        """The entries of the placement that are estimated."""
-        later = np.arange(1, self.n_groups)
-        return later if self.options.fixed_scale else np.concatenate([later, later + self.n_groups])
+        """The positions of the constants that are estimated."""
+        later = np.arange(1, self.n_cycles)
+        return later if self.options.fixed_scale else np.concatenate([later, later + self.n_cycles])
 
-    def stepped(self, fit: Fit, steps: FloatArray) -> FloatArray:
-        """The placements after each of `steps` (n_steps, n_unknowns) from one fit."""
-        moves = np.zeros((len(steps), len(fit.placement)))
-        moves[:, self.free] = steps[:, : len(self.free)]
-        if self.options.method in ("mm", "ms", "sl"):
-            # These equations are written in σ, so a step multiplies σ by 1 + step and not by exp(step).
+    def after_newton_steps(self, solution: LinkSolution, steps: FloatArray) -> FloatArray:
+        """The constants after each of `steps` (n_steps, n_unknowns) from one solution."""
+        changes = np.zeros((len(steps), len(solution.constants)))
+        changes[:, self.free] = steps[:, : len(self.free)]
+        if self.is_linear_in_sigma:
             with np.errstate(invalid="ignore", divide="ignore"):
-                moves[:, self.n_groups :] = np.log1p(moves[:, self.n_groups :])
-        return np.asarray(fit.placement + moves)
+                changes[:, self.n_cycles :] = np.log1p(changes[:, self.n_cycles :])
+        return np.asarray(solution.constants + changes)
 
     def derivative(self, terms: Terms) -> FloatArray:
-        """(2 n_groups, n_items · n_groups · n_parameters): how the placement follows the parameters."""
+        """−A⁻¹H, (2 n_cycles, n_items · n_cycles · n_parameters): the constants by the item parameters."""
         inverse = np.linalg.inv(terms.by_unknown.sum(axis=0))
-        return self.to_placement(-inverse) @ flatten(terms.by_parameter)
+        return self.as_constants(-inverse) @ terms.by_all_parameters
 
-    def to_placement(self, rows: FloatArray) -> FloatArray:
-        """Turn the last axis but one from unknowns into the placement's entries."""
-        out = np.zeros((*rows.shape[:-2], 2 * self.n_groups, rows.shape[-1]))
-        out[..., self.free, :] = rows[..., : len(self.free), :]
-        return out
-
-
-def flatten(by_parameter: FloatArray) -> FloatArray:
-    """H = Σ H_i as a matrix, (n_unknowns, n_items · n_groups · n_parameters)."""
-    return by_parameter.swapaxes(0, 1).reshape(by_parameter.shape[1], -1)
+    def as_constants(self, rows: FloatArray) -> FloatArray:
+        """Turn the last axis but one from unknowns into constants, with 0 for those that are fixed."""
+        constants = np.zeros((*rows.shape[:-2], 2 * self.n_cycles, rows.shape[-1]))
+        constants[..., self.free, :] = rows[..., : len(self.free), :]
+        return constants

@@ -1,4 +1,4 @@
-"""Place separately calibrated groups on one scale."""
+"""Place separately calibrated cycles on one scale."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +12,11 @@ from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core._base.display import Result
 from irt_core._base.errors import IrtError
 from irt_core.data.parameters import Covariance, ItemParameters
-from irt_core.linking.covariance import Sampling
+from irt_core.linking.chains import Chain
+from irt_core.linking.covariance import IndexedCovariance
 from irt_core.linking.effects import dif_effects
-from irt_core.linking.parts import fit_parts
-from irt_core.linking.routes import Routes
-from irt_core.linking.source import Source, source_of
+from irt_core.linking.inputs import LinkInput, read_input
+from irt_core.linking.steps import fit_steps
 from irt_core.options.link import LinkOptions
 from irt_core.options.reasons import Exclusion, Reason
 
@@ -26,17 +26,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Link(Result):
-    """Ability θ on a group's own scale is `sigma` θ + `mu` on the reference group's."""
+    """Ability θ on a cycle's own scale is `sigma` θ + `mu` on the reference cycle's."""
 
     parameters: ItemParameters
     options: LinkOptions
-    mu: FloatArray  # (n_groups,), 0 for the reference
-    sigma: FloatArray  # (n_groups,), 1 for the reference
-    usable: BoolArray  # (n_groups, n_items): the cells that were allowed to enter
-    in_link: BoolArray  # (n_groups, n_items): those that the link uses
-    outliers: BoolArray  # (n_groups, n_items): those that only the MAD rule kept out
-    routes: Routes
-    source: Source
+    mu: FloatArray  # (n_cycles,), 0 for the reference
+    sigma: FloatArray  # (n_cycles,), 1 for the reference
+    usable: BoolArray  # (n_cycles, n_items): the cells that were allowed to enter
+    in_link: BoolArray  # (n_cycles, n_items): those that the link uses
+    outliers: BoolArray  # (n_cycles, n_items): those that only the MAD rule kept out
+    chain: Chain
+    input: LinkInput
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -44,27 +44,27 @@ class Link(Result):
 
     @property
     def reference(self) -> str:
-        return self.groups[self.routes.reference]
+        return self.groups[self.chain.reference]
 
     @property
     def links_back(self) -> BoolArray:
-        """(n_groups, n_items): the cells that tie their group to earlier ones, in the fit that places it."""
+        """(n_cycles, n_items): the cells that tie their cycle to earlier ones, in the fit that places it."""
         tied = np.zeros_like(self.in_link)
-        for part in self.routes.parts:
-            used = part.criterion.present.T & part.criterion.kept()
+        for step in self.chain.steps:
+            used = step.retained.T
             placed = slice(1 if self.options.approach == "joint" else -1, None)
-            tied[np.ix_(part.groups[placed], part.items)] = (used & (used.cumsum(axis=0) > 1))[placed]
+            tied[np.ix_(step.cycles[placed], step.items)] = (used & (used.cumsum(axis=0) > 1))[placed]
         return tied
 
     @property
     def testlets(self) -> Mapping[str, str]:
-        return self.source.testlets
+        return self.input.testlets
 
     @property
     def eps(self) -> tuple[float, ...]:
         """Under a loss with an ε, its value for the locations or curves in each step or window."""
         which = 0 if self.options.method in ("haebara", "sl") else 1
-        losses = [part.criterion.losses[which] for part in self.routes.parts]
+        losses = [step.criterion.losses[which] for step in self.chain.steps]
         return tuple(loss.width**2 for loss in losses if not loss.quadratic)
 
     @property
@@ -76,7 +76,7 @@ class Link(Result):
     @property
     def excluded(self) -> pl.DataFrame:
         """One row for each item and group that a screen kept out: group, item, reason."""
-        reasons = dict(self.source.exclusions)
+        reasons = dict(self.input.exclusions)
         for g, i in np.argwhere(self.outliers):
             reasons[self.groups[g], self.parameters.items[i]] = Reason.of(Exclusion.OUTLIER)
         schema = dict.fromkeys(("group", "item", "reason"), pl.String)
@@ -86,9 +86,9 @@ class Link(Result):
 
     @cached_property
     def dif(self) -> pl.DataFrame:
-        """How each item's linked difficulty and log slope differ from those in the last group that had it."""
+        """How each item's linked difficulty and log slope differ from those in the last cycle that had it."""
         vcov = self.covariance()
-        errors = None if vcov is None else (self.sampling(vcov), self.jacobian)
+        errors = None if vcov is None else (self.indexed(vcov), self.jacobian)
         return dif_effects(
             self.parameters, self.mu, self.sigma, self.in_link, self.options.fixed_scale, errors
         )
@@ -98,51 +98,52 @@ class Link(Result):
         if (parameters.groups, parameters.items) != (self.groups, self.parameters.items):
             raise IrtError("A refit needs the same groups and items as the link, in the same order.")
         stacked = parameters.stacked
-        return self.routes.compose(np.concatenate([part.refit(stacked) for part in self.routes.parts]))
+        return self.chain.compose(np.concatenate([step.refit(stacked) for step in self.chain.steps]))
 
     @cached_property
     def jacobian(self) -> FloatArray:
-        """(2 n_groups, *parameters.stacked.shape): the derivative of `mu`, then `sigma`; 0 where unused.
+        """(2 n_cycles, *parameters.stacked.shape): the derivative of `mu`, then `sigma`; 0 where unused.
 
         Under a robust loss, it holds the items' weights ρ′(r) / r fixed.
         """
-        routes, shape = self.routes, self.parameters.stacked.shape
-        slopes = routes.slopes(routes.placements[None], routes.per_leg(None))[0]
-        out = np.zeros((len(slopes), np.prod(shape)))
-        out[:, self.entries] = self.assemble(slopes, [part.derivative for part in routes.parts])
+        chain, shape = self.chain, self.parameters.stacked.shape
+        jacobian = chain.jacobian(chain.factors())
+        out = np.zeros((len(jacobian), np.prod(shape)))
+        out[:, self.entries] = self.chain_rule(jacobian, [step.derivative for step in chain.steps])
         out.flags.writeable = False
         return out.reshape(-1, *shape)
 
     @cached_property
     def _columns(self) -> tuple[IntArray, list[IntArray]]:
         shape = self.parameters.stacked.shape
-        own = [part.entries(shape) for part in self.routes.parts]
-        entries = np.unique(np.concatenate(own))
-        return entries, [np.searchsorted(entries, part) for part in own]
+        by_step = [step.entries(shape) for step in self.chain.steps]
+        entries = np.unique(np.concatenate(by_step))
+        return entries, [np.searchsorted(entries, of_step) for of_step in by_step]
 
     @property
     def entries(self) -> IntArray:
         """The positions in the flattened `parameters.stacked` that the link reads."""
         return self._columns[0]
 
-    def assemble(self, slopes: FloatArray, derivatives: Sequence[FloatArray]) -> FloatArray:
-        """(2 n_groups, n_entries): the chain rule through each part's placement."""
-        out = np.zeros((len(self.entries), len(slopes)))
-        for columns, span, derivative in zip(self._columns[1], self.routes.spans, derivatives, strict=True):
-            out[columns] += derivative.T @ slopes[:, span].T
+    def chain_rule(self, jacobian: FloatArray, derivatives: Sequence[FloatArray]) -> FloatArray:
+        """(2 n_cycles, n_entries): `jacobian`, by the steps' constants, times each step's `derivatives`."""
+        out = np.zeros((len(self.entries), len(jacobian)))
+        for columns, span, derivative in zip(self._columns[1], self.chain.spans, derivatives, strict=True):
+            out[columns] += derivative.T @ jacobian[:, span].T
         return out.T
 
     def covariance(self, vcov: Any = None) -> Covariance | None:
         """`vcov` as a Covariance or, without one, that which came with the parameters."""
-        return self.source.covariance(vcov)
+        return self.input.covariance(vcov)
 
-    def sampling(self, vcov: Covariance) -> Sampling:
-        sampling = Sampling(vcov, self.parameters)
-        for part in self.routes.parts:
-            item, group = np.nonzero(part.criterion.present)
-            fixed = part.criterion.options.fixed_scale
-            sampling.require(part.groups[group], part.items[item], part.criterion.n_parameters, fixed)
-        return sampling
+    def indexed(self, vcov: Covariance) -> IndexedCovariance:
+        """`vcov` indexed like the parameters. It must cover every parameter that the link reads."""
+        indexed = IndexedCovariance(vcov, self.parameters)
+        for step in self.chain.steps:
+            item, cycle = np.nonzero(step.criterion.present)
+            fixed = step.criterion.options.fixed_scale
+            indexed.require(step.cycles[cycle], step.items[item], step.criterion.n_parameters, fixed)
+        return indexed
 
     @property
     def title(self) -> str:
@@ -179,18 +180,18 @@ def link_groups(
     are on the normal metric. Items in `exclude`, and those with a slope below `min_slope` (0.3), stay out of
     the link. `options` are the fields of LinkOptions.
     """
-    source = source_of(x, groups, D, min_slope, exclude, conventions, options.get("fixed_scale") is True)
+    link_input = read_input(x, groups, D, min_slope, exclude, conventions, options.get("fixed_scale") is True)
     if options.get("fixed_scale") is None:
-        options["fixed_scale"] = source.fixed_scale
-    settings = LinkOptions.of(source.conventions, approach=approach, method=method, **options)
+        options["fixed_scale"] = link_input.fixed_scale
+    settings = LinkOptions.of(link_input.conventions, approach=approach, method=method, **options)
     if vcov is not None:
-        source = replace(source, vcov=source.covariance(vcov))
-    parameters, usable = source.parameters, source.parameters.present
-    for group, item in source.exclusions:
+        link_input = replace(link_input, vcov=link_input.covariance(vcov))
+    parameters, usable = link_input.parameters, link_input.parameters.present
+    for cycle, item in link_input.exclusions:
         if item in parameters.items:
-            usable[parameters.groups.index(group), parameters.items.index(item)] = False
-    needed = source.covariance() if settings.eps == "auto" else None
-    return replace(fit_link(parameters, settings, usable=usable, vcov=needed), source=source)
+            usable[parameters.groups.index(cycle), parameters.items.index(item)] = False
+    vcov = link_input.covariance() if settings.eps == "auto" else None
+    return replace(fit_link(parameters, settings, usable=usable, vcov=vcov), input=link_input)
 
 
 def fit_link(
@@ -201,7 +202,7 @@ def fit_link(
     dropped: Mapping[str, Collection[str]] | None = None,
     vcov: Covariance | None = None,
 ) -> Link:
-    """Link the `usable` cells, without `dropped[g]` in the step or window that ends in group g."""
+    """Link the `usable` cells, without `dropped[g]` in the step or window that ends in cycle g."""
     groups = parameters.groups
     if len(groups) < 2:
         raise IrtError(f"A link needs at least two groups, and there is only {', '.join(groups) or 'none'}.")
@@ -214,14 +215,14 @@ def fit_link(
                 f"`anchor` names items that no group has: {', '.join(unknown)}. Check the spelling."
             )
         usable = usable & np.isin(parameters.items, options.anchor)
-    sampling = Sampling(vcov, parameters) if vcov is not None and options.eps == "auto" else None
-    parts = fit_parts(parameters, options, usable, dropped or {}, sampling)
+    indexed = IndexedCovariance(vcov, parameters) if vcov is not None and options.eps == "auto" else None
+    steps = fit_steps(parameters, options, usable, dropped or {}, indexed)
     offered, in_link = np.zeros((2, *usable.shape), dtype=bool)
-    for part in parts:
-        cells = np.ix_(part.groups, part.items)
-        offered[cells] |= part.criterion.present.T
-        in_link[cells] |= part.criterion.present.T & part.criterion.kept()
-    routes = Routes(parts, options.approach, len(groups), groups.index(options.ref or groups[0]))
-    mu, sigma = routes.compose(routes.placements)
-    source = Source(parameters, options.conventions, vcov=vcov)
-    return Link(parameters, options, mu, sigma, usable, in_link, offered & ~in_link, routes, source)
+    for step in steps:
+        cells = np.ix_(step.cycles, step.items)
+        offered[cells] |= step.criterion.present.T
+        in_link[cells] |= step.retained.T
+    chain = Chain(steps, options.approach, len(groups), groups.index(options.ref or groups[0]))
+    mu, sigma = chain.compose(chain.constants)
+    link_input = LinkInput(parameters, options.conventions, vcov=vcov)
+    return Link(parameters, options, mu, sigma, usable, in_link, offered & ~in_link, chain, link_input)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from irt_core import IrtError, link_groups, linking_error
-from irt_core.linking.pairwise import PairwiseCurves
+from irt_core.linking.methods.pairwise import PairwiseCurves
 from support.linking import case_table, covariance_for, figures, simulated, with_values
 
 
@@ -156,9 +156,9 @@ def test_l10_a_link_without_a_minimum_is_refused():
 
 
 def test_l10_an_accepted_link_has_no_gradient_left():
-    (part,) = link_groups(case_table("g2_2pl_sparse"), method="haebara", pow=0.25).routes.parts
-    assert isinstance(part.criterion, PairwiseCurves)
-    terms = part.criterion.terms(part.fit, np.ones(len(part.items)))
+    (step,) = link_groups(case_table("g2_2pl_sparse"), method="haebara", pow=0.25).chain.steps
+    assert isinstance(step.criterion, PairwiseCurves)
+    terms = step.criterion.terms(step.solution, np.ones(len(step.items)))
     assert np.abs(terms.g.sum(axis=0)).max() < 1e-8 * np.abs(terms.g).max()
 
 
@@ -167,7 +167,7 @@ def test_e1_the_error_of_a_mean_is_its_standard_error(method):
     moved = np.array([0.1, -0.3, 0.25, 0.0, 0.4])
     errors = linking_error(link_groups(rasch_table(0 * moved, moved), fixed_scale=True), method)
     assert errors.raw[1, 1] == pytest.approx(moved.var(ddof=1) / 5)
-    assert errors.degrees_of_freedom[0, 1] == pytest.approx(4)
+    assert errors.linking_df[0, 1] == pytest.approx(4)
 
 
 @pytest.mark.parametrize("approach", ["chain", "joint", "joint_restricted"])

@@ -1,24 +1,24 @@
-"""Response curves on a moved grid, and the derivatives of the disagreement between two sets of them."""
+"""Characteristic curves on a transformed grid, and the loss of their differences with its derivatives."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 
 from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.compiled import kernel
 from irt_core.linking.losses import Loss
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
+_kernel = kernel(error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
 
-# The variables of a curve, in order: the grid's shift and log stretch, then a, b, c and the thresholds.
-N_MOVES = 2
-_STRETCH, _A, _B, _C, _TAU = 1, 2, 3, 4, 5
+# The variables of a curve, in order: the grid's shift and log scale, then a, b, c and the thresholds.
+N_TRANSFORM = 2
+_LOG_SCALE, _A, _B, _C, _TAU = 1, 2, 3, 4, 5
 
 
 @dataclass(frozen=True, eq=False)
-class Curves:
-    """Some items' features at the abilities exp(`stretch`) θ + `shift`.
+class ItemCurves:
+    """Some items' features at the abilities exp(`log_scale`) θ + `shift`.
 
     The features are the rows of `basis` applied to the category probabilities: single categories for
     Haebara, the expected score for Stocking-Lord.
@@ -29,14 +29,14 @@ class Curves:
     basis: FloatArray  # (n_features, 1 + most steps)
     theta: FloatArray  # (n_nodes,)
     shift: float = 0.0
-    stretch: float = 0.0
+    log_scale: float = 0.0
 
-    def moved(self, shift: float, stretch: float) -> "Curves":
-        return Curves(self.values, self.n_steps, self.basis, self.theta, shift, stretch)
+    def transformed(self, shift: float, log_scale: float) -> "ItemCurves":
+        return ItemCurves(self.values, self.n_steps, self.basis, self.theta, shift, log_scale)
 
     @cached_property
     def _evaluated(self) -> tuple[FloatArray, FloatArray]:
-        points = np.exp(self.stretch) * self.theta + self.shift
+        points = np.exp(self.log_scale) * self.theta + self.shift
         return _probabilities(self.values, self.n_steps, self.basis, points)
 
     @property
@@ -44,74 +44,79 @@ class Curves:
         """(n_items, n_features, n_nodes)."""
         return self._evaluated[1]
 
-    def derivatives(self, n_variables: int, pull: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """By the first `n_variables`: the features' slopes, and the Hessian of Σ `pull` · features.
+    def derivatives(self, n_variables: int, multipliers: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """By the first `n_variables`: the features' slopes, and the Hessian of Σ `multipliers` · features.
 
         The shapes are (n_items, n_variables, n_features · n_nodes) and (n_items, n_variables, n_variables).
         """
-        stretched = np.exp(self.stretch) * self.theta
+        scaled_theta = np.exp(self.log_scale) * self.theta
         slopes, hessian = _derivatives(
             self.values,
             self.n_steps,
             self.basis,
-            stretched,
+            scaled_theta,
             self.shift,
             self._evaluated[0],
-            pull,
+            multipliers,
             n_variables,
         )
         return slopes.reshape(len(slopes), n_variables, self.features[0].size), hessian
 
 
-def disagreement(
-    sides: tuple[Curves, Curves],
+def curve_losses(
+    sides: tuple[ItemCurves, ItemCurves],
     n_variables: tuple[int, int],
     node_weights: FloatArray,
     loss: Loss,
-    summed: FloatArray | None,
-    secant: bool = False,
+    test_weights: FloatArray | None,
+    irls: bool = False,
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Each item's share of the loss, of its gradient and of its Hessian, by both sides' variables in turn.
 
-    `summed` holds the items' weights if their gaps are added before the loss acts (Stocking-Lord). An item's
-    gradient is then its gap times the whole test's slope, and only the rows of the moves have a meaning.
+    With `test_weights` the items' differences are added before the loss acts (Stocking-Lord). An item's
+    gradient is then its difference times the whole test's slope, and only the grid's rows have a meaning.
     """
-    gaps = sides[0].features - sides[1].features
-    n_items = len(gaps)
-    residuals = gaps if summed is None else (summed @ gaps[:, 0])[None, None]
+    differences = sides[0].features - sides[1].features
+    n_items = len(differences)
+    residuals = differences if test_weights is None else (test_weights @ differences[:, 0])[None, None]
     if loss.quadratic:  # most of the time goes into passes over these arrays, and squares need fewer
         weight = curvature = node_weights
-        pull = residuals * weight
-        share = np.einsum("ifq,ifq->i", pull, residuals) / 2
+        multipliers = residuals * weight
+        share = np.einsum("ifq,ifq->i", multipliers, residuals) / 2
     else:
-        value, weight, curvature = loss(residuals, secant)
+        value, weight, curvature = loss(residuals, irls)
         weight, curvature = weight * node_weights, (curvature * node_weights)[:, None]
-        pull, share = residuals * weight, value.sum(axis=1) @ node_weights
-    if summed is not None:
-        share = np.full(n_items, share[0] / max(summed.sum(), 1e-300))
+        multipliers, share = residuals * weight, value.sum(axis=1) @ node_weights
+    if test_weights is not None:
+        share = np.full(n_items, share[0] / max(test_weights.sum(), 1e-300))
     size = sum(n_variables)
     hessian, blocks = np.zeros((n_items, size, size)), []
     if not size:
         return share, np.zeros((n_items, 0)), hessian
     for side, sign, count, start in zip(sides, (1, -1), n_variables, (0, n_variables[0]), strict=True):
         if count:
-            slopes, bend = side.derivatives(count, pull)
+            slopes, second = side.derivatives(count, multipliers)
             blocks.append(slopes if sign > 0 else -slopes)
-            if not secant:
-                hessian[:, start : start + count, start : start + count] = sign * bend
+            if not irls:
+                hessian[:, start : start + count, start : start + count] = sign * second
     slopes = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
-    rows = slopes if summed is None else np.tensordot(summed, slopes, 1)[None]
-    gradient = np.vecdot(rows, (pull if summed is None else weight * gaps).reshape(n_items, 1, -1))
-    bent = rows.reshape(len(rows), size, -1, len(node_weights)) * curvature
-    hessian += np.vecdot(bent.reshape(len(rows), size, 1, -1), slopes[:, None])
+    rows = slopes if test_weights is None else np.tensordot(test_weights, slopes, 1)[None]
+    gradient = np.vecdot(
+        rows, (multipliers if test_weights is None else weight * differences).reshape(n_items, 1, -1)
+    )
+    weighted = rows.reshape(len(rows), size, -1, len(node_weights)) * curvature
+    hessian += np.vecdot(weighted.reshape(len(rows), size, 1, -1), slopes[:, None])
     return share, gradient, hessian
 
 
-@kernel
+@_kernel
 def _probabilities(
     values: FloatArray, n_steps: IntArray, basis: FloatArray, points: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """The category probabilities before guessing, and the features."""
+    """The category probabilities before guessing, and the features.
+
+    The model is that of `data.item_response`, compiled because a link evaluates it thousands of times.
+    """
     n_nodes = len(points)
     spacing, even = (points[-1] - points[0]) / (n_nodes - 1), True
     for q in range(n_nodes):
@@ -125,10 +130,10 @@ def _probabilities(
         if steps == 1:
             # On an evenly spaced grid, each node's odds are a fixed multiple of the last one's.
             logit = a * (b + values[i, 3] - points[0])
-            recur = even and abs(logit) + abs(a * spacing) * n_nodes < 500
+            geometric = even and abs(logit) + abs(a * spacing) * n_nodes < 500
             odds, ratio = np.exp(logit), np.exp(-a * spacing)
             for q in range(n_nodes):
-                p[i, 0, q] = odds if recur else np.exp(min(a * (b + values[i, 3] - points[q]), 500.0))
+                p[i, 0, q] = odds if geometric else np.exp(min(a * (b + values[i, 3] - points[q]), 500.0))
                 odds *= ratio
             for q in range(n_nodes):
                 p[i, 1, q] = 1 / (1 + p[i, 0, q])
@@ -152,35 +157,36 @@ def _probabilities(
     return p, features
 
 
-@kernel
+@_kernel
 def _derivatives(
     values: FloatArray,
     n_steps: IntArray,
     basis: FloatArray,
-    stretched: FloatArray,
+    scaled_theta: FloatArray,
     shift: float,
     p: FloatArray,
-    pull: FloatArray,
+    multipliers: FloatArray,
     size: int,
 ) -> tuple[FloatArray, FloatArray]:
-    """With logits z_k, u_k = dz_k − E dz and t_k = p_k (r_k − E r):
+    """The features' first derivatives, and the Hessian of their sum under `multipliers` r.
 
+    With logits z_k, u_k = dz_k − E dz and t_k = p_k (r_k − E r):
     dp_k = p_k u_k, and Σ r_k d²p_k = Σ t_k (u_k u_kᵀ + d²z_k).
     """
-    n_nodes = len(stretched)
+    n_nodes = len(scaled_theta)
     slopes, hessian = np.zeros((len(values), size, len(basis), n_nodes)), np.zeros((len(values), size, size))
     u, t = np.empty((size, basis.shape[1], n_nodes)), np.empty((basis.shape[1], n_nodes))
     mean, gradient = np.empty(n_nodes), np.empty(size)
     for i in range(len(values)):
         a, b, c, n_categories = values[i, 0], values[i, 1], values[i, 2], n_steps[i] + 1
-        own = i % len(pull)
+        row = i % len(multipliers)
         mean[:] = 0
         for k in range(n_categories):
             t[k] = 0
             for f in range(len(basis)):
                 factor = basis[f, k] * (1 - c)
                 for q in range(n_nodes if factor else 0):
-                    t[k, q] += factor * pull[own, f, q]
+                    t[k, q] += factor * multipliers[row, f, q]
             for q in range(n_nodes):
                 mean[q] += p[i, k, q] * t[k, q]
         for k in range(n_categories):
@@ -189,22 +195,22 @@ def _derivatives(
 
         for v in range(size):
             mean[:] = 0
-            passed = 0.0
+            threshold_sum = 0.0
             for k in range(n_categories):
-                passed += values[i, 2 + k] if k else 0.0
-                level, rise = 0.0, 0.0  # dz_k = level + rise · stretched
+                threshold_sum += values[i, 2 + k] if k else 0.0
+                constant, coefficient = 0.0, 0.0  # dz_k = constant + coefficient · scaled_theta
                 if v == 0:
-                    level = a * k
-                elif v == _STRETCH:
-                    rise = a * k
+                    constant = a * k
+                elif v == _LOG_SCALE:
+                    coefficient = a * k
                 elif v == _A:
-                    level, rise = k * (shift - b) - passed, float(k)
+                    constant, coefficient = k * (shift - b) - threshold_sum, float(k)
                 elif v == _B:
-                    level = -a * k
+                    constant = -a * k
                 elif v >= _TAU and k > v - _TAU:
-                    level = -a
+                    constant = -a
                 for q in range(n_nodes):
-                    u[v, k, q] = level + rise * stretched[q]
+                    u[v, k, q] = constant + coefficient * scaled_theta[q]
                     mean[q] += p[i, k, q] * u[v, k, q]
             first = 0.0
             for k in range(n_categories):
@@ -226,7 +232,7 @@ def _derivatives(
                     for q in range(n_nodes):
                         second += t[k, q] * u[v, k, q] * u[w, k, q]
                 # The second derivatives of the logits, and those by c, are multiples of the first ones.
-                if v == w == _STRETCH:
+                if v == w == _LOG_SCALE:
                     second += gradient[v]
                 elif v != w and (v == _C or w == _C):
                     second -= gradient[v + w - _C] / (1 - c)

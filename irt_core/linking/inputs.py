@@ -1,4 +1,4 @@
-"""What a link knows of where its parameters came from: a calibration, or a table."""
+"""Read what `link_groups` is given, a calibration or a table, and screen its items."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,20 +17,23 @@ from irt_core.options.strategy import Strategy
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class LinkInput:
+    """Item parameters, with what their calibration or table says about them."""
+
     parameters: ItemParameters
     conventions: str
     vcov: Covariance | None = None
-    calibration: Calibration | None = None  # its covariance is computed only when an error needs it
+    calibration: Calibration | None = None  # its covariance is computed only when it is needed
     table: ParameterTable | None = None
     fixed_scale: bool = False
-    exclusions: Mapping[tuple[str, str], Reason] = field(default_factory=dict)  # why, for each (group, item)
+    exclusions: Mapping[tuple[str, str], Reason] = field(default_factory=dict)  # by (cycle, item)
 
     @property
     def testlets(self) -> Mapping[str, str]:
         return self.table.testlets if self.table else {}
 
     def covariance(self, vcov: Any = None) -> Covariance | None:
+        """`vcov` as a Covariance or, without one, that which came with the parameters."""
         if vcov is None:
             return self.vcov or (self.calibration.vcov if self.calibration else None)
         if isinstance(vcov, Covariance):
@@ -38,7 +41,7 @@ class Source:
         return (self.table or ParameterTable.of(self.parameters)).read_covariance(vcov)
 
 
-def source_of(
+def read_input(
     x: Any,
     groups: Sequence[str] | None,
     D: float,
@@ -46,7 +49,8 @@ def source_of(
     exclude: Collection[str],
     conventions: str | None,
     fixed_scale: bool,
-) -> Source:
+) -> LinkInput:
+    """Check the arguments of `link_groups` that describe `x`, and find the cells that may not link."""
     if isinstance(x, Calibration | ItemParameters) and (groups is not None or D != 1):
         raise IrtError(f"`groups` and `D` describe a table, and {type(x).__name__} has its own. Remove them.")
     calibration = x if isinstance(x, Calibration) else None
@@ -58,40 +62,37 @@ def source_of(
     if unknown := sorted(set(screen.exclude) - known):
         raise IrtError(f"`exclude` names items that no group has: {', '.join(unknown)}. Check the spelling.")
     if calibration is None:
-        reasons = _screened(parameters, screen, refuse=min_slope is None)
-        return Source(parameters, conventions, table=table, exclusions=reasons)
+        reasons = _screen_table(parameters, screen, min_slope_stated=min_slope is not None)
+        return LinkInput(parameters, conventions, table=table, exclusions=reasons)
 
-    own = calibration.strategy
-    if own.calibration not in ("separate", "common_slopes"):
+    strategy = calibration.strategy
+    if strategy.calibration not in ("separate", "common_slopes"):
         raise IrtError(
-            f"A {own.calibration} calibration has put the groups on one scale already, so a link would find "
-            'no difference. Read its `mean` and `sd`, or link a calibration = "separate".'
+            f"A {strategy.calibration} calibration has put the groups on one scale already, so a link would "
+            'find no difference. Read its `mean` and `sd`, or link a calibration = "separate".'
         )
     inherited = min_slope is None and conventions == calibration.options.conventions
-    reasons = screen_items(
-        parameters,
-        (own if inherited else screen).min_slope,
-        {*own.exclude, *screen.exclude},
-        calibration.problems,
-    )
+    lowest = (strategy if inherited else screen).min_slope
+    reasons = screen_items(parameters, lowest, {*strategy.exclude, *screen.exclude}, calibration.problems)
     in_logits = calibration.unit_slopes and not Conventions.named(conventions).scale_from_slopes
-    fixed_scale = in_logits or own.calibration == "common_slopes"
-    return Source(
+    fixed_scale = in_logits or strategy.calibration == "common_slopes"
+    return LinkInput(
         parameters, conventions, calibration=calibration, fixed_scale=fixed_scale, exclusions=reasons
     )
 
 
-def _screened(parameters: ItemParameters, screen: Strategy, refuse: bool) -> Reasons:
-    """Unless `min_slope` was chosen, a slope of 0 or less is taken for a mistake in the table."""
-    reasons, listed = {}, np.isin(parameters.items, screen.exclude)
-    suspect = listed | (parameters.a < screen.min_slope) | (parameters.a <= 0)
-    for g, i in np.argwhere(parameters.present & suspect):
-        group, item, a = parameters.groups[g], parameters.items[i], parameters.a[g, i]
-        if not listed[i] and a <= 0 and (refuse or a >= screen.min_slope):
-            raise IrtError(
-                f"Item {item} of group {group} has the slope {a:g}, but a link needs slopes above 0. Check "
-                "its key, list it under `exclude`, or set `min_slope` to leave out all such items."
-            )
-        weak = Reason.of(Exclusion.LOW_SLOPE, slope=a, min_slope=screen.min_slope, hint="")
-        reasons[group, item] = Reason.of(Exclusion.LISTED) if listed[i] else weak
-    return reasons
+def _screen_table(parameters: ItemParameters, screen: Strategy, min_slope_stated: bool) -> Reasons:
+    """Unless a stated `min_slope` removes it, a slope of 0 or less is taken for a mistake in the table."""
+    negative = (parameters.a <= 0) & ~np.isin(parameters.items, screen.exclude)
+    if min_slope_stated:
+        negative &= parameters.a >= screen.min_slope
+    if negative.any():
+        g, i = np.argwhere(negative)[0]
+        raise IrtError(
+            f"Item {parameters.items[i]} of group {parameters.groups[g]} has the slope "
+            f"{parameters.a[g, i]:g}, but a link needs slopes above 0. Check its key, list it under "
+            "`exclude`, or set `min_slope` to leave out all such items."
+        )
+    reasons = screen_items(parameters, screen.min_slope, screen.exclude)
+    # The limit on slopes is that of our own calibration, and says nothing about other software's.
+    return {cell: why for cell, why in reasons.items() if why.code is not Exclusion.INFINITE_SLOPE}

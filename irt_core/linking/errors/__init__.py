@@ -1,0 +1,1 @@
+"""Linking errors and standard errors, written once against the estimating equations."""
