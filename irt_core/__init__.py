@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from irt_core.data.linking_design import linking_design as linking_design
     from irt_core.data.parameters import Covariance as Covariance
     from irt_core.drift.detect import detect_dif as detect_dif
-    from irt_core.linking.error import linking_error as linking_error
+    from irt_core.linking.errors.estimate import linking_error as linking_error
     from irt_core.linking.link import link_groups as link_groups
     from irt_core.reporting.results import estimate_population as estimate_population
     from irt_core.reporting.scores import person_scores as person_scores
@@ -30,7 +30,7 @@ _MODULES = {
     "estimate_trend": "trend.estimate",
     "link_groups": "linking.link",
     "linking_design": "data.linking_design",
-    "linking_error": "linking.error",
+    "linking_error": "linking.errors.estimate",
     "person_scores": "reporting.scores",
     "sim_trend_data": "simulate",
 }

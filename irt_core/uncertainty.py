@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Protocol
 
 import numpy as np
@@ -167,3 +168,8 @@ def linking_df(shares: FloatArray) -> float:
 def rests_on_one_unit(link: str, unit: str) -> str:
     """Why a pair of cycles has no linking error: no jackknife can delete the only unit that joins them."""
     return f"not estimable: the link {link} rests on {unit} alone"
+
+
+def not_computed(n_cycles: int) -> dict[tuple[int, int], str]:
+    """Why no pair of cycles has a linking error when the user has asked for none."""
+    return dict.fromkeys(combinations(range(n_cycles), 2), 'not computed: errors = "none"')

@@ -30,7 +30,11 @@ def register(commands: Any) -> None:
 
     add = parser.add_argument_group("the link").add_argument
     add("--approach", choices=options.APPROACHES, default="chain", help="default: chain")
-    add("--method", choices=options.METHODS, help="default: mgm for a chain, else haberman")
+    add(
+        "--method",
+        choices=options.METHODS,
+        help="default: bisquare; with --pow or --loss, mgm for a chain and else haberman",
+    )
     add("--variant", choices=("simultaneous", "pairwise"), help="of a joint link")
     add("--fixed-scale", action="store_true", help="link by a shift alone, as for Rasch items")
     add("--use-intercepts", action=argparse.BooleanOptionalAction, help="Haberman: not the difficulties")
@@ -51,7 +55,11 @@ def register(commands: Any) -> None:
     add("--mad-cutoff", type=float, metavar="Z", help="for --loss mad (default: 2.7)")
 
     add = parser.add_argument_group("the errors").add_argument
-    add("--errors", choices=options.ESTIMATORS, help="default: jackknife, or bootstrap for a robust loss")
+    add(
+        "--errors",
+        choices=options.ESTIMATORS,
+        help="default: ajk for the bisquare, bootstrap for a robust loss, else jackknife",
+    )
     add("--units", choices=("testlet", "item"), help="default: testlet, if the table has that column")
     add("--jk-scale", choices=("classical", "finite_item"), help="the jackknife's factor")
     add("--n-draws", type=int, metavar="N", help="of the bootstrap (default: 200)")

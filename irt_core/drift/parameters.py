@@ -9,10 +9,10 @@ from scipy import special
 
 from irt_core._base import derivatives
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
-from irt_core._base.errors import IrtError
 from irt_core.data.item_response import category_probabilities, intercepts
 from irt_core.data.parameters import ItemParameters
 from irt_core.drift.comparison import Comparison, DriftStatistics, p_value, rmsd
+from irt_core.linking.covariance import IndexedCovariance
 from irt_core.linking.link import Link, fit_link
 from irt_core.options.conventions import Conventions
 from irt_core.options.drift import DifOptions
@@ -125,30 +125,14 @@ class LinkedItems:
     def _covariance(self) -> tuple[IntArray, FloatArray]:
         """Each parameter's place in the matrix, and the matrix. What is not estimated has a row of 0."""
         parameters = self._parameters
-        axes = [
-            {name: k for k, name in enumerate(names)}
-            for names in (parameters.groups, parameters.items, parameters.names)
-        ]
-        where, parts, n = np.full(parameters.stacked.shape, -1), [], 0
-        for block in self._comparison.vcov().blocks:
-            places = np.array(
-                [
-                    [axis.get(name, -1) for axis, name in zip(axes, label, strict=True)]
-                    for label in block.labels
-                ]
-            )
-            wanted = np.flatnonzero((places >= 0).all(axis=1))
-            where[tuple(places[wanted].T)] = n + np.arange(len(wanted))
-            parts.append((slice(n, n + len(wanted)), block.matrix[np.ix_(wanted, wanted)]))
-            n += len(wanted)
+        covariance = IndexedCovariance(self._comparison.vcov(), parameters)
         sampled = self._cells & (self._comparison.n_persons[:, self._columns] > 0)  # which a bank is not
-        if len(lacking := np.argwhere(sampled & (where[..., 1] < 0))):
-            g, i = lacking[0]
-            raise IrtError(f"vcov has no entry for item {parameters.items[i]} in {parameters.groups[g]}.")
-        matrix = np.zeros((n + 1, n + 1))
-        for part, values in parts:
-            matrix[part, part] = values
-        return where, matrix
+        cycles, items = np.nonzero(sampled)
+        covariance.require(cycles, items, 2, fixed_scale=True)
+        entries = np.flatnonzero(~np.isnan(parameters.stacked) & covariance.labelled)
+        where = np.full(parameters.stacked.shape, -1)
+        where.flat[entries] = np.arange(len(entries))
+        return where, np.pad(covariance.submatrix(entries), (0, 1))
 
     def _batches(self, link: Link) -> Iterator[Batch]:
         """The linked parameters, with a covariance that includes the link's error by the delta method."""

@@ -35,6 +35,11 @@ class Dif(Result):
     flagged_by_cutoff: Mapping[float, tuple[str, ...]]  # for one step with fixed cutoffs
 
     @property
+    def linkable(self) -> tuple[str, ...]:
+        """The common items that were examined, by name: the flagged ones and the anchor."""
+        return tuple(sorted({*self.flagged, *self.anchor}))
+
+    @property
     def rounds(self) -> int:
         return len(self.history)
 

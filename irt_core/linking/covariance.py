@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.blas import dtrmm
 
-from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core._base.errors import IrtError
 from irt_core.data.parameters import Covariance, ItemParameters
 
@@ -30,6 +30,11 @@ class IndexedCovariance:
                             f"The covariance has the label {cycle}:{item}:{name} twice. Remove one."
                         )
                     self._block[entry], self._row[entry] = b, row
+
+    @property
+    def labelled(self) -> BoolArray:
+        """Like `stacked`: the parameters that the covariance covers."""
+        return np.asarray(self._block >= 0)
 
     def lacking(self, cycles: IntArray, items: IntArray, n_parameters: int, fixed_scale: bool) -> IntArray:
         """(cell, parameter) for every estimated parameter of these cells that has no label."""
@@ -83,6 +88,11 @@ class IndexedCovariance:
             inside = np.flatnonzero(block == b)
             out[np.ix_(inside, inside)] = self._matrices[b][np.ix_(row[inside], row[inside])]
         return out
+
+    def within_cycle(self, cycle: int, items: IntArray, n_parameters: int) -> FloatArray:
+        """(n_items, n_parameters, n_items, n_parameters): the covariance of these items' first parameters."""
+        entries = np.arange(self._block.size).reshape(self._block.shape)[cycle, items, :n_parameters]
+        return self.submatrix(entries.ravel()).reshape(*entries.shape, *entries.shape)
 
     def quadratic_form(self, entries: IntArray) -> "QuadraticForm":
         """X ↦ X V Xᵀ over these entries."""

@@ -13,6 +13,7 @@ def dif_effects(
     mu: FloatArray,
     sigma: FloatArray,
     in_link: BoolArray,
+    robustness_weights: FloatArray,
     fixed_scale: bool,
     errors: tuple[IndexedCovariance, FloatArray] | None,
 ) -> pl.DataFrame:
@@ -62,5 +63,7 @@ def dif_effects(
             pl.Series("slope_effect", effects[:, 1]),
             pl.Series("slope_effect_se", error[:, 1]),
             pl.Series("in_link", in_link[pair[:, 1], item]),
+            pl.Series("weight", robustness_weights[1, pair[:, 1], item]),
+            pl.Series("slope_weight", robustness_weights[0, pair[:, 1], item]),
         ]
     ).fill_nan(None)

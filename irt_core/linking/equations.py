@@ -73,6 +73,13 @@ class Criterion(ABC):
         """(n_items, n_cycles): the cells that are left after the criterion's rule for outliers, if any."""
         return self.present
 
+    def robustness_weights(self, solution: LinkSolution) -> FloatArray:
+        """(2, n_items, n_cycles): the weights, 1 to 0, of each cell's log slope and of its location.
+
+        NaN for an item's first cell, and where the criterion has no such weights.
+        """
+        return np.full((2, *self.present.shape), np.nan)
+
     def with_values(self, values: FloatArray) -> Self:
         """The same criterion on other values of the same cells."""
         return replace(self, values=values)
@@ -91,6 +98,14 @@ class Criterion(ABC):
     def is_linear_in_sigma(self) -> bool:
         """Whether the equations are written in σ, and not in log σ. It matters for a Newton step."""
         return False
+
+    @property
+    def hessian_noise(self) -> float:
+        """n times the relative variance of A over samples of n items, where it is not negligible.
+
+        A linking variance is divided by A², so this noise costs it degrees of freedom.
+        """
+        return 0.0
 
     @property
     def n_cycles(self) -> int:

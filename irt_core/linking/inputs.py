@@ -11,6 +11,7 @@ from irt_core.calibration.calibrate import Calibration
 from irt_core.calibration.screen import screen_items
 from irt_core.data.parameter_table import ParameterTable, read_table
 from irt_core.data.parameters import Covariance, ItemParameters
+from irt_core.linking.vcov_forms import read_vcov
 from irt_core.options.conventions import Conventions
 from irt_core.options.reasons import Exclusion, Reason, Reasons
 from irt_core.options.strategy import Strategy
@@ -36,9 +37,7 @@ class LinkInput:
         """`vcov` as a Covariance or, without one, that which came with the parameters."""
         if vcov is None:
             return self.vcov or (self.calibration.vcov if self.calibration else None)
-        if isinstance(vcov, Covariance):
-            return vcov
-        return (self.table or ParameterTable.of(self.parameters)).read_covariance(vcov)
+        return read_vcov(vcov, self.table or ParameterTable.of(self.parameters))
 
 
 def read_input(

@@ -34,7 +34,7 @@ class Link(Result):
     sigma: FloatArray  # (n_cycles,), 1 for the reference
     usable: BoolArray  # (n_cycles, n_items): the cells that were allowed to enter
     in_link: BoolArray  # (n_cycles, n_items): those that the link uses
-    outliers: BoolArray  # (n_cycles, n_items): those that only the MAD rule kept out
+    outliers: BoolArray  # (n_cycles, n_items): those that only the bisquare or the MAD rule kept out
     chain: Chain
     input: LinkInput
 
@@ -51,10 +51,36 @@ class Link(Result):
         """(n_cycles, n_items): the cells that tie their cycle to earlier ones, in the fit that places it."""
         tied = np.zeros_like(self.in_link)
         for step in self.chain.steps:
-            used = step.retained.T
-            placed = slice(1 if self.options.approach == "joint" else -1, None)
+            used, placed = step.retained.T, self._placed
             tied[np.ix_(step.cycles[placed], step.items)] = (used & (used.cumsum(axis=0) > 1))[placed]
-        return tied
+        return np.asarray(tied & (self.robustness_weights[1] != 0))
+
+    @property
+    def _placed(self) -> slice:
+        """The cycles of a step that get their μ and σ from it."""
+        return slice(1 if self.options.approach == "joint" else -1, None)
+
+    @cached_property
+    def robustness_weights(self) -> FloatArray:
+        """(2, n_cycles, n_items): the bisquare's weights of each cell's log slope, then of its location.
+
+        They fall from 1, for a cell that agrees with the item's last one, to 0 for one that is set aside.
+        NaN under other methods, and where there is nothing to compare.
+        """
+        weights = np.full((2, *self.in_link.shape), np.nan)
+        for step in self.chain.steps:
+            of_step = step.criterion.robustness_weights(step.solution).swapaxes(1, 2)
+            weights[:, step.cycles[self._placed, None], step.items] = of_step[:, self._placed]
+        weights.flags.writeable = False
+        return weights
+
+    @property
+    def set_aside(self) -> dict[tuple[str, str], str]:
+        """By (cycle, item), what the bisquare gave no weight: "location", "slope" or "both"."""
+        slope, location = self.robustness_weights == 0
+        what = np.select([slope & location, slope], ["both", "slope"], "location")
+        cells = np.argwhere(slope | location)
+        return {(self.groups[g], self.parameters.items[i]): str(what[g, i]) for g, i in cells}
 
     @property
     def testlets(self) -> Mapping[str, str]:
@@ -64,7 +90,7 @@ class Link(Result):
     def eps(self) -> tuple[float, ...]:
         """Under a loss with an ε, its value for the locations or curves in each step or window."""
         which = 0 if self.options.method in ("haebara", "sl") else 1
-        losses = [step.criterion.losses[which] for step in self.chain.steps]
+        losses = [step.criterion.losses[which] for step in self.chain.steps if step.criterion.losses]
         return tuple(loss.width**2 for loss in losses if not loss.quadratic)
 
     @property
@@ -75,10 +101,11 @@ class Link(Result):
 
     @property
     def excluded(self) -> pl.DataFrame:
-        """One row for each item and group that a screen kept out: group, item, reason."""
+        """One row for each item and group that was kept out of a step: group, item, reason."""
         reasons = dict(self.input.exclusions)
-        for g, i in np.argwhere(self.outliers):
-            reasons[self.groups[g], self.parameters.items[i]] = Reason.of(Exclusion.OUTLIER)
+        code = Exclusion.SET_ASIDE if self.options.method == "bisquare" else Exclusion.OUTLIER
+        for g, i in np.argwhere(self.outliers | (self.robustness_weights[1] == 0)):
+            reasons[self.groups[g], self.parameters.items[i]] = Reason.of(code)
         schema = dict.fromkeys(("group", "item", "reason"), pl.String)
         return pl.DataFrame(
             [(*cell, reason.message) for cell, reason in sorted(reasons.items())], schema, orient="row"
@@ -89,9 +116,8 @@ class Link(Result):
         """How each item's linked difficulty and log slope differ from those in the last cycle that had it."""
         vcov = self.covariance()
         errors = None if vcov is None else (self.indexed(vcov), self.jacobian)
-        return dif_effects(
-            self.parameters, self.mu, self.sigma, self.in_link, self.options.fixed_scale, errors
-        )
+        fixed_scale, weights = self.options.fixed_scale, self.robustness_weights
+        return dif_effects(self.parameters, self.mu, self.sigma, self.in_link, weights, fixed_scale, errors)
 
     def refit(self, parameters: ItemParameters) -> tuple[FloatArray, FloatArray]:
         """`mu` and `sigma` from the same cells under other values."""
@@ -178,7 +204,8 @@ def link_groups(
 
     A table's groups are taken in natural order unless `groups` lists them, and `D` = 1.7 says that its slopes
     are on the normal metric. Items in `exclude`, and those with a slope below `min_slope` (0.3), stay out of
-    the link. `options` are the fields of LinkOptions.
+    the link. `method` is by default the bisquare, which weights the items by their precision if there is a
+    covariance: a calibration's, or `vcov`. `options` are the fields of LinkOptions.
     """
     link_input = read_input(x, groups, D, min_slope, exclude, conventions, options.get("fixed_scale") is True)
     if options.get("fixed_scale") is None:
@@ -190,7 +217,7 @@ def link_groups(
     for cycle, item in link_input.exclusions:
         if item in parameters.items:
             usable[parameters.groups.index(cycle), parameters.items.index(item)] = False
-    vcov = link_input.covariance() if settings.eps == "auto" else None
+    vcov = link_input.covariance() if settings.uses_covariance else None
     return replace(fit_link(parameters, settings, usable=usable, vcov=vcov), input=link_input)
 
 
@@ -215,7 +242,7 @@ def fit_link(
                 f"`anchor` names items that no group has: {', '.join(unknown)}. Check the spelling."
             )
         usable = usable & np.isin(parameters.items, options.anchor)
-    indexed = IndexedCovariance(vcov, parameters) if vcov is not None and options.eps == "auto" else None
+    indexed = IndexedCovariance(vcov, parameters) if vcov is not None and options.uses_covariance else None
     steps = fit_steps(parameters, options, usable, dropped or {}, indexed)
     offered, in_link = np.zeros((2, *usable.shape), dtype=bool)
     for step in steps:

@@ -13,9 +13,11 @@ from irt_core.data.parameters import ItemParameters
 from irt_core.linking.covariance import IndexedCovariance
 from irt_core.linking.equations import Criterion, LinkSolution
 from irt_core.linking.losses import Loss, eps_for_level
+from irt_core.linking.methods.bisquare import Bisquare
 from irt_core.linking.methods.mad import MadRule
 from irt_core.linking.methods.moments import Haberman, MeanMean, MeanSigma
 from irt_core.linking.methods.pairwise import PairwiseCurves
+from irt_core.linking.methods.precision import CellPrecision
 from irt_core.linking.methods.simultaneous import SimultaneousCurves
 from irt_core.options.conventions import Conventions
 from irt_core.options.link import LinkOptions
@@ -103,10 +105,15 @@ def fit_steps(
         _check_items(values, scores, [names[g] for g in cycles], [parameters.items[i] for i in items])
         values = values[:, :, : 3 + scores.max()].copy()
         name = f"the link from {names[cycles.min()]} to {names[cycles.max()]}"
-        eps = [options.eps if isinstance(options.eps, float) else 1.0] * 2
-        if options.eps == "auto":
-            eps = _data_driven_eps(_criterion(values, options, eps), name, cycles, items, covariance)
-        criterion = _criterion(values, options, eps)
+        if options.method == "bisquare":
+            criterion: Criterion = Bisquare(
+                values, options, (), _precision(values, options, cycles, items, covariance)
+            )
+        elif options.eps == "auto":
+            eps = _data_driven_eps(_criterion(values, options, [1.0, 1.0]), name, cycles, items, covariance)
+            criterion = _criterion(values, options, eps)
+        else:
+            criterion = _criterion(values, options, [options.eps or 1.0] * 2)
         steps.append(LinkStep(name, cycles, items, criterion, _solve(criterion, name)))
     return tuple(steps)
 
@@ -168,10 +175,34 @@ def _criterion(values: FloatArray, options: LinkOptions, eps: list[float]) -> Cr
         method = PairwiseCurves
     elif options.method in ("mm", "ms") and not options.fixed_scale:
         method = MeanMean if options.method == "mm" else MeanSigma
-    losses = tuple(Loss.named(options.loss, options.pow, value) for value in eps)
+    losses = tuple(Loss.named(options.loss or "lp", options.pow, value) for value in eps)
     if options.loss == "mad":
         return MadRule(values, options, losses, method)
     return method(values, options, losses)
+
+
+def _precision(
+    values: FloatArray,
+    options: LinkOptions,
+    cycles: IntArray,
+    items: IntArray,
+    covariance: IndexedCovariance | None,
+) -> CellPrecision:
+    if covariance is None:
+        return CellPrecision.unknown(values)
+    present = ~np.isnan(values[:, :, 1])
+    item, cycle = np.nonzero(present)
+    cells = cycles[cycle], items[item]
+    covariance.require(*cells, 2, options.fixed_scale)
+    # A table's covariance may cover a and b alone.
+    with_guessing = np.nansum(values[:, :, 2]) > 0 and not len(
+        covariance.lacking(*cells, 3, options.fixed_scale)
+    )
+    blocks = [
+        covariance.within_cycle(cycle, items[column], 3 if with_guessing else 2)
+        for cycle, column in zip(cycles.tolist(), present.T, strict=True)
+    ]
+    return CellPrecision.of(values, blocks, options.fixed_scale)
 
 
 def _data_driven_eps(

@@ -19,10 +19,10 @@ from irt_core.options.validation import (
 )
 
 Approach = Literal["chain", "joint", "joint_restricted"]
-Method = Literal["mm", "mgm", "ms", "haberman", "haebara", "sl"]
+Method = Literal["bisquare", "mm", "mgm", "ms", "haberman", "haebara", "sl"]
 LossName = Literal["lp", "log", "ratio", "gaussian", "mad"]
 QuadratureWeights = Literal["uniform", "normal_0.5", "normal_1", "normal_2"]
-Estimator = Literal["jackknife", "ajk", "sandwich_esw", "sandwich_osw", "sandwich_bosw", "bootstrap"]
+Estimator = Literal["jackknife", "ajk", "sandwich_esw", "sandwich_osw", "sandwich_bosw", "bootstrap", "none"]
 
 APPROACHES: tuple[str, ...] = get_args(Approach)
 METHODS: tuple[str, ...] = get_args(Method)
@@ -59,7 +59,7 @@ class LinkOptions(Options):
     approach: Approach = "chain"
     method: Method = "mgm"
     variant: Literal["simultaneous", "pairwise"] | None = None
-    loss: LossName = "lp"
+    loss: LossName | None = "lp"  # None under the bisquare, which has a loss of its own
     pow: _Power | None = 2.0
     eps: _Smoothing | None = None  # "auto": from the sampling variance of the residuals
     eps_level: _Share | None = None  # under "auto", the loss of a residual of one standard error
@@ -79,28 +79,35 @@ class LinkOptions(Options):
     def robust(self) -> bool:
         return self.pow != 2
 
+    @property
+    def uses_covariance(self) -> bool:
+        """Whether the item parameters' covariance enters the link itself, and not only its errors."""
+        return self.method == "bisquare" or self.eps == "auto"
+
     @classmethod
     def of(cls, conventions: str = "trendlink", **keys: Any) -> "LinkOptions":
         rules = Conventions.named(conventions)
         stated = cls.validated(keys, beside=("vcov", "groups", "D", "min_slope", "exclude"))
         approach = stated.pop("approach", "chain")
         chain = approach == "chain"
-        method = stated.pop("method", "mgm" if chain else "haberman")
+        method = stated.pop("method", None) or _default_method(chain, conventions, stated)
         if method in MOMENT_METHODS and not chain:
             raise IrtError(
                 f'The method "{method}" links two groups at a time, so approach = "{approach}" cannot use '
-                'it. Use approach = "chain", or one of the methods "haberman", "haebara" and "sl".'
+                'it. Use approach = "chain", or one of "bisquare", "haberman", "haebara" and "sl".'
             )
         resolved: dict[str, Any] = {k: stated.pop(k) for k in ("fixed_scale", "anchor", "ref") if k in stated}
-        resolved |= _take_loss(stated, rules)
-        if not chain:
+        if method == "bisquare":
+            if conventions == "irtlink":
+                raise IrtError(
+                    'irtlink has no bisquare link. Use another, or remove conventions = "irtlink".'
+                )
+            resolved |= {"loss": None, "pow": None}
+        else:
+            resolved |= _take_loss(stated, rules)
+        if not chain and method != "bisquare":
             default = "pairwise" if method == "sl" else "simultaneous"
             resolved["variant"] = stated.pop("variant", default)
-            if method == "sl" and resolved["variant"] != default and not rules.pairwise_on_first_scale:
-                raise IrtError(
-                    'Stocking-Lord has no variant = "simultaneous": a test curve cannot identify common '
-                    'item parameters. Use variant = "pairwise".'
-                )
         if method == "haberman":
             pairwise = resolved.get("variant") == "pairwise"
             resolved["use_intercepts"] = stated.pop("use_intercepts", not pairwise)
@@ -122,16 +129,16 @@ class LinkOptions(Options):
 
     def describe(self) -> str:
         """Such as `joint haberman link (pairwise, pow = 1)`."""
-        loss = f"pow = {self.pow:g}" if self.loss == "lp" else f"{self.loss} loss"
-        details = filter(None, [self.variant, loss, "fixed scale" if self.fixed_scale else None])
-        return f"{self.approach} {self.method} link ({', '.join(details)})"
+        loss = f"pow = {self.pow:g}" if self.loss == "lp" else self.loss and f"{self.loss} loss"
+        details = ", ".join(filter(None, [self.variant, loss, "fixed scale" if self.fixed_scale else None]))
+        return f"{self.approach} {self.method} link" + (f" ({details})" if details else "")
 
 
 @dataclass(frozen=True)
 class ErrorOptions(Options):
     """Build with `of`. `for_link` resolves what depends on the link."""
 
-    method: Estimator | None = None  # None: the jackknife, or the bootstrap under a robust loss
+    method: Estimator | None = None  # None: the default for the link
     jk_scale: Literal["classical", "finite_item"] | None = None
     n_draws: _Draws | None = None
     conventions: ConventionsName = "trendlink"
@@ -149,7 +156,8 @@ class ErrorOptions(Options):
 
     def for_link(self, link: LinkOptions) -> "ErrorOptions":
         resample = link.robust and not Conventions.named(self.conventions).jackknife_for_robust
-        return replace(self, method=self.method or ("bootstrap" if resample else "jackknife"))._resolved()
+        default: Estimator = "ajk" if link.method == "bisquare" else "bootstrap" if resample else "jackknife"
+        return replace(self, method=self.method or default)._resolved()
 
     def _resolved(self) -> "ErrorOptions":
         stated = {
@@ -163,6 +171,19 @@ class ErrorOptions(Options):
             resolved["n_draws"] = stated.pop("n_draws", 200)
         refuse_unused(stated, f'on the estimator "{self.method}"')
         return replace(self, **resolved)
+
+
+def _default_method(chain: bool, conventions: str, stated: dict[str, Any]) -> Method:
+    """The bisquare, unless the conventions or an option ask for a link with a loss of the user's choice."""
+    if conventions == "irtlink" or stated.keys() & {
+        "pow",
+        "loss",
+        "variant",
+        "use_intercepts",
+        "item_weights",
+    }:
+        return "mgm" if chain else "haberman"
+    return "bisquare"
 
 
 def _take_loss(stated: dict[str, Any], rules: Conventions) -> dict[str, Any]:

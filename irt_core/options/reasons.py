@@ -22,6 +22,7 @@ class Exclusion(StrEnum):
     NO_NEIGHBOUR = "no_neighbour"
     DRIFT = "drift"
     OUTLIER = "outlier"
+    SET_ASIDE = "set_aside"
     NOT_IN_ANCHOR = "not_in_anchor"
     FREE_ITEM = "free_item"
     EXCLUDED_ELSEWHERE = "excluded_elsewhere"
@@ -41,6 +42,7 @@ _MESSAGES = {
     Exclusion.NO_NEIGHBOUR: "in no neighbouring cycle",
     Exclusion.DRIFT: "flagged for drift",
     Exclusion.OUTLIER: "an outlier by the MAD rule",
+    Exclusion.SET_ASIDE: "set aside by the bisquare: it moved unlike the other items",
     Exclusion.NOT_IN_ANCHOR: "not in anchor",
     Exclusion.FREE_ITEM: "listed in free_items",
     Exclusion.EXCLUDED_ELSEWHERE: "left out in the cycles that it would link to",

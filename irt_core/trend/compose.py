@@ -20,6 +20,7 @@ from irt_core.trend.drift import find_drift
 from irt_core.trend.linked import place_by_link
 from irt_core.trend.placement import mapped_moments
 from irt_core.trend.result import Trend
+from irt_core.trend.selection import counts_selection, with_selection_error
 
 
 def compose(
@@ -59,6 +60,11 @@ def compose(
                 cycles, analysis.strategy, analysis.approach, excluded, dropped, bank
             )
             placement = place_by_constraints(fitted, analysis, origin, units, threads)
+
+    if counts_selection(analysis) and len(groups) > 1:
+        placement = with_selection_error(
+            placement, list(fits.values()), analysis, origin, units, excluded, vcov
+        )
 
     mean, sd = mapped_moments(placement.maps, placement.population).reshape(2, -1).copy()
     mean[origin], sd[origin] = 0.0, 1.0  # which they are but for rounding

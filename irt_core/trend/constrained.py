@@ -25,6 +25,7 @@ from irt_core.engine.parameterization import from_parameters
 from irt_core.options.analysis import Analysis
 from irt_core.trend.placement import Placement, mapped_moments, standardised
 from irt_core.trend.result import TrendErrors
+from irt_core.uncertainty import jackknife_factor, linking_df, not_computed, rests_on_one_unit
 
 # For each stage, the design columns that give each unit's items cycle-specific parameters.
 FreeingColumns = Sequence[Mapping[str, sparse.csr_array]]
@@ -97,12 +98,14 @@ def place_by_constraints(
 
     freeing = [_freeing_columns(stage, units) for stage in fitted.stages]
     indispensable = _indispensable_units(fitted, freeing, units)
+    n_units, degrees, not_estimable = _pairs(fitted, analysis, freeing, indispensable)
+    if analysis.error_options.method == "none":
+        freeing, not_estimable = [{} for _ in freeing], not_computed(n)
     names, shifts, raw, noise = _jackknife(trend, sandwich, freeing, indispensable, threads)
     if bank_errors is not None:
         # The bank's noise makes its items misfit, so the jackknife has seen it as well.
         of_bank = _bank_covariance(fitted, response, bank_errors)
         sampling, noise = sampling + of_bank, noise + of_bank
-    n_units, degrees, not_estimable = _pairs(fitted, analysis, freeing, indispensable)
     designs = [cycle.sample.design for cycle in fitted.cycles]
     errors = TrendErrors(
         sampling=sampling,
@@ -167,7 +170,7 @@ def _jackknife(
         len(freeing[stage.held_from[0].stage if stage.reporting else s])
         for s, stage in enumerate(fitted.stages)
     ]
-    factors = [np.sqrt(1 - 1 / counts[s]) if counts[s] else 1.0 for s, _ in trend.places]
+    factors = [np.sqrt(jackknife_factor(counts[s])) for s, _ in trend.places]
     weighted = trend.jacobian * np.tile(factors, 2)
     gradients = trend.params_gradients(weighted)
     full_response = sensitivities(fitted, gradients)
@@ -296,13 +299,15 @@ def _pairs(
             between = range(pair[0] + 1, pair[1] + 1) if analysis.approach == "chain" else pair
         stages = {fitted.item_places[c].stage for c in between if freeing[fitted.item_places[c].stage]}
         cells = (pair, pair[::-1])
-        n_units[cells] = len({unit for s in stages for unit in freeing[s]})
-        degrees[cells] = min(len(freeing[s]) for s in stages) - 1
+        names = sorted({unit for s in stages for unit in freeing[s]})
+        # The mean of m units has the variance 1 / m, of which each has an equal share.
+        shares = np.array([np.isin(names, list(freeing[s])) / len(freeing[s]) ** 2 for s in sorted(stages)])
+        n_units[cells], degrees[cells] = len(names), linking_df(shares)
         for (s, unit), lost in indispensable.items():
             # A stage that falls apart is not refitted, so the unit's effect on all of its pairs is unknown.
             if s in stages:
                 cycles = ", ".join(fitted.names[c] for c in sorted(lost))
-                not_estimable[pair] = f"not estimable: the link of {cycles} rests on {unit} alone"
+                not_estimable[pair] = rests_on_one_unit(f"of {cycles}", unit)
     return n_units, degrees, not_estimable
 
 

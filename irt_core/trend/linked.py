@@ -12,7 +12,7 @@ from irt_core._base.errors import IrtError
 from irt_core.calibration.covariance import entries_of, labels_of, summed
 from irt_core.calibration.summary import CycleFit, SamplingVariation
 from irt_core.data.parameters import Covariance, CovarianceBlock, ItemParameters
-from irt_core.linking.error import estimate_errors
+from irt_core.linking.errors.estimate import estimate_errors
 from irt_core.linking.link import Link, fit_link
 from irt_core.options.analysis import Analysis
 from irt_core.trend.placement import Placement, mapped_moments, standardised
@@ -160,7 +160,7 @@ def place_by_link(
             raw=by_link @ link_errors.raw @ by_link.T,
             corrected=by_link @ link_errors.corrected @ by_link.T,
             n_units=link_errors.n_units,
-            linking_df=link_errors.degrees_of_freedom,
+            linking_df=link_errors.linking_df,
             not_estimable=dict(link_errors.not_estimable),
             units=tuple(link_errors.unit_names),
             unit_shifts=link_errors.unit_shifts @ by_link.T,

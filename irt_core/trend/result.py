@@ -6,12 +6,11 @@ from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
 
 from irt_core._base.arrays import FloatArray, Frozen, IntArray
 from irt_core._base.display import Result
-from irt_core.uncertainty import satterthwaite, total_errors
+from irt_core.uncertainty import contrast_matrix, contrast_table, satterthwaite
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -78,7 +77,7 @@ class Trend(Result):
     @cached_property
     def _from_reference(self) -> pl.DataFrame:
         reference = self.groups.index(self.reference)
-        return self._contrasts([(reference, c) for c in range(len(self.groups))], "mean")
+        return self._contrasts([(reference, c) for c in range(len(self.groups))]).filter(statistic="mean")
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -95,8 +94,7 @@ class Trend(Result):
     @cached_property
     def changes(self) -> pl.DataFrame:
         """One row for each pair of cycles and statistic: the change, its errors and its 95% interval."""
-        pairs = list(combinations(range(len(self.groups)), 2))
-        return pl.concat(self._contrasts(pairs, statistic) for statistic in ("mean", "sd"))
+        return self._contrasts(list(combinations(range(len(self.groups)), 2)))
 
     @property
     def linking_errors(self) -> pl.DataFrame:
@@ -112,45 +110,15 @@ class Trend(Result):
             "reason",
         )
 
-    def _contrasts(self, pairs: list[tuple[int, int]], statistic: str) -> pl.DataFrame:
-        errors, n = self.errors, len(self.groups)
-        first, second = np.array(pairs, int).reshape(-1, 2).T
-        picks = np.eye(2 * n)[n if statistic == "sd" else 0 :]
-        contrast = picks[second] - picks[first]
-        reasons = [errors.not_estimable.get((min(pair), max(pair))) for pair in pairs]
-        unknown = np.array([np.nan if reason else 0.0 for reason in reasons])
-        sampling, raw, corrected = (
-            ((contrast @ matrix) * contrast).sum(axis=1)
-            for matrix in (errors.sampling, errors.raw, errors.corrected)
-        )
-        parts = [((rows @ contrast.T) ** 2).sum(axis=0) for rows in errors.deviations]
-        degrees = (
+    def _contrasts(self, pairs: list[tuple[int, int]]) -> pl.DataFrame:
+        errors, contrasts = self.errors, contrast_matrix(len(self.groups), 2, pairs)
+        by_cycle = [((rows @ contrasts.T) ** 2).sum(axis=0) for rows in errors.deviations]
+        sampling_df = (
             errors.sampling_df.min()
             if errors.dependent
-            else satterthwaite(sum(parts), *zip(parts, errors.sampling_df, strict=True))
+            else satterthwaite(sum(by_cycle), *zip(by_cycle, errors.sampling_df, strict=True))
         )
-        raw = np.maximum(raw, 0) + unknown
-        total = total_errors(sampling, raw, corrected + unknown, errors.linking_df[first, second], degrees)
-        change = contrast @ np.concatenate([self.mean, self.sd])
-        lower, upper = total.interval(change)
-        columns = {
-            "from_group": pl.Series([self.groups[g] for g in first], dtype=pl.String),
-            "to_group": pl.Series([self.groups[g] for g in second], dtype=pl.String),
-            "statistic": pl.Series([statistic] * len(pairs), dtype=pl.String),
-            "change": change,
-            "standard_error": total.standard_error,
-            "linking_error": total.linking_error,
-            "total_error": total.total_error,
-            "degrees_of_freedom": total.degrees_of_freedom,
-            "lower": lower,
-            "upper": upper,
-            "p_value": total.p_value(change),
-            "raw_linking_error": np.sqrt(raw),
-            "truncated": total.truncated,
-            "n_units": errors.n_units[first, second],
-            "reason": pl.Series(reasons, dtype=pl.String),
-        }
-        return pl.DataFrame(columns, nan_to_null=True)
+        return contrast_table(self.groups, {"mean": self.mean, "sd": self.sd}, pairs, errors, sampling_df)
 
     def plot(self) -> "Figure":
         """The means, with the 95% interval of each change from the reference."""

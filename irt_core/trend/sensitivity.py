@@ -10,20 +10,21 @@ import polars as pl
 from irt_core._base.derivatives import jacobian
 from irt_core._base.errors import IrtError
 from irt_core.calibration.summary import CycleFit
-from irt_core.linking.error import estimate_errors
+from irt_core.linking.errors.estimate import estimate_errors
 from irt_core.options.analysis import Analysis
 from irt_core.trend.compose import screened, units_of
 from irt_core.trend.linked import StackedFits
 
 METHODS: dict[str, dict[str, Any]] = {
+    "bisquare chain": {"link": "bisquare"},
     "mean-mean chain": {"link": "mm"},
     "mean-geometric-mean chain": {"link": "mgm"},
     "Haberman chain": {"link": "haberman"},
     "Haebara chain": {"link": "haebara", "weights": "normal_1", "theta_metric": "from"},
     "Stocking-Lord chain": {"link": "sl", "weights": "normal_1", "theta_metric": "from"},
     "robust Haberman chain (L1)": {"link": "haberman", "pow": 1},
-    "Haberman joint, difficulties": {"approach": "joint", "use_intercepts": False},
-    "Haberman joint, intercepts": {"approach": "joint"},
+    "Haberman joint, difficulties": {"approach": "joint", "link": "haberman", "use_intercepts": False},
+    "Haberman joint, intercepts": {"approach": "joint", "link": "haberman"},
 }
 SCHEMA = pl.Schema(
     {

@@ -44,9 +44,9 @@ def item_parameters(
 
     drifting = {item for items in dropped.values() for item in items}
     left_out = {item for _, item in excluded}
-    outliers = (
-        set(np.array(parameters.items)[placement.link.outliers.any(axis=0)]) if placement.link else set()
-    )
+    link = placement.link
+    outliers = set(np.array(parameters.items)[link.outliers.any(axis=0)]) if link else set()
+    set_aside = link.set_aside if link else {}
     elsewhere = listed["item"].is_duplicated()
     reasons = []
     for (cycle, item, code, problem), used, shared in zip(
@@ -87,6 +87,12 @@ def item_parameters(
     return _with_dif_effects(table, placement).with_columns(
         in_link=in_link,
         links_back=placement.links_back[g, i],
+        link_weight=pl.Series(link.robustness_weights[1, g, i] if link else np.full(len(g), np.nan)).fill_nan(
+            None
+        ),
+        set_aside=pl.Series(
+            [set_aside.get(cell) for cell in listed["group", "item"].rows()], dtype=pl.String
+        ),
         exclusion=pl.Series([code for code, _ in reasons], dtype=pl.String),
         excluded_because=pl.Series([message for _, message in reasons], dtype=pl.String),
     )
@@ -97,10 +103,11 @@ def _link_exclusion(
 ) -> Exclusion:
     """Why an item that is sound in its own cycle does not link there."""
     anchor = analysis.link.anchor if analysis.link else None
+    bisquare = analysis.link is not None and analysis.link.method == "bisquare"
     for applies, reason in (
         (not shared, Exclusion.NO_OTHER_CYCLE),
         (item in drifting, Exclusion.DRIFT),
-        (item in outliers, Exclusion.OUTLIER),
+        (item in outliers, Exclusion.SET_ASIDE if bisquare else Exclusion.OUTLIER),
         (anchor is not None and item not in anchor, Exclusion.NOT_IN_ANCHOR),
         (item in analysis.strategy.free_items, Exclusion.FREE_ITEM),
         (item in left_out, Exclusion.EXCLUDED_ELSEWHERE),

@@ -41,6 +41,16 @@ TABLES = {
             "dif_effect_se": nonnegative("The standard error of dif_effect.", since_before=True),
             "in_link": flag("Whether the link uses it in this cycle."),
             "links_back": flag("Whether it ties this cycle to earlier ones, or to the bank."),
+            "link_weight": proportion(
+                "The bisquare's weight of its change in location since it was last given: from 1, if it "
+                "agrees with the other items, to 0. NULL under other links.",
+                since_before=True,
+            ),
+            "set_aside": text(
+                "What the bisquare gave no weight in that step: location, slope or both.",
+                nullable=True,
+                since_before=True,
+            ),
             "exclusion": text("A code for why the link does not use it.", nullable=True),
             "excluded_because": text(
                 "Why the link does not use it.", rounding=Rounding.EXCLUSION, nullable=True

@@ -26,6 +26,9 @@ LEAST_SQUARES = [
     *CHAINS,
     *({"approach": approach, **keys} for approach in ("joint", "joint_restricted") for keys in JOINT),
 ]
+BISQUARE = [
+    {"approach": approach, "method": "bisquare"} for approach in ("chain", "joint", "joint_restricted")
+]
 ROBUST = [
     {"method": "mm", "pow": 1},
     {"method": "mgm", "loss": "gaussian", "eps": 0.05},

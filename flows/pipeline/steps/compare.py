@@ -13,7 +13,7 @@ from trendlink.flows.pipeline.steps.link import Link
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Compare(Step):
     kind = "compare"
-    version = 1
+    version = 2
     # No step needs it, so it waits until a lone link or draw has had all threads.
     follows = (Link, Draw)
     tables = ("sensitivity",)

@@ -25,7 +25,7 @@ DIGITS = 10
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Link(Step):
     kind = "link"
-    version = 1
+    version = 2
     follows = (Calibrate,)
     tables = ("calibrations", "item_parameters", "item_drift", "trend", "linking_errors", "unit_influence")
 

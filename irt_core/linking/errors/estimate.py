@@ -18,7 +18,7 @@ from irt_core.linking.errors.units import LinkUnits, unit_keys
 from irt_core.linking.link import Link
 from irt_core.options.conventions import Conventions
 from irt_core.options.link import ErrorOptions
-from irt_core.uncertainty import jackknife_factor, rests_on_one_unit
+from irt_core.uncertainty import jackknife_factor, not_computed, rests_on_one_unit
 
 _CHUNK = 2_000_000  # numbers in the derivatives of the units that are corrected at a time
 
@@ -34,9 +34,10 @@ def linking_error(
 ) -> LinkingError:
     """How a link would vary over other link items and, given a covariance, over other persons.
 
-    `method` is "jackknife" (the default), "ajk", "sandwich_esw", "sandwich_osw", "sandwich_bosw" or
-    "bootstrap" (the default under a robust loss). `vcov` is a Covariance or a labelled table, by default the
-    link's own. `cluster` maps items to testlets, by default as the linked table did; `{}` means single items.
+    `method` is "ajk" (the default for the bisquare), "bootstrap" (under another robust loss), "jackknife"
+    (otherwise), "sandwich_esw", "sandwich_osw", "sandwich_bosw", or "none" for standard errors alone. `vcov`
+    is by default the link's own. `cluster` maps items to testlets, by default as the linked table did; `{}`
+    means single items.
     """
     settings = ErrorOptions.of(conventions or link.options.conventions, method=method, **options)
     if cluster is not None and not isinstance(cluster, Mapping):
@@ -85,6 +86,17 @@ def estimate_errors(
     def deleted_by(name: str) -> list[Deletions]:
         return [_deletions(link, link_units, step, name, rules) for step in range(len(chain.steps))]
 
+    size = 2 * chain.n_cycles
+    noise, sampling, covariance_of = np.zeros((size, size)), np.zeros((size, size)), None
+    if vcov is not None:
+        covariance_of = link.indexed(vcov).quadratic_form(link.entries)
+        sampling = covariance_of(link.jacobian.reshape(size, 1, -1)[:, :, link.entries])
+    if estimator == "none":
+        skipped = not_computed(chain.n_cycles)
+        return LinkingError(
+            link, options, noise, noise, sampling, vcov is not None, n_units, df, skipped, (), noise[:0]
+        )
+
     deletions = deleted_by("jackknife" if estimator == "bootstrap" else estimator)
     constants, failures = _all_constants(chain, link_units, deletions)
     linear = estimator.startswith("sandwich")
@@ -95,10 +107,7 @@ def estimate_errors(
         changes = _changes(chain, constants, factors(estimator), linear)
     raw = changes.T @ changes
 
-    noise, sampling = np.zeros_like(raw), np.zeros_like(raw)
-    if vcov is not None:
-        covariance_of = link.indexed(vcov).quadratic_form(link.entries)
-        sampling = covariance_of(link.jacobian.reshape(len(raw), 1, -1)[:, :, link.entries])
+    if covariance_of is not None:
         corrected_as, at = estimator, constants if estimator == "jackknife" else None
         if estimator == "bootstrap":
             # A bootstrap's draws carry the same noise as the units' terms in a sandwich.
@@ -144,7 +153,10 @@ def _deletions(link: Link, units: LinkUnits, number: int, estimator: str, rules:
     if estimator == "jackknife":
         return estimators.refitted(step, units.deletion_weights(number))
     if estimator == "ajk":
-        return estimators.linearised(step, 1 - units.deletion_weights(number), newton=True)
+        weights = units.deletion_weights(number)
+        one_step = estimators.linearised(step, 1 - weights, newton=True)
+        # There is no Newton step without a unit that has all the weight, but a refit can turn to the others.
+        return one_step if np.isfinite(one_step.constants).all() else estimators.refitted(step, weights)
     plain = estimators.linearised(step, members.astype(float), False, not rules.uncentred_correction)
     if estimator != "sandwich_esw":
         return plain

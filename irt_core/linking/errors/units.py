@@ -77,6 +77,10 @@ class LinkUnits:
         variance = np.maximum(variance, 1e-30) * self._chain.items_of(segment)
         return np.bincount(self.of_items[step], variance, len(self.names)).astype(float)
 
+    def _hessian_noise(self, segment: Segment) -> float:
+        noise = self._chain.steps[segment.step].criterion.hessian_noise
+        return noise and noise / float(self._chain.items_of(segment).sum())
+
     def count(self, segment: Segment) -> int:
         return int(np.count_nonzero(self.variance_shares(segment)))
 
@@ -88,5 +92,8 @@ class LinkUnits:
             path = chain.within(h - 1, g, h) if chain.approach == "joint_restricted" else chain.between(g, h)
             shares = np.array([self.variance_shares(segment) for segment in path])
             counts[g, h] = counts[h, g] = np.count_nonzero(shares.sum(axis=0))
-            df[g, h] = df[h, g] = linking_df(shares)
+            # A variance divided by A² has 4 times A's relative variance on top of its own, which is 2 / df.
+            noise = np.array([self._hessian_noise(segment) for segment in path])
+            extra = 2 * noise @ (shares.sum(axis=1) / shares.sum()) ** 2
+            df[g, h] = df[h, g] = max(1.0, 1 / (1 / linking_df(shares) + extra))
         return counts, df

@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dposv
 from irt_core._base.arrays import FloatArray, IntArray
 from irt_core.linking.equations import Criterion, LinkSolution
 from irt_core.linking.losses import Loss
-from irt_core.linking.methods.curves import N_TRANSFORM, ItemCurves
+from irt_core.linking.methods.curves import N_TRANSFORM, CurveFeatures
 from irt_core.linking.methods.moments import Haberman
 from irt_core.options.conventions import Conventions
 
@@ -76,8 +76,8 @@ class CurveCriterion(Criterion):
         skip = size == 2 or Conventions.named(self.options.conventions).skip_category_zero
         return np.eye(size)[int(skip) :]
 
-    def curves(self, items: IntArray, cycle: int) -> ItemCurves:
-        return ItemCurves(self.values[items, cycle], self.n_steps[items], self.basis, self.theta)
+    def curves(self, items: IntArray, cycle: int) -> CurveFeatures:
+        return CurveFeatures(self.values[items, cycle], self.n_steps[items], self.basis, self.theta)
 
     def residual_gradients(self, solution: LinkSolution) -> list[FloatArray]:
         n_features = len(self.basis)

@@ -17,7 +17,7 @@ _LOG_SCALE, _A, _B, _C, _TAU = 1, 2, 3, 4, 5
 
 
 @dataclass(frozen=True, eq=False)
-class ItemCurves:
+class CurveFeatures:
     """Some items' features at the abilities exp(`log_scale`) θ + `shift`.
 
     The features are the rows of `basis` applied to the category probabilities: single categories for
@@ -31,8 +31,8 @@ class ItemCurves:
     shift: float = 0.0
     log_scale: float = 0.0
 
-    def transformed(self, shift: float, log_scale: float) -> "ItemCurves":
-        return ItemCurves(self.values, self.n_steps, self.basis, self.theta, shift, log_scale)
+    def transformed(self, shift: float, log_scale: float) -> "CurveFeatures":
+        return CurveFeatures(self.values, self.n_steps, self.basis, self.theta, shift, log_scale)
 
     @cached_property
     def _evaluated(self) -> tuple[FloatArray, FloatArray]:
@@ -64,7 +64,7 @@ class ItemCurves:
 
 
 def curve_losses(
-    sides: tuple[ItemCurves, ItemCurves],
+    sides: tuple[CurveFeatures, CurveFeatures],
     n_variables: tuple[int, int],
     node_weights: FloatArray,
     loss: Loss,

@@ -9,6 +9,7 @@ from irt_core._base.arrays import BoolArray, FloatArray
 from irt_core.linking.equations import Criterion, LinkSolution, Terms
 
 _MAD_TO_SD = 1.4826
+_AROUND_HALF = np.array([0.5 - 1e-12, 0.5 + 1e-12])
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +36,7 @@ class MadRule(Criterion):
 
     def _inliers(self, weights: FloatArray) -> BoolArray:
         a, b = self.values[:, :, 0], self.values[:, :, 1]
-        log_ratios = np.zeros(len(a)) if self.options.fixed_scale else np.log(a[:, 1] / a[:, 0])
-        log_sigma = weighted_median(log_ratios, weights)
+        log_sigma = 0.0 if self.options.fixed_scale else weighted_median(np.log(a[:, 1] / a[:, 0]), weights)
         # Both cycles meet halfway, so that the rule does not depend on which comes first.
         change = np.exp(log_sigma / 2) * b[:, 1] - np.exp(-log_sigma / 2) * b[:, 0]
         distance = np.abs(change - weighted_median(change, weights))
@@ -44,20 +44,18 @@ class MadRule(Criterion):
         return np.asarray(distance <= limit + 1e-9)
 
     def solve(self, weights: FloatArray, start: LinkSolution | None = None) -> LinkSolution:
-        return self._inner.solve(weights * self._inliers(weights), start)
+        return self._inner.solve(weights * [self._inliers(row) for row in weights], start)
 
     def terms(self, solution: LinkSolution, weights: FloatArray, irls: bool = False) -> Terms:
-        return self._inner.terms(solution, weights * self._inliers(weights[None])[0], irls)
+        return self._inner.terms(solution, weights * self._inliers(weights), irls)
 
     def retained(self, solution: LinkSolution) -> BoolArray:
-        return np.asarray(self.present & self._inliers(np.ones((1, len(self.values)))).T)
+        return np.asarray(self.present & self._inliers(np.ones(len(self.values)))[:, None])
 
 
-def weighted_median(values: FloatArray, weights: FloatArray) -> FloatArray:
-    """(n_fits, 1): the weighted median, which is the ordinary one under weights of 0 and 1."""
-    values = np.broadcast_to(values, weights.shape)
-    order = np.argsort(values, axis=1)
-    share = np.take_along_axis(weights, order, axis=1).cumsum(axis=1) / weights.sum(axis=1, keepdims=True)
-    middle = np.column_stack([(share < 0.5 + side).sum(axis=1) for side in (-1e-12, 1e-12)])
-    chosen = np.take_along_axis(values, np.take_along_axis(order, middle, axis=1), axis=1)
-    return np.asarray(chosen.mean(axis=1, keepdims=True))
+def weighted_median(values: FloatArray, weights: FloatArray) -> float:
+    """The weighted median, which is the ordinary one under weights of 0 and 1."""
+    order = values.argsort()
+    cumulative = weights[order].cumsum()
+    lower, upper = order[cumulative.searchsorted(cumulative[-1] * _AROUND_HALF)]
+    return float(values[lower] + values[upper]) / 2

@@ -10,7 +10,7 @@ import numpy as np
 from irt_core._base.arrays import FloatArray, IntArray
 from irt_core.linking.equations import LinkSolution, Terms
 from irt_core.linking.methods.curve_criterion import CurveCriterion, positive_definite_inverse
-from irt_core.linking.methods.curves import N_TRANSFORM, ItemCurves, curve_losses
+from irt_core.linking.methods.curves import N_TRANSFORM, CurveFeatures, curve_losses
 from irt_core.options.conventions import Conventions
 
 
@@ -19,7 +19,7 @@ class _Comparison:
     grid: int  # the cycle on whose scale the grid lies
     cycles: tuple[int, int]
     items: IntArray
-    curves: tuple[ItemCurves, ItemCurves]  # each on its own scale
+    curves: tuple[CurveFeatures, CurveFeatures]  # each on its own scale
     entries: IntArray  # in the constants: μ and log σ of the grid's cycle, then of each other cycle
 
 
@@ -42,7 +42,7 @@ class PairwiseCurves(CurveCriterion):
                 comparisons.append(_Comparison(grid, (g, h), items, curves, entries))
         return comparisons
 
-    def _sides(self, comparison: _Comparison, constants: FloatArray) -> tuple[ItemCurves, ItemCurves]:
+    def _sides(self, comparison: _Comparison, constants: FloatArray) -> tuple[CurveFeatures, CurveFeatures]:
         n, grid, sides = self.n_cycles, comparison.grid, []
         for cycle, curves in zip(comparison.cycles, comparison.curves, strict=True):
             shift = (constants[grid] - constants[cycle]) * math.exp(-constants[n + cycle])

@@ -9,7 +9,7 @@ import numpy as np
 from irt_core._base.arrays import BoolArray, FloatArray
 from irt_core.linking.equations import LinkSolution, Terms
 from irt_core.linking.methods.curve_criterion import CurveCriterion, positive_definite_inverse
-from irt_core.linking.methods.curves import N_TRANSFORM, ItemCurves, curve_losses
+from irt_core.linking.methods.curves import N_TRANSFORM, CurveFeatures, curve_losses
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class SimultaneousCurves(CurveCriterion):
         return replace(self, values=values, held=~self._estimated[:, 0])
 
     @cached_property
-    def _observed(self) -> list[ItemCurves]:
+    def _observed(self) -> list[CurveFeatures]:
         return [self.curves(np.flatnonzero(column), g) for g, column in enumerate(self.present.T)]
 
     @cached_property

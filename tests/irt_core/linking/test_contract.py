@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from irt_core import link_groups, linking_error
-from irt_core.options.link import ESTIMATORS
+from irt_core.options import link as options
 from support.linking import (
+    BISQUARE,
     LEAST_SQUARES,
     MU,
     ROBUST,
@@ -21,7 +22,8 @@ from support.linking import (
     with_values,
 )
 
-every_method = pytest.mark.parametrize("keys", LEAST_SQUARES + ROBUST, ids=label)
+ESTIMATORS = [name for name in options.ESTIMATORS if name != "none"]
+every_method = pytest.mark.parametrize("keys", LEAST_SQUARES + ROBUST + BISQUARE, ids=label)
 least_squares = pytest.mark.parametrize("keys", LEAST_SQUARES, ids=label)
 either_scale = pytest.mark.parametrize("fixed_scale", [False, True], ids=["free", "fixed"])
 
@@ -63,7 +65,7 @@ def test_a_zero_weight_is_removal(keys):
     assert_allclose(figures(link) + shift, figures(without), atol=1e-8)
 
 
-@every_method
+@pytest.mark.parametrize("keys", LEAST_SQUARES + ROBUST, ids=label)
 @either_scale
 def test_derivatives_equal_finite_differences(keys, fixed_scale):
     parameters = simulated(mixed=True, missing=0.15, seed=3, fixed_scale=fixed_scale)
@@ -108,7 +110,7 @@ def test_approximate_estimators_are_close_to_refits(keys):
         assert_allclose(errors.sampling, exact.sampling)
 
 
-@pytest.mark.parametrize("keys", ROBUST, ids=label)
+@pytest.mark.parametrize("keys", ROBUST + BISQUARE, ids=label)
 def test_every_estimator_serves_every_robust_link(keys):
     parameters = simulated(n_items=15, mixed=True, seed=6, dif=0.2)
     link = link_groups(parameters, vcov=covariance_for(parameters), **on_small_grid(keys))
@@ -121,7 +123,7 @@ def test_every_estimator_serves_every_robust_link(keys):
 
 
 @pytest.mark.parametrize(
-    "keys", [keys for keys in LEAST_SQUARES + ROBUST if keys.get("approach") != "joint"], ids=label
+    "keys", [keys for keys in LEAST_SQUARES + ROBUST + BISQUARE if keys.get("approach") != "joint"], ids=label
 )
 def test_a_later_group_changes_no_earlier_figure(keys):
     parameters = simulated(4, 16, mixed=True, missing=0.25, seed=7)

@@ -104,14 +104,16 @@ def test_joint_haberman_on_common_slopes_minimises_the_papers_criterion():
 
 def test_an_item_can_leave_one_step_alone():
     parameters = simulated(3)
-    link = fit_link(parameters, LinkOptions.of(), dropped={"3": ["I00"]})
+    link = fit_link(parameters, LinkOptions.of(method="mgm"), dropped={"3": ["I00"]})
     assert link.in_link[:, 0].tolist() == [True, True, False]
-    assert link.mu[1] == link_groups(parameters).mu[1]
-    step = link_groups(parameters.table.filter(pl.col("group") != "1"), exclude=["I00"])
+    assert link.mu[1] == link_groups(parameters, method="mgm").mu[1]
+    step = link_groups(parameters.table.filter(pl.col("group") != "1"), method="mgm", exclude=["I00"])
     assert link.mu[2] == pytest.approx(link.mu[1] + link.sigma[1] * step.mu[1])
 
 
-@pytest.mark.parametrize("keys", [{}, {"approach": "joint"}, {"method": "sl", "ref": "2"}])
+@pytest.mark.parametrize(
+    "keys", [{"method": "mgm"}, {"approach": "joint", "method": "haberman"}, {"method": "sl", "ref": "2"}]
+)
 def test_the_errors_of_dif_effects_are_those_of_the_delta_method(keys):
     parameters = simulated(3, 6, missing=0.15, seed=1)
     vcov, values, slopes = covariance_for(parameters), parameters.stacked, []

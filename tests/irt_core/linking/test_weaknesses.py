@@ -71,7 +71,8 @@ def test_l3_pairwise_links_honour_the_loss(method):
         ({"weights": "normal_1"}, "weights has no effect"),
         ({"approach": "joint", "item_weights": "uniform"}, "item_weights has no effect"),
         ({"approach": "joint", "method": "haebara", "type": "symm"}, "type has no effect"),
-        ({"approach": "joint", "method": "sl", "variant": "simultaneous"}, "Stocking-Lord has no"),
+        ({"method": "bisquare", "pow": 1}, "pow has no effect on a chain bisquare link"),
+        ({"method": "bisquare", "conventions": "irtlink"}, "irtlink has no bisquare"),
         ({"approach": "joint", "method": "mm"}, "two groups at a time"),
         ({"approach": "joint", "loss": "mad"}, "between two groups"),
         ({"method": "sl", "type": "symm", "theta_metric": "from"}, "both scales"),
@@ -165,7 +166,7 @@ def test_l10_an_accepted_link_has_no_gradient_left():
 @pytest.mark.parametrize("method", ["jackknife", "ajk", "sandwich_esw", "sandwich_bosw"])
 def test_e1_the_error_of_a_mean_is_its_standard_error(method):
     moved = np.array([0.1, -0.3, 0.25, 0.0, 0.4])
-    errors = linking_error(link_groups(rasch_table(0 * moved, moved), fixed_scale=True), method)
+    errors = linking_error(link_groups(rasch_table(0 * moved, moved), method="mgm", fixed_scale=True), method)
     assert errors.raw[1, 1] == pytest.approx(moved.var(ddof=1) / 5)
     assert errors.linking_df[0, 1] == pytest.approx(4)
 
@@ -186,7 +187,7 @@ def test_e3_a_link_on_one_unit_has_no_error_and_the_others_keep_theirs(approach,
     only = min(set(whole.filter(group=2)["item"]) & set(whole.filter(group=3)["item"]))
     vcov = covariance_for(link_groups(whole).parameters)
     errors, intact = (
-        linking_error(link_groups(table, approach, vcov=vcov), method)
+        linking_error(link_groups(table, approach, "haberman", vcov=vcov), method)
         for table in (without_link(whole, [only]), whole)
     )
     assert set(errors.not_estimable) == {(0, 2), (0, 3), (1, 2), (1, 3)}
@@ -220,7 +221,7 @@ def test_e4_the_default_estimator_of_a_robust_link_covers():
 @pytest.mark.parametrize("method", ["sandwich_bosw", "sandwich_esw", "ajk", "jackknife", "bootstrap"])
 def test_e5_noise_that_all_items_share_is_not_subtracted(method):
     parameters = simulated(2, 20, fixed_scale=True)
-    link = link_groups(parameters, fixed_scale=True)
+    link = link_groups(parameters, method="mgm", fixed_scale=True)
     errors = linking_error(link, method, covariance_for(parameters, own=0.01, shared=0.002))
     assert (errors.raw - errors.corrected)[1, 1] == pytest.approx(2 * 0.01 / 20)
     assert errors.sampling[1, 1] == pytest.approx(2 * 0.01 / 20 + 2 * 0.002)
@@ -235,11 +236,16 @@ def test_e6_a_negative_variance_is_kept_and_flagged():
 
 
 @pytest.mark.parametrize(
-    "keys", [{"method": "sl"}, {"method": "haebara", "approach": "joint"}, {"approach": "joint"}]
+    "keys",
+    [
+        {"method": "sl"},
+        {"method": "haebara", "approach": "joint"},
+        {"approach": "joint", "method": "haberman"},
+    ],
 )
 def test_e7_every_link_has_a_standard_error_that_matches_its_spread(keys):
     parameters, rng = simulated(mixed=True), np.random.default_rng(3)
-    grid = {"theta": np.linspace(-4, 4, 11)} if "method" in keys else {}
+    grid = {} if keys["method"] == "haberman" else {"theta": np.linspace(-4, 4, 11)}
     vcov, link = covariance_for(parameters, own=0.001), link_groups(parameters, **keys, **grid)
     draws, values = [], parameters.stacked
     estimated = ~np.isnan(values)
@@ -267,13 +273,15 @@ def test_e8_a_covariance_is_matched_by_label_or_refused():
         )
     with pytest.raises(IrtError, match=f"no entry for 2:{item}:b"):
         linking_error(link, vcov=vcov.drop(name).filter(first != name))
-    with pytest.raises(IrtError, match="matched by label"):
-        linking_error(link, vcov=np.eye(vcov.height))
+    with pytest.raises(IrtError, match="has no labels"):
+        linking_error(link, vcov=np.eye(vcov.height - 1))
 
 
 def test_e9_any_two_groups_compare():
     table = simulated(4, 40).table
-    errors, against_third = (linking_error(link_groups(table, fixed_scale=True, ref=ref)) for ref in (1, 3))
+    errors, against_third = (
+        linking_error(link_groups(table, method="mgm", fixed_scale=True, ref=ref)) for ref in (1, 3)
+    )
     (change,) = errors.changes.filter(from_group="3", to_group="4", statistic="mu")["raw"]
     assert change == pytest.approx(against_third.raw[3, 3] ** 0.5)
     # Both groups' errors hold the first group's drift, which their difference is free of.
