@@ -58,8 +58,8 @@ standard error, and the other figures are in SDs of the first cycle."""
 SETTINGS_TEXT = """## Other items, samples and lengths
 
 20 link items and 1,000 persons. Partial credit: half of the items have two or three steps. Schools: 50 of 20
-persons, an intraclass correlation of 0.2, log weights with SD 0.4, and 25 jackknife replicates. 8 cycles: each
-replaces 5 of 25 items, the drift recurs at every step, and the change is from the first to the last."""
+persons, an intraclass correlation of 0.2, log weights with SD 0.4, and 25 jackknife replicates. 8 cycles:
+each replaces 5 of 25 items, the drift recurs at every step, and the change is from the first to the last."""
 
 
 def changes_of(data, method, designs):

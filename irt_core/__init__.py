@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from irt_core.drift.detect import detect_dif as detect_dif
     from irt_core.linking.errors.estimate import linking_error as linking_error
     from irt_core.linking.link import link_groups as link_groups
+    from irt_core.reporting.plausible_frames import plausible_values as plausible_values
     from irt_core.reporting.results import estimate_population as estimate_population
     from irt_core.reporting.scores import person_scores as person_scores
     from irt_core.simulate import sim_trend_data as sim_trend_data
@@ -32,6 +33,7 @@ _MODULES = {
     "linking_design": "data.linking_design",
     "linking_error": "linking.errors.estimate",
     "person_scores": "reporting.scores",
+    "plausible_values": "reporting.plausible_frames",
     "sim_trend_data": "simulate",
 }
 __all__ = [
@@ -46,6 +48,7 @@ __all__ = [
     "linking_design",
     "linking_error",
     "person_scores",
+    "plausible_values",
     "sim_trend_data",
 ]
 

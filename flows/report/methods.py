@@ -44,6 +44,8 @@ _MODELS = {
     "GPCM": "the generalised partial credit model (Muraki, 1992)",
 }
 _LINKS = {
+    "bisquare": "an M-estimator with Tukey's bisquare loss, which weighted the items by their precision and "
+    "set aside those that moved unlike the others",
     "mm": "mean-mean linking (Kolen & Brennan, 2014)",
     "mgm": "mean-geometric-mean linking",
     "ms": "mean-sigma linking (Kolen & Brennan, 2014)",
@@ -162,7 +164,7 @@ def _linking(scope: Scope) -> Iterator[str]:
         if calibration == "regularized":
             yield (
                 "The common items' intercepts could differ between cycles, penalised by "
-                f"{_PENALTIES[options['penalty']]}; the errors do not allow for this selection."
+                f"{_PENALTIES[options['penalty']]}."
             )
     if options["free_items"]:
         yield "The items that the settings name as free could differ in difficulty between cycles."
@@ -189,9 +191,9 @@ def _link(options: Options) -> str:
             f"{text}, without the items whose change of difficulty lay more than {options['mad_cutoff']:g} "
             "scaled median absolute deviations from the median"
         )
-    if options["loss"] != "lp":
+    if options["loss"] not in ("lp", None):
         return f"{text}, with a robust, smoothed L0 loss of the {options['loss']} type"
-    if options["pow"] != 2:
+    if options["pow"] not in (2, None):
         return f"{text}, with the robust Lp loss of power {options['pow']:g} (Robitzsch, 2020)"
     return text
 
@@ -229,8 +231,7 @@ def _drift(scope: Scope) -> str:
     rounds = "in one step" if options["procedure"] == "one_step" else "in successive rounds"
     return (
         f"Items were removed from the link {rounds} if their {rule}, as long as at least "
-        f"{counted(options['min_anchor'], 'common item')} remained; "
-        "the errors do not allow for this selection."
+        f"{counted(options['min_anchor'], 'common item')} remained."
     )
 
 
@@ -269,6 +270,9 @@ def _errors(scope: Scope, linked: bool) -> Iterator[str]:
     if scope.setting("study", "same_persons"):
         dependence = ", and allows for the persons who took part in several cycles"
     yield f"The sampling error of a change includes that of the estimated item parameters{dependence}."
+    if options["errors"] == "none":
+        yield "No linking error was estimated, so the changes have no total error, interval or test."
+        return
     units = f"{scope.unit}s"
     if options["jk_scale"] == "finite_item":
         units += ", with the factor n/(n − 1)"
@@ -277,6 +281,18 @@ def _errors(scope: Scope, linked: bool) -> Iterator[str]:
         f"{_ESTIMATORS[options['errors'].partition('_')[0]]} over the common {units}, and corrected for the "
         "sampling error in it (Robitzsch, 2024)."
     )
+    if options["dif"] == "purify" or options["calibration"] == "regularized":
+        # Format 2's versions, and irtlink's conventions, have no bisquare link.
+        counted_in = (
+            options["conventions"] != "irtlink"
+            and not scope.view("sensitivity").filter(method="bisquare chain").is_empty()
+        )
+        yield (
+            "To allow for the selection of items, it is that of a bisquare link on all common items, "
+            "increased by the distance between the two estimates."
+            if counted_in
+            else "The errors do not allow for the selection of items."
+        )
     yield (
         "The total error of a change combines the two. Its 95% interval and its test use a t distribution "
         "with Satterthwaite's degrees of freedom, without adjustment for multiple comparisons."

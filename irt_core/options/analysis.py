@@ -21,7 +21,7 @@ LINK_KEYS = ("link", *(key for key in LinkOptions.keys() if key not in _NOT_FLAT
 ERROR_KEYS = tuple(key for key in ErrorOptions.keys() if key not in _NOT_FLAT)
 DRIFT_KEYS = tuple(key for key in DifOptions.keys() if key not in _NOT_FLAT)
 KEYS = (
-    *("calibration", "approach", "units", "dif", "errors", "bank"),
+    *("calibration", "approach", "units", "dif", "errors", "le", "bank"),
     *FitOptions.keys(),
     *STRATEGY_KEYS,
     *LINK_KEYS,
@@ -131,21 +131,24 @@ class Analysis:
             raise IrtError('An item bank has no responses. Use the parameter RMSD, or dif_method = "wald".')
 
         link, scale_chosen = None, calibration == "separate" and "fixed_scale" in stated
-        estimator = checked("errors", stated.pop("errors", None), Estimator | None)
+        name = "le" if "le" in stated else "errors"  # irtlink's name, and ours
+        if name == "le" and "errors" in stated:
+            raise IrtError("le and errors are the same option. Give one of them.")
+        estimator = checked(name, stated.pop(name, None), Estimator | None)
         if calibration in ("separate", "common_slopes"):
             link = _link(_take(stated, LINK_KEYS), calibration, approach, conventions)
             errors = ErrorOptions.of(conventions, method=estimator, **_take(stated, ERROR_KEYS)).for_link(
                 link
             )
-        elif estimator in (None, "jackknife"):
-            errors = ErrorOptions.of(method="jackknife")
+        elif estimator in (None, "jackknife", "none"):
+            errors = ErrorOptions.of(method=estimator or "jackknife")
             if stated.get("jk_scale") == errors.jk_scale:
-                del stated["jk_scale"]
+                stated.pop("jk_scale", None)
         else:
             # One Newton step overstates this error by up to a third: the likelihood is far from quadratic.
             raise IrtError(
                 f'calibration = "{calibration}" has no link, and its linking error comes from refits. '
-                'Use errors = "jackknife".'
+                'Use errors = "jackknife" or "none".'
             )
         refuse_unused(stated, f'under calibration = "{calibration}"')
         return cls(fit, strategy, approach, units, dif, drift, link, errors, scale_chosen)
