@@ -42,7 +42,7 @@ def suppress_small(tables: Tables, min_persons: int) -> dict[str, pl.DataFrame]:
     }
     shown = dict(tables)
     for name, rows in tables.items():
-        if rows.is_empty() or "grouping" in rows.columns:
+        if "grouping" in rows.columns:
             continue
         is_small = pl.min_horizontal(min_persons, *_sizes(rows, items, tables)) < min_persons
         reasons = {

@@ -123,7 +123,8 @@ def test_link_names_its_items_and_the_testlet_that_matters_most(example, page):
     assert [(row[0], row[2], row[3]) for row in rows] == rounded
     (chart,) = (texts for texts in page.charts if "Difficulty in 2023" in texts)
     assert {item for item, *_ in common} <= set(chart)
-    most = view(example, "unit_influence").sort(pl.col("mean_shift").abs()).row(-1, named=True)
+    shifts = view(example, "unit_influence").with_columns(pl.col("mean_shift").round())
+    most = shifts.row(shifts["mean_shift"].abs().arg_max(), named=True)
     way = "higher" if most["mean_shift"] > 0 else "lower"
     assert (
         f"Without testlet {most['unit']} in the link, the mean of {most['cycle']} would be "
