@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from irt_core.drift.detect import detect_dif as detect_dif
     from irt_core.linking.errors.estimate import linking_error as linking_error
     from irt_core.linking.link import link_groups as link_groups
+    from irt_core.reporting.analysis import analyze as analyze
+    from irt_core.reporting.multiplicity import adjust_p_values as adjust_p_values
     from irt_core.reporting.plausible_frames import plausible_values as plausible_values
     from irt_core.reporting.results import estimate_population as estimate_population
     from irt_core.reporting.scores import person_scores as person_scores
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 _MODULES = {
     "IrtError": "_base.errors",
     "Covariance": "data.parameters",
+    "adjust_p_values": "reporting.multiplicity",
+    "analyze": "reporting.analysis",
     "calibrate": "calibration.calibrate",
     "dependent_vcov": "calibration.dependent",
     "detect_dif": "drift.detect",
@@ -39,6 +43,8 @@ _MODULES = {
 __all__ = [
     "Covariance",
     "IrtError",
+    "adjust_p_values",
+    "analyze",
     "calibrate",
     "dependent_vcov",
     "detect_dif",

@@ -15,7 +15,6 @@ from irt_core._base.frames import as_frame
 from irt_core.options.question import QuestionOptions
 from irt_core.options.validation import Count, checked, refuse_unused
 from irt_core.reporting.averages import combine_samples
-from irt_core.reporting.cells import SampleData
 from irt_core.reporting.change_errors import VariableTrend
 from irt_core.reporting.changes import changes_table, estimates_table
 from irt_core.reporting.crossing import classify_column, levels_of, without_blanks
@@ -27,6 +26,7 @@ from irt_core.reporting.models import R_SQUARED
 from irt_core.reporting.multiplicity import adjust_p_values
 from irt_core.reporting.nulls import REASON_COLUMNS, NullCode
 from irt_core.reporting.questions import VERSUS, Categories, pairs_of, sample_figures
+from irt_core.reporting.sample_data import SampleData
 from irt_core.reporting.subsamples import Subsample
 from irt_core.sampling import SamplingDesign, independent
 
@@ -94,7 +94,7 @@ def analyze(
         design,
         None if schools is None else school_numbers(schools, len(table)),
     )
-    categories, population = Categories.of(parsed, [data]), _population(data)
+    categories, population = Categories.of(parsed, [data]), data.population()
     threads = checked("threads", threads, Count)
 
     def figures(persons: Subsample) -> CycleEstimates:
@@ -131,7 +131,7 @@ def analyze_cycles(
     categories = Categories.of(question, list(samples.values()))
     cycles = {
         cycle: sample_figures(
-            question, categories, data, _population(data), options, anchored=list(trends), threads=threads
+            question, categories, data, data.population(), options, anchored=list(trends), threads=threads
         )
         for cycle, data in samples.items()
     }
@@ -220,18 +220,6 @@ def _plausible_values(
             f"sampling_values = {options.sampling_values} is more than there are plausible values."
         )
     return values
-
-
-def _population(data: SampleData) -> Subsample:
-    """The persons with a weight and with plausible values."""
-    counted = data.design.weights > 0
-    for values in data.values.values():
-        counted &= ~np.isnan(values[0])
-    if not counted.any():
-        raise IrtError(
-            f"No person with a weight has values of {' and '.join(data.values)}. Check the columns."
-        )
-    return Subsample.of(data.design, np.flatnonzero(counted))
 
 
 def _refuse_collinear(question: Question, samples: Sequence[CycleEstimates]) -> None:

@@ -1,14 +1,14 @@
 """The cells of a question's groupings in one sample: their persons, and which of them may be shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
 import numpy as np
 import polars as pl
 
-from irt_core._base.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.arrays import BoolArray, IntArray
 from irt_core.options.question import QuestionOptions
 from irt_core.reporting import crossing
 from irt_core.reporting.crossing import Classification
@@ -24,22 +24,9 @@ from irt_core.reporting.groups import (
 )
 from irt_core.reporting.model_matrix import ModelMatrix
 from irt_core.reporting.nulls import NullCode, NullReason
-from irt_core.reporting.residuals import UnitResiduals
+from irt_core.reporting.sample_data import SampleData
 from irt_core.reporting.subsamples import Subsample
 from irt_core.reporting.suppression import suppress
-from irt_core.sampling import SamplingDesign
-
-
-@dataclass(frozen=True, eq=False)
-class SampleData:
-    """One cycle's persons."""
-
-    frame: pl.DataFrame  # the observed columns, with null for a blank
-    values: Mapping[str, FloatArray]  # (n_draws, n_persons), NaN for a person without
-    design: SamplingDesign
-    schools: IntArray | None = None  # numbered from 0; by default the design's primary units
-    published: Sequence[pl.Series] = ()  # groupings whose figures are known: no answer may complete them
-    residuals: Mapping[str, UnitResiduals] = field(default_factory=dict)  # by variable
 
 
 class Cells:

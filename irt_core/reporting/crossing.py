@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -11,8 +10,7 @@ from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.errors import IrtError
 from irt_core._base.names import natural
 from irt_core.reporting.formulas import Factor
-from irt_core.reporting.groups import BLANK
-from irt_core.reporting.statistics import QuantileFunction
+from irt_core.reporting.groups import BLANK, QuantileGrouping, cut_labels
 from irt_core.reporting.subsamples import Subsample
 
 
@@ -38,11 +36,9 @@ def without_blanks(column: pl.Series) -> pl.Series:
 def levels_of(factor: Factor, frames: Sequence[pl.DataFrame]) -> pl.Series:
     """The factor's categories, in the same order for all samples."""
     if factor.function == "quantiles":
-        return pl.Series([f"q{number}" for number in range(1, factor.n_quantiles + 1)])
+        return pl.Series(QuantileGrouping(np.empty(0), factor.n_quantiles).labels)
     if factor.function == "cut":
-        cuts = [f"{cut:.12g}" for cut in factor.cuts]
-        between = [f"from_{lower}_to_{upper}" for lower, upper in pairwise(cuts)]
-        return pl.Series([f"below_{cuts[0]}", *between, f"from_{cuts[-1]}"])
+        return pl.Series(cut_labels(factor.cuts))
     if factor.expression.is_condition:
         return pl.Series([False, True])
     name = factor.expression.column
@@ -87,17 +83,16 @@ def classify_numbers(
 
 
 def quantile_groups(values: FloatArray, n_groups: int, population: Subsample, recut: bool) -> Classification:
-    """Groups of equal weight among the persons who have a value. A person on a cut is below it."""
-    weightings = [population.weights, *(population.replicate_weights() if recut else ())]
-    probabilities = np.arange(1, n_groups) / n_groups
-    bounds = np.tile(np.r_[-np.inf, probabilities, np.inf], (len(values), len(weightings), 1))
-    for draw, of_draw in zip(values, bounds, strict=True):
-        order = np.argsort(draw)[: np.count_nonzero(~np.isnan(draw))]
-        for weights, cuts in zip(weightings, of_draw, strict=True):
-            cuts[1:-1] = QuantileFunction(draw[order], weights[order], interpolate=False)(probabilities)
-    codes = [np.searchsorted(of_draw[0, 1:-1], draw) for draw, of_draw in zip(values, bounds, strict=True)]
-    classified = Classification(np.where(np.isnan(values), BLANK, codes))
-    return replace(classified, values=values, bounds=bounds) if recut else classified
+    """`values` is (n_draws, n). With `recut`, the cuts are found again under each replicate."""
+    groupings = [QuantileGrouping(draw, n_groups) for draw in values]
+    codes = np.array([grouping.codes(population.weights) for grouping in groupings])
+    if not recut:
+        return Classification(codes)
+    weightings = [population.weights, *population.replicate_weights()]
+    cuts = np.array([grouping.cuts(weightings) for grouping in groupings])
+    return Classification(
+        codes, values, np.pad(cuts, [(0, 0), (0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+    )
 
 
 def cross(codes: Sequence[IntArray], sizes: Sequence[int], n_persons: int) -> IntArray:
@@ -106,6 +101,21 @@ def cross(codes: Sequence[IntArray], sizes: Sequence[int], n_persons: int) -> In
     for column, size in zip(codes, sizes, strict=True):
         cells, blank = cells * size + column, blank | (column == BLANK)
     return np.where(blank, BLANK, cells)
+
+
+def combinations(codes: Sequence[IntArray], n_persons: int) -> IntArray:
+    """(n,): the combinations that occur, as numbers from 0; BLANK if any of the codes is."""
+    numbered, blank = np.zeros(n_persons, np.int64), np.zeros(n_persons, bool)
+    for column in codes:
+        numbered = np.unique(numbered * (column.max() + 2) + column - BLANK, return_inverse=True)[1]
+        blank |= column == BLANK
+    return np.where(blank, BLANK, numbered)
+
+
+def two_classes(values: FloatArray) -> IntArray | None:
+    """The codes of a number that has at most two values, as an indicator has; or else None."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    return np.where(np.isnan(values), BLANK, codes) if np.count_nonzero(~np.isnan(distinct)) <= 2 else None
 
 
 def recut_subsample(

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
-from typing import Any
+from itertools import combinations, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from irt_core._base.arrays import FloatArray, Frozen, IntArray
 from irt_core._base.errors import IrtError
 from irt_core._base.frames import as_series
 from irt_core._base.names import natural
+from irt_core.reporting.statistics import QuantileFunction
 from irt_core.sampling import SamplingDesign
 
 ALL = "all"
@@ -35,6 +36,35 @@ class Grouping(Frozen):
         labels = sorted(text.drop_nulls().unique(), key=natural)
         codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(BLANK)
         return cls(column.name, tuple(labels), codes.to_numpy())
+
+
+class QuantileGrouping(NamedTuple):
+    """Groups of equal weight among the persons who have a value. A person on a cut is below it."""
+
+    values: FloatArray  # (n_persons,), NaN for a blank
+    n_groups: int
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"q{number}" for number in range(1, self.n_groups + 1)]
+
+    def cuts(self, weightings: Sequence[FloatArray]) -> FloatArray:
+        """(n_weightings, n_groups − 1)."""
+        order = np.argsort(self.values)[: np.count_nonzero(~np.isnan(self.values))]
+        ordered, probabilities = self.values[order], np.arange(1, self.n_groups) / self.n_groups
+        return np.array(
+            [QuantileFunction(ordered, weights[order], False)(probabilities) for weights in weightings]
+        )
+
+    def codes(self, weights: FloatArray) -> IntArray:
+        return np.where(np.isnan(self.values), BLANK, np.searchsorted(self.cuts([weights])[0], self.values))
+
+
+def cut_labels(cuts: Sequence[float]) -> list[str]:
+    """The intervals between cuts, each of which holds its lower end."""
+    ends = [f"{cut:.12g}" for cut in cuts]
+    between = [f"from_{lower}_to_{upper}" for lower, upper in pairwise(ends)]
+    return [f"below_{ends[0]}", *between, f"from_{ends[-1]}"]
 
 
 def members_of(codes: IntArray, n_groups: int) -> list[IntArray]:

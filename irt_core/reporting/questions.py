@@ -8,14 +8,12 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from irt_core._base.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.arrays import IntArray
 from irt_core._base.errors import IrtError
 from irt_core.options.question import QuestionOptions
 from irt_core.options.validation import suggestion
 from irt_core.reporting import crossing
-from irt_core.reporting.cells import Cells, SampleData
-from irt_core.reporting.crossing import Classification
-from irt_core.reporting.expressions import Expression
+from irt_core.reporting.cells import Cells
 from irt_core.reporting.figures import CycleEstimates, estimate_figures
 from irt_core.reporting.formulas import Factor, Question
 from irt_core.reporting.groups import (
@@ -26,7 +24,8 @@ from irt_core.reporting.model_matrix import ModelMatrix, model_matrix
 from irt_core.reporting.models import Correlation, Regression, numbers_of
 from irt_core.reporting.nulls import NullCode
 from irt_core.reporting.relative import Anchors
-from irt_core.reporting.statistics import Distribution, Statistic, Variables
+from irt_core.reporting.sample_data import SampleData
+from irt_core.reporting.statistics import Distribution, Statistic
 from irt_core.reporting.subsamples import Subsample
 
 MOST_CELLS = 20_000
@@ -54,7 +53,7 @@ class Categories:
         for factor in question.factors:
             name = factor.expression.column
             if factor.function or any(frame.schema.get(name or "") == pl.String for frame in frames):
-                if any(name in samples[0].values for name in factor.expression.names):
+                if not samples[0].is_observed(factor.expression):
                     raise IrtError(
                         f"{factor.text} makes categories of plausible values, which a predictor cannot. "
                         f"Group by it, or use conditions such as I({factor.expression.text} >= 500)."
@@ -97,22 +96,13 @@ def sample_figures(
     `figures` has their keys, `is_difference` and n_persons. `anchored` names the variables whose trends the
     changes will follow, if changes are wanted.
     """
-    observed = {name: _array(data.frame[name]) for name in question.names if name not in data.values}
-    variables = Variables(
-        {name: data.values[name] for name in question.names if name in data.values}, observed
-    )
-    inside = variables.take(population.persons)
-    complete = _complete(question.statistic_names, data, population.persons)
+    complete = data.complete(question.statistic_names, population)
     recut = options.cuts != "fixed" and population.is_replicated
     classified = [
-        _classify(factor, categories.by[name], data, inside, population, recut)
-        for name, factor in question.by.items()
+        data.classify(factor, categories.by[name], population, recut) for name, factor in question.by.items()
     ]
-    statistic, matrix = _statistic(question, categories, data, inside, population, complete, options)
-    variables = Variables(
-        {name: values for name, values in variables.plausible.items() if name in question.statistic_names},
-        {name: column for name, column in observed.items() if name in question.statistic_names},
-    )
+    statistic, matrix = _statistic(question, categories, data, population, options)
+    variables = data.variables(question.statistic_names)
     if matrix is not None:
         predictors = matrix.columns
         if len(population.persons) < len(data.design.weights):
@@ -122,7 +112,7 @@ def sample_figures(
     cells = Cells(categories.by, classified, population, complete)
     groups = cells.reported(data, options)
     if matrix is not None and (options.min_persons or options.min_schools):
-        classes = _term_classes(question, categories, data, inside, population)
+        classes = _term_classes(question, categories, data, population)
         groups = [
             cells.with_small_terms_withheld(cell, group, matrix, classes, data, options)
             for cell, group in enumerate(groups)
@@ -146,55 +136,21 @@ def sample_figures(
     )
 
 
-def _array(column: pl.Series) -> np.ndarray:
-    return column.to_numpy() if column.dtype == pl.String else column.cast(pl.Float64).to_numpy()
-
-
-def _complete(names: Sequence[str], data: SampleData, persons: IntArray) -> BoolArray:
-    """Which of the persons have no blank among the observed columns of these names."""
-    complete = np.ones(len(persons), bool)
-    for name in names:
-        if name not in data.values and data.frame[name].has_nulls():
-            complete &= data.frame[name].is_not_null().to_numpy()[persons]
-    return complete
-
-
-def _numbers(expression: Expression, inside: Variables, complete: BoolArray) -> FloatArray:
-    """(n_draws, n): the expression's values, NaN outside `complete`."""
-    values = numbers_of(expression, inside)
-    if n_undefined := np.count_nonzero(complete & ~np.isfinite(values).all(axis=0)):
-        raise IrtError(
-            f"{expression.text} is infinite or undefined for {n_undefined} of the persons, as the logarithm "
-            "of 0 is. Change the expression, or make those values blank."
-        )
-    return values if complete.all() else np.where(complete, values, np.nan)
-
-
-def _classify(
-    factor: Factor, levels: pl.Series, data: SampleData, inside: Variables, population: Subsample, recut: bool
-) -> Classification:
-    if factor.function in (None, "C") and factor.expression.column:
-        return crossing.classify_column(data.frame[factor.expression.column][population.persons], levels)
-    complete = _complete(factor.expression.names, data, population.persons)
-    return crossing.classify_numbers(factor, _numbers(factor.expression, inside, complete), population, recut)
-
-
 def _statistic(
     question: Question,
     categories: Categories,
     data: SampleData,
-    inside: Variables,
     population: Subsample,
-    complete: BoolArray,
     options: QuestionOptions,
 ) -> tuple[Statistic, ModelMatrix | None]:
     outcome, *others = question.outcomes
-    outcomes = [_numbers(expression, inside, complete) for expression in question.outcomes]
+    outcomes = [data.numbers(expression, population) for expression in question.outcomes]
     if question.kind == "correlation":
         return Correlation(outcome, *others), None
     if question.kind == "distribution":
+        name = outcome.column
         distribution = Distribution(
-            outcome.column if outcome.column in data.values else partial(numbers_of, outcome),  # type: ignore[arg-type]
+            name if name is not None and name in data.values else partial(numbers_of, outcome),
             options.percentiles,
             options.levels,
             with_sd="sd" in options.statistics,
@@ -202,7 +158,7 @@ def _statistic(
             woodruff=options.percentile_errors == "woodruff",
         )
         return distribution, None
-    if question.kind == "logistic" and not np.isin(outcomes[0][:, complete], (0, 1)).all():
+    if question.kind == "logistic" and not np.isin(np.nan_to_num(outcomes[0]), (0, 1)).all():
         raise IrtError(
             f"logit needs an outcome of 0 or 1, which {outcome.text} is not. Use a condition, as in "
             f"logit({outcome.text} >= 550)."
@@ -210,38 +166,35 @@ def _statistic(
     codes, numbers = {}, {}
     for factor in question.factors:
         if factor.text in categories.factors:
-            classified = _classify(factor, categories.factors[factor.text], data, inside, population, False)
-            codes[factor.text] = np.maximum(classified.codes[0], 0)
+            codes[factor.text] = np.maximum(
+                data.classify(factor, categories.factors[factor.text], population).codes[0], 0
+            )
         else:
-            values = _numbers(factor.expression, inside, complete)
-            if not _is_plausible(factor, data):
+            values = data.numbers(factor.expression, population)
+            if data.is_observed(factor.expression):
                 numbers[factor.text] = values[0]
     labels = {text: crossing.labels_of(levels) for text, levels in categories.factors.items()}
-    matrix = model_matrix(question, labels, codes, numbers, len(complete))
-    plausible = tuple(tuple(f.expression for f in term if _is_plausible(f, data)) for term in matrix.terms)
+    matrix = model_matrix(question, labels, codes, numbers, len(population.persons))
+    plausible = tuple(
+        tuple(f.expression for f in term if not data.is_observed(f.expression)) for term in matrix.terms
+    )
     return Regression(outcome, matrix.names, plausible, question.kind == "logistic"), matrix
 
 
-def _is_plausible(factor: Factor, data: SampleData) -> bool:
-    return any(name in data.values for name in factor.expression.names)
-
-
 def _term_classes(
-    question: Question, categories: Categories, data: SampleData, inside: Variables, population: Subsample
+    question: Question, categories: Categories, data: SampleData, population: Subsample
 ) -> dict[tuple[Factor, ...], IntArray]:
     """For each term with categories or two-valued numbers: the class of each person, whose mean it fits."""
     codes = {}
     for factor in question.factors:
         if factor.text in categories.factors:
-            codes[factor] = _classify(
-                factor, categories.factors[factor.text], data, inside, population, False
-            ).codes[0]
-        else:
-            values, numbered = np.unique(numbers_of(factor.expression, inside)[0], return_inverse=True)
-            if np.count_nonzero(~np.isnan(values)) <= 2:
-                codes[factor] = numbered
+            codes[factor] = data.classify(factor, categories.factors[factor.text], population).codes[0]
+        elif (classes := crossing.two_classes(data.numbers(factor.expression, population)[0])) is not None:
+            codes[factor] = classes
     return {
-        term: np.unique([codes[factor] for factor in term if factor in codes], axis=1, return_inverse=True)[1]
+        term: crossing.combinations(
+            [codes[factor] for factor in term if factor in codes], len(population.persons)
+        )
         for term in question.terms
         if any(factor in codes for factor in term)
     }

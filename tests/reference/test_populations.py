@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 import irt_core
 from irt_core.reporting.regression import solve_mean_information
+from support.analysis import adjustment, analysis
 from support.irt import log_likelihoods
 from support.reference import compare
 
@@ -95,4 +96,4 @@ def standard_errors(model, covariates):
     return errors
 
 
-KINDS = {"latent_regression": latent_regression}
+KINDS = {"latent_regression": latent_regression, "analysis": analysis, "adjustment": adjustment}
