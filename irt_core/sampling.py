@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from irt_core._base.arrays import FloatArray, Frozen, IntArray
-from irt_core._base.compiled import kernel
 from irt_core._base.errors import IrtError
 from irt_core._base.threads import unlocked_property
 
@@ -64,13 +63,42 @@ class SamplingDesign(Frozen):
         return self.clusters if self.changes is None else self._replicate_patterns
 
     @unlocked_property
-    def _replicate_patterns(self) -> IntArray:
+    def distinct_changes(self) -> tuple[FloatArray | sparse.csc_array, IntArray]:
+        """The different columns of `changes`, dense unless most entries are 0, and each person's column.
+
+        The persons of a school mostly share all their weights, so a sum can be taken by school first. Persons
+        with one column have one full weight.
+        """
         assert self.changes is not None
+        (n_rows, n_persons), everyone = self.changes.shape, np.arange(len(self.weights))
+        if self.changes.nnz < n_rows * n_persons / 4:
+            return sparse.csc_array(self.changes), everyone
+        is_full = self.changes.nnz == n_rows * n_persons and self.changes.has_sorted_indices
+        dense = self.changes.data.reshape(n_rows, n_persons) if is_full else self.changes.toarray()
+        projections = np.random.default_rng(0).normal(size=n_rows) @ dense + self.weights
+        distinct, columns = np.unique(projections, return_inverse=True)
+        if len(distinct) > n_persons / 4:
+            return dense, everyone
+        representative = np.empty(len(distinct), np.int64)
+        representative[columns] = everyone
+        return dense.take(representative, axis=1), columns
+
+    @unlocked_property
+    def _replicate_patterns(self) -> IntArray:
+        changes, columns = self.distinct_changes
         keys = np.random.default_rng(0).integers(2**48, size=self.n_replicates)
-        patterns = _pattern_keys(
-            self.changes.indptr, self.changes.indices, self.changes.data, keys, len(self.weights)
-        )
-        return np.unique(patterns, return_inverse=True)[1]
+        # Replicate weights are often adjusted afresh for non-response, which moves everyone a little.
+        if isinstance(changes, np.ndarray):
+            clear = np.maximum(changes.max(axis=0), -changes.min(axis=0)) / 2
+            patterns = sum(
+                key * (np.sign(row) * (abs(row) > clear)).astype(np.int64)
+                for key, row in zip(keys, changes, strict=True)
+            )
+        else:
+            clear = np.repeat(abs(changes).max(axis=0).toarray().ravel(), np.diff(changes.indptr)) / 2
+            signs = (np.sign(changes.data) * (abs(changes.data) > clear)).astype(np.int64)
+            patterns = keys @ sparse.csc_array((signs, changes.indices, changes.indptr), shape=changes.shape)
+        return np.unique(patterns, return_inverse=True)[1][columns]
 
     def replicate(self, number: int) -> FloatArray:
         assert self.changes is not None
@@ -101,32 +129,6 @@ class SamplingDesign(Frozen):
     def small_sample_factor(self) -> float:
         """C / (C - 1) for C clusters. Persons are many, and take none."""
         return 1.0 if self.clusters is None else 1 + 1 / self.degrees_of_freedom
-
-
-@kernel
-def _pattern_keys(
-    starts: np.ndarray, persons: np.ndarray, changes: FloatArray, keys: IntArray, n_persons: int
-) -> IntArray:
-    """(n_persons,): the keys of the replicates that clearly raise a weight, less those that lower it."""
-    # Replicate weights are often adjusted afresh for non-response, which moves everyone a little.
-    clear, patterns = np.zeros(n_persons), np.zeros(n_persons, np.int64)
-    for r in range(len(keys)):
-        row, of_row = changes[starts[r] : starts[r + 1]], persons[starts[r] : starts[r + 1]]
-        if len(row) == n_persons:  # without the indirection, the loop is vectorised
-            for p in range(n_persons):
-                clear[p] = max(clear[p], abs(row[p]) / 2)
-        else:
-            for k, p in enumerate(of_row):
-                clear[p] = max(clear[p], abs(row[k]) / 2)
-    for r, key in enumerate(keys):
-        row, of_row = changes[starts[r] : starts[r + 1]], persons[starts[r] : starts[r + 1]]
-        if len(row) == n_persons:
-            for p in range(n_persons):
-                patterns[p] += (key if row[p] > clear[p] else 0) - (key if row[p] < -clear[p] else 0)
-        else:
-            for k, p in enumerate(of_row):
-                patterns[p] += (key if row[k] > clear[p] else 0) - (key if row[k] < -clear[p] else 0)
-    return patterns
 
 
 def independent(weights: ArrayLike) -> SamplingDesign:

@@ -140,5 +140,9 @@ def recut_subsample(
     for values, lower, upper in intervals:
         weights *= (values[eligible] > lower) & (values[eligible] <= upper)
     return replace(
-        subsample, weights=weights[0], changes=weights[1:] - weights[0], columns=np.arange(len(eligible))
+        subsample,
+        weights=weights[0],
+        changes=weights[1:] - weights[0],
+        columns=np.arange(len(eligible)),
+        shares_columns=False,
     )

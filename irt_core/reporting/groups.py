@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from irt_core._base.arrays import FloatArray, Frozen, IntArray
 from irt_core._base.errors import IrtError
@@ -114,11 +113,13 @@ def group_degrees_of_freedom(
     design: SamplingDesign, primary_units: IntArray | None, memberships: IntArray
 ) -> FloatArray:
     """(n_groups,): the design's degrees of freedom, or fewer for a group in few of its primary units."""
-    persons, _ = np.nonzero(memberships != BLANK)
-    groups = memberships[memberships != BLANK]
-    if primary_units is None:
-        counts = np.bincount(groups)
-    else:
-        in_units = sparse.csr_array((np.ones(len(groups), bool), (groups, primary_units[persons])))
-        counts = np.diff(in_units.indptr)
+    counts = np.zeros(int(memberships.max()) + 1)
+    for codes in memberships.T:
+        groups = codes[codes != BLANK]
+        if primary_units is not None:
+            n_units = int(primary_units.max()) + 1
+            groups = (
+                pl.Series(groups * n_units + primary_units[codes != BLANK]).unique().to_numpy() // n_units
+            )
+        counts += np.bincount(groups, minlength=len(counts))
     return np.clip(counts - 1.0, 1, design.degrees_of_freedom)

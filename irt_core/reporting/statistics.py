@@ -103,8 +103,9 @@ class Distribution:
         moments, below, reached = np.split(
             means, [self.n_moments, self.n_moments + len(probabilities)], axis=2
         )
-        if self.n_moments == 2:
-            moments[..., 1] = np.sqrt(np.maximum(moments[..., 1] - moments[..., 0] ** 2, 0))
+        if self.n_moments == 1:
+            return Evaluation(centre[:, None], subsample.deviations(moments))
+        moments[..., 1] = np.sqrt(np.maximum(moments[..., 1] - moments[..., 0] ** 2, 0))
         # Rounded so that a share of everyone is exactly 1, and has no rounding error to be tested.
         shares = self._shares(reached, 1.0)
         shares[0] = shares[0].round(14)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.compiled import kernel
 from irt_core._base.threads import slices
 from irt_core.sampling import SamplingDesign
 
@@ -27,18 +28,21 @@ class Subsample:
     changes: FloatArray | sparse.csc_array
     columns: IntArray  # (n,): each person's column in `changes`
     factor: float | None  # of the replicate variance; None if the design is linearised
+    shares_columns: bool = False  # whether persons with the same weights have one column
 
     @classmethod
     def of(cls, design: SamplingDesign, persons: IntArray) -> "Subsample":
-        changes = design.spread() if design.changes is None else design.changes
-        n_rows, n_persons = changes.shape
-        matrix: FloatArray | sparse.csc_array
-        if changes.nnz == n_rows * n_persons and changes.has_sorted_indices:
-            matrix = changes.data.reshape(n_rows, n_persons)
-        else:
-            matrix = changes.toarray() if changes.nnz > n_rows * n_persons / 4 else sparse.csc_array(changes)
-        factor = None if design.changes is None else design.factor
-        return cls(persons, design.weights[persons], matrix, persons, factor)
+        if design.changes is None:
+            return cls(persons, design.weights[persons], sparse.csc_array(design.spread()), persons, None)
+        changes, columns = design.distinct_changes
+        return cls(
+            persons,
+            design.weights[persons],
+            changes,
+            columns[persons],
+            design.factor,
+            changes.shape[1] < len(columns),
+        )
 
     def part(self, positions: IntArray) -> "Subsample":
         """The persons at these ascending positions."""
@@ -71,11 +75,29 @@ class Subsample:
         """
         n_terms = 1 + sum(len(block) for block in terms(slice(0, 1)))
         budget = _DENSE_CHUNK if isinstance(self.changes, np.ndarray) else _SPARSE_CHUNK
+        chunks = slices(len(self.persons), max(budget // n_terms, 256))
         totals = np.zeros((1 + self.n_rows, n_terms))
-        for chunk in slices(len(self.persons), max(budget // n_terms, 256)):
-            block = np.concatenate([np.ones((1, chunk.stop - chunk.start)), *terms(chunk)])
-            totals[0] += block @ self.weights[chunk]
-            totals[1:] += self._changes_of(self.columns[chunk]) @ block.T
+        if self.shares_columns:
+            used = np.zeros(self.changes.shape[1], bool)
+            used[self.columns] = True
+            places, sums = (np.cumsum(used) - 1)[self.columns], np.zeros((n_terms, np.count_nonzero(used)))
+            sums[0] = np.bincount(places)
+            for chunk in chunks:
+                first = 1
+                for block in terms(chunk):
+                    _add_by_column(
+                        np.ascontiguousarray(block, float), places[chunk], sums[first : first + len(block)]
+                    )
+                    first += len(block)
+            totals[0], totals[1:] = (
+                sums @ (np.bincount(places, self.weights) / sums[0]),
+                self.changes[:, used] @ sums.T,
+            )
+        else:
+            for chunk in chunks:
+                block = np.concatenate([np.ones((1, chunk.stop - chunk.start)), *terms(chunk)])
+                totals[0] += block @ self.weights[chunk]
+                totals[1:] += self._changes_of(self.columns[chunk]) @ block.T
         totals[1:] = totals[0] + self._step * totals[1:]
         weight = np.where(totals[:, :1] > 1e-9 * totals[0, 0], totals[:, :1], np.nan)
         return np.asarray(totals[:, 1:] / weight)
@@ -95,3 +117,11 @@ class Subsample:
         if isinstance(self.changes, np.ndarray):
             return self.changes.take(columns, axis=1, mode="clip")
         return self.changes[:, columns]
+
+
+@kernel
+def _add_by_column(terms: FloatArray, columns: IntArray, sums: FloatArray) -> None:
+    for t in range(len(terms)):
+        term, total = terms[t], sums[t]
+        for p in range(len(columns)):
+            total[np.uint64(columns[p])] += term[p]  # an unsigned index needs no test for wrapping round
