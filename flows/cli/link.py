@@ -19,8 +19,15 @@ TABLES = ("groups", "changes", "dif", "excluded")
 def register(commands: Any) -> None:
     parser = add_command(commands, "link", link, "link a table of item parameters from other software")
     add = parser.add_argument
-    add("file", type=Path, help="one row for each group and item: group, item, a, and b or d")
-    add("--D", type=float, default=1.0, help="1.7 for slopes on the normal metric (default: 1)")
+    add(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="a table with group, item, a, and b or d; or one file for each group, as 2019=FILE. "
+        "The IEA's workbooks and the output of PARSCALE, flexMIRT and ConQuest are read as they are",
+    )
+    add("--sheet", help="of the IEA's workbooks, such as MAT")
+    add("--D", type=float, help="1.7 for slopes on the normal metric (default: the file's, or 1)")
     add("--vcov", type=Path, metavar="FILE", help="the parameters' covariance, labelled like 2019:I07:a")
     add("--groups", type=_names, metavar="A,B", help="the groups in their order (default: natural order)")
     add("--ref", metavar="GROUP", help="the group with mean 0 and SD 1 (default: the first)")
@@ -69,6 +76,11 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
+def _named_file(text: str) -> tuple[str, Path]:
+    group, _, file = text.partition("=")
+    return (group, Path(file)) if file and not Path(text).exists() else (Path(text).stem, Path(text))
+
+
 def number_or_auto(text: str) -> float | str:
     return text if text == "auto" else float(text)
 
@@ -78,16 +90,23 @@ def link(arguments: argparse.Namespace) -> None:
 
     from irt_core import link_groups, linking_error
     from trendlink.flows.cli.printing import print_table, remark
-    from trendlink.flows.ingest.readers.parameters import read_covariance_table, read_parameter_table
+    from trendlink.flows.ingest.readers.parameters import read_covariance_table, read_parameter_tables
 
     if arguments.theta:
         lowest, highest, count = arguments.theta
         if not (count.is_integer() and 5 <= count <= 10_000):
             arguments.wrong_call("--theta needs a whole number of points from 5 to 10000")
         arguments.theta = np.linspace(lowest, highest, int(count))
-    table = read_parameter_table(arguments.file)
-    if arguments.units == "testlet" and "testlet" not in table.columns:
-        arguments.wrong_call(f"--units testlet needs a column testlet in {arguments.file}")
+    files = dict(map(_named_file, arguments.files))
+    if len(files) < len(arguments.files):
+        arguments.wrong_call("two files have the same name; write them as 2019=FILE 2023=FILE")
+    if len(files) > 1 and arguments.vcov:
+        arguments.wrong_call("--vcov goes with one table of all groups")
+    table, arguments.D = read_parameter_tables(files, arguments.D, arguments.sheet)
+    if len(files) > 1:
+        arguments.groups = arguments.groups or table["group"].unique(maintain_order=True).to_list()
+    if arguments.units == "testlet" and not {"testlet", "unit"} & set(table.columns):
+        arguments.wrong_call(f"--units testlet needs a column testlet in {arguments.files[0]}")
     names = (*(field.name for field in fields(options.LinkOptions)), "groups", "D", "min_slope", "exclude")
     vcov = read_covariance_table(arguments.vcov) if arguments.vcov else None
     fitted = link_groups(table, vcov=vcov, **{name: getattr(arguments, name) for name in names})

@@ -188,7 +188,6 @@ def calibrate(
     max_scores: Mapping[str, int] | None = None,
     multiple_choice: Collection[str] = (),
     bank: Any = None,
-    D: float = 1.0,
     **options: Any,
 ) -> Calibration:
     """Fit an item response model to one or more groups by marginal maximum likelihood.
@@ -209,7 +208,7 @@ def calibrate(
     fit_options = FitOptions.of(model="2pl" if models else model, **fit_keys)
     strategy = Strategy.of(calibration, fit_options.conventions, bank=bank is not None, **options)
     check_names(samples, {"exclude": strategy.exclude, "free_items": strategy.free_items})
-    bank = bank_for(samples, bank, D)
+    bank = bank_for(samples, bank, strategy.D)
     fits = fit_separately(samples, fit_options, models, multiple_choice, banked_guessing(bank))
     cycles = [fit.cycle for fit in fits]
     fitted = strategies.separate(cycles, [fit.stage for fit in fits])

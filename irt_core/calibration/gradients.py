@@ -32,7 +32,8 @@ def gradient_sums(
     mean, by_square = np.zeros((2, len(params)))
     for persons, positions, gradients in person_gradients(data, params):
         _add_rows(
-            columns.indptr[persons.start : persons.stop + 1],
+            persons,
+            columns.indptr,
             columns.indices,
             columns.data,
             positions,
@@ -62,6 +63,7 @@ def cluster_squares(fitted: Fitted, place: Place, weights: FloatArray, clusters:
 
 @kernel
 def _add_rows(
+    persons: IntArray,
     starts: np.ndarray,
     rows: np.ndarray,
     weights: FloatArray,
@@ -69,8 +71,9 @@ def _add_rows(
     gradients: FloatArray,
     totals: FloatArray,
 ) -> None:
+    """Add each person's gradient to the rows of `totals` that the person's sparse column names."""
     for p in range(len(gradients)):
-        for k in range(starts[p], starts[p + 1]):
+        for k in range(starts[persons[p]], starts[persons[p] + 1]):
             total, weight, gradient = totals[rows[k]], weights[k], gradients[p]
             for s in range(len(positions)):
                 total[np.uint64(positions[s])] += weight * gradient[s]

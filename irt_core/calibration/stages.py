@@ -90,6 +90,22 @@ class Stage:
         """The estimate."""
         return self.selection.params if self.selection else self.solution.point.params
 
+    def refitted(self, solution: Solution) -> "Stage":
+        """The stage at another solution, for `sensitivities` and the sandwich alone.
+
+        Those need no derivatives of the items that a bank holds, which saves most of their time.
+        """
+        model = solution.model
+        varies = np.diff(model.design.indptr) > 0
+        for held in self.held_from:
+            varies[held.targets] = True
+        n_before = np.concatenate([[0], np.cumsum(varies)])
+        cycles = tuple(
+            replace(data, wanted=np.diff(n_before[start + data.layout.first]) > 0)
+            for start, data in zip(model.starts, model.cycles, strict=False)
+        )
+        return replace(self, solution=replace(solution, model=replace(model, cycles=cycles)), selection=None)
+
     @unlocked_property
     def curvature(self) -> Information:
         """The observed information. It refuses a fit that the data do not determine."""

@@ -1,8 +1,10 @@
 """A guard against tables whose items are misnamed, or whose locations have the wrong sign."""
 
+from collections.abc import Collection
+
 import numpy as np
 
-from irt_core._base.arrays import BoolArray, FloatArray
+from irt_core._base.arrays import FloatArray
 from irt_core._base.errors import IrtError
 from irt_core.data.parameters import ItemParameters
 
@@ -34,9 +36,11 @@ def require_correlated(first: FloatArray, second: FloatArray, names: tuple[str, 
         )
 
 
-def require_correlated_cycles(parameters: ItemParameters, usable: BoolArray) -> None:
-    """Compare each cycle's `usable` items with their last earlier values, cycle by cycle."""
-    values = np.where(usable[..., None], parameters.stacked[..., :2], np.nan)
+def require_correlated_cycles(parameters: ItemParameters, excluded: Collection[tuple[str, str]]) -> None:
+    """Compare each cycle's items with their last earlier values, apart from the `excluded` (cycle, item)."""
+    values, usable = parameters.stacked[..., :2], parameters.present
+    for cycle, item in excluded:
+        usable[parameters.groups.index(cycle), parameters.items.index(item)] = False
     compared = np.zeros_like(usable)
     for later in range(1, len(values)):
         for earlier in reversed(range(later)):

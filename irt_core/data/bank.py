@@ -14,7 +14,6 @@ from irt_core.data import parameter_columns as columns
 from irt_core.data.parameter_table import ParameterTable, read_table
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Sample
-from irt_core.options.validation import refuse_unused
 
 BANK = "the bank"  # its name where it stands beside the cycles
 
@@ -46,15 +45,10 @@ def standard_bank(bank: Any, items: Collection[str], D: float = 1.0) -> pl.DataF
     )
 
 
-def bank_for(samples: Mapping[str, Sample], bank: Any, D: float) -> pl.DataFrame | None:
-    """`standard_bank` for the arguments `bank` and `D` of a Python call."""
-    if bank is not None:
-        return standard_bank(
-            bank, {item for sample in samples.values() for item in sample.responses.items}, D
-        )
-    if D != 1:
-        refuse_unused(["D"], "without a bank")
-    return None
+def bank_for(samples: Mapping[str, Sample], bank: Any, D: float | None) -> pl.DataFrame | None:
+    """`standard_bank` for the `bank` of a Python call, if there is one."""
+    items = {item for sample in samples.values() for item in sample.responses.items}
+    return None if bank is None else standard_bank(bank, items, D or 1.0)
 
 
 def read_bank(bank: Any) -> ItemParameters:

@@ -25,6 +25,7 @@ class CycleData:
     counts: FloatArray  # (n_items, highest score + 1), weighted
     layout: ItemLayout
     nodes: FloatArray  # equally spaced
+    wanted: BoolArray | None = None  # (n_items,): if set, only these get score vectors and information
 
     def with_layout(self, steps: IntArray, guessing: BoolArray) -> "CycleData":
         return replace(self, layout=make_layout(steps, guessing & (self.max_scores == 1)))

@@ -19,20 +19,22 @@ from irt_core.engine.parameterization import intercepts
 from irt_core.engine.posterior import posteriors
 
 NEGLIGIBLE = 1e-12  # posterior mass
+MOST_POOLED = 4096  # persons whose posteriors are held at once
 
 
 class _ScoreFunctions(NamedTuple):
     baseline: FloatArray  # (n_params, n_nodes)
-    guessing_items: IntArray
+    items: BoolArray  # (n_items,): those that are wanted, and have parameters
+    guessing_items: IntArray  # of these
     per_point: FloatArray  # (n_guessing_items, 3, n_nodes)
     # For these 3PL items x counts the wrong answers, which are fewer: `_add_pairs` is quadratic in them.
     reversed_items: BoolArray  # (n_items,)
 
 
 class _Block(NamedTuple):
-    """Persons who answered the same items. `plain` items are those without guessing."""
+    """Persons who answered the same of the wanted items. `plain` items are those without guessing."""
 
-    persons: slice
+    persons: IntArray  # their places in `patterns.rows`
     positions: IntArray  # in `params`: of the plain items, the mean and SD, and then of the 3PL items
     posterior: FloatArray  # (persons, n_nodes)
     plain_scores: np.ndarray  # (plain items, persons)
@@ -53,7 +55,10 @@ class _Block(NamedTuple):
 
 
 def missing_information(data: CycleData, params: FloatArray) -> FloatArray:
-    """(n_params, n_params): Σ w · Cov(score vector given θ), over each person's posterior."""
+    """(n_params, n_params): Σ w · Cov(score vector given θ), over each person's posterior.
+
+    The entries of the items that are not in `data.wanted` are 0.
+    """
     functions, nodes = _score_functions(data, params), data.nodes
     total, n_guessing = np.zeros((len(params), len(params))), len(functions.guessing_items)
     pair_masses = np.zeros((n_guessing * (n_guessing + 1) // 2, len(nodes)))
@@ -93,8 +98,8 @@ def missing_information(data: CycleData, params: FloatArray) -> FloatArray:
     return total + total.T
 
 
-def person_gradients(data: CycleData, params: FloatArray) -> Iterator[tuple[slice, IntArray, FloatArray]]:
-    """For each block: its place in `patterns.rows`, its positions in `params`, and its score vectors."""
+def person_gradients(data: CycleData, params: FloatArray) -> Iterator[tuple[IntArray, IntArray, FloatArray]]:
+    """For each block: its places in `patterns.rows`, its positions in `params`, and its score vectors."""
     functions = _score_functions(data, params)
     for block in _blocks(data, params, functions):
         gradients = functions.baseline[block.positions] @ block.posterior.T
@@ -111,8 +116,8 @@ def person_gradients(data: CycleData, params: FloatArray) -> Iterator[tuple[slic
 
 def _blocks(data: CycleData, params: FloatArray, functions: _ScoreFunctions) -> Iterator[_Block]:
     layout = data.layout
-    sizes, is_plain = np.diff(layout.first), (layout.steps > 0) & ~layout.guessing
-    for persons, items, scores, posterior in posteriors(data, params):
+    sizes, is_plain = np.diff(layout.first), ~layout.guessing
+    for persons, items, scores, posterior in _pooled(data, params, functions.items):
         plain, guessing = items[is_plain[items]], items[layout.guessing[items]]
         slopes = np.cumsum(sizes[plain]) - sizes[plain]
         positions = [
@@ -131,6 +136,33 @@ def _blocks(data: CycleData, params: FloatArray, functions: _ScoreFunctions) -> 
         )
 
 
+def _pooled(
+    data: CycleData, params: FloatArray, wanted: BoolArray
+) -> Iterator[tuple[IntArray, IntArray, np.ndarray, FloatArray]]:
+    """`posteriors` for the `wanted` items only. Small blocks that differ only in other items are joined."""
+    waiting: dict[bytes, tuple[IntArray, list[tuple[IntArray, np.ndarray, FloatArray]]]] = {}
+    n_waiting = 0
+
+    def joined() -> Iterator[tuple[IntArray, IntArray, np.ndarray, FloatArray]]:
+        for items, parts in waiting.values():
+            persons, scores, posterior = zip(*parts, strict=True)
+            yield np.concatenate(persons), items, np.hstack(scores), np.vstack(posterior)
+        waiting.clear()
+
+    everyone, partial = np.arange(len(data.weights)), not wanted.all()
+    for persons, items, scores, posterior in posteriors(data, params):
+        if not partial:
+            yield everyone[persons], items, scores, posterior
+            continue
+        kept = wanted[items]
+        parts = waiting.setdefault(items[kept].tobytes(), (items[kept], []))[1]
+        parts.append((everyone[persons], scores[kept], posterior))
+        if (n_waiting := n_waiting + len(posterior)) > MOST_POOLED:
+            yield from joined()
+            n_waiting = 0
+    yield from joined()
+
+
 def _score_functions(data: CycleData, params: FloatArray) -> _ScoreFunctions:
     """Tabulate the derivatives of log P(x | θ_k), and of the log node weights, in each parameter."""
     layout, nodes = data.layout, data.nodes
@@ -140,7 +172,8 @@ def _score_functions(data: CycleData, params: FloatArray) -> _ScoreFunctions:
     item, score, position = intercepts(layout)
     baseline[position] = probability[item, score]
 
-    guessing = np.flatnonzero(layout.guessing)
+    items = layout.steps > 0 if data.wanted is None else data.wanted & (layout.steps > 0)
+    guessing = np.flatnonzero(layout.guessing & items)
     positions = layout.first[guessing, None] + np.arange(3)
     c, knows = expit(params[positions[:, 2:]]), probability[guessing, 1]
     share = knows / (c + (1 - c) * knows)  # of the right answers that are not guessed
@@ -153,7 +186,7 @@ def _score_functions(data: CycleData, params: FloatArray) -> _ScoreFunctions:
     sd, prior = np.exp(params[-1]), np.exp(kernels.log_prior(nodes, params[-2], params[-1]))
     z = (nodes - params[-2]) / sd
     baseline[-2], baseline[-1] = (z - prior @ z) / sd, z * z - prior @ (z * z)
-    return _ScoreFunctions(baseline, guessing, per_point, reversed_items)
+    return _ScoreFunctions(baseline, items, guessing, per_point, reversed_items)
 
 
 @kernel

@@ -9,6 +9,7 @@ import numpy as np
 from irt_core._base.errors import IrtError
 from irt_core.calibration.calibrate import Calibration
 from irt_core.calibration.screen import screen_items
+from irt_core.data.agreement import require_correlated_cycles
 from irt_core.data.parameter_table import ParameterTable, read_table
 from irt_core.data.parameters import Covariance, ItemParameters
 from irt_core.linking.vcov_forms import read_vcov
@@ -55,13 +56,19 @@ def read_input(
     calibration = x if isinstance(x, Calibration) else None
     conventions = conventions or (calibration.options.conventions if calibration else "trendlink")
     screen = Strategy.of("separate", conventions, min_slope=min_slope, exclude=exclude)
-    table = None if isinstance(x, Calibration | ItemParameters) else read_table(x, D, groups, fixed_scale)
+    table = (
+        None
+        if isinstance(x, Calibration | ItemParameters)
+        else read_table(x, D, groups, fixed_scale, screen.exclude)
+    )
     parameters = x if isinstance(x, ItemParameters) else (table or x).parameters
     known = {*parameters.items, *(item for _, item in (calibration.problems if calibration else ()))}
-    if unknown := sorted(set(screen.exclude) - known):
+    if unknown := sorted(set(screen.exclude) - known - (table.dropped if table else set())):
         raise IrtError(f"`exclude` names items that no group has: {', '.join(unknown)}. Check the spelling.")
     if calibration is None:
         reasons = _screen_table(parameters, screen, min_slope_stated=min_slope is not None)
+        if table is not None and conventions != "irtlink":
+            require_correlated_cycles(parameters, reasons)
         return LinkInput(parameters, conventions, table=table, exclusions=reasons)
 
     strategy = calibration.strategy

@@ -10,7 +10,7 @@ from irt_core._base.errors import IrtError
 from irt_core.options.conventions import Conventions
 from irt_core.options.fit import FitOptions, StrategyName
 from irt_core.options.penalty import PenaltyOptions
-from irt_core.options.validation import ItemNames, checked, expecting, refuse_unknown, refuse_unused
+from irt_core.options.validation import ItemNames, Positive, checked, expecting, refuse_unknown, refuse_unused
 
 # JSON has no infinity, so resolved settings hold it as text.
 _Slope = Annotated[
@@ -19,7 +19,7 @@ _Slope = Annotated[
     BeforeValidator(lambda value: float(value) if value in ("inf", "-inf") else value),
     expecting("a number"),
 ]
-STRATEGY_KEYS = ("min_slope", "exclude", "free_items", *PenaltyOptions.keys())
+STRATEGY_KEYS = ("min_slope", "exclude", "free_items", "D", *PenaltyOptions.keys())
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,13 @@ class Strategy:
     frees_slopes: bool  # whether an item that is flagged for drift loses its common slope too
     bank: bool
     penalty: PenaltyOptions | None
+    D: float | None = None  # the metric of the bank's slopes, where the user states it
 
     @staticmethod
     def keys(calibration: str) -> tuple[str, ...]:
         """The options that this calibration takes."""
         penalty = PenaltyOptions.keys() if calibration == "regularized" else ()
-        return ("min_slope", "exclude", "free_items", *penalty)
+        return ("min_slope", "exclude", "free_items", "D", *penalty)
 
     @classmethod
     def of(cls, calibration: str, conventions: str, *, bank: bool = False, **keys: Any) -> "Strategy":
@@ -53,7 +54,10 @@ class Strategy:
         exclude, free = (checked(key, stated.pop(key, ()), ItemNames) for key in ("exclude", "free_items"))
         if free and name != "concurrent":
             refuse_unused(["free_items"], context)
+        metric = checked("D", stated.pop("D", None), Positive | None)
+        if metric is not None and not bank:
+            refuse_unused(["D"], "without a bank")
         if name != "regularized":
             refuse_unused(stated, context)
         penalty = PenaltyOptions.of(**stated) if name == "regularized" else None
-        return cls(name, min_slope, exclude, free, not rules.freed_items_keep_slope, bank, penalty)
+        return cls(name, min_slope, exclude, free, not rules.freed_items_keep_slope, bank, penalty, metric)

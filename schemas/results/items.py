@@ -29,6 +29,12 @@ TABLES = {
             "b": number("The difficulty on that scale; for partial credit, the mean of the steps."),
             "c": proportion("The lower asymptote; 0 without guessing."),
             "thresholds": typed(pl.List(pl.Float64), "For partial credit, each step less b."),
+            "D": typed(
+                pl.Float64,
+                "The metric: P = logistic(D · a · (θ − b)). Always 1.",
+                default=1.0,
+                rounding=Rounding.EXACT,
+            ),
             "a_se": nonnegative("The standard error of a; NULL where it is fixed."),
             "b_se": nonnegative("The standard error of b."),
             "c_se": nonnegative("The standard error of c."),

@@ -22,7 +22,7 @@ class Column:
     maximum: float | None = None
     finite: bool = False
     # For the rows of an earlier format, and for a step's table that lacks the column.
-    default: str | bool | None = None
+    default: str | bool | float | None = None
     # How a step's value, in SDs of the reference cycle, goes onto the reporting scale.
     on_scale: Literal["location", "difference"] | None = None
     frozen: bool = False  # whether a release guards it
