@@ -1,4 +1,4 @@
-"""How a group's persons were sampled, as one linear map from influences to deviations."""
+"""Sampling designs: weights with replicates or clusters, and the variance estimates that they give."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from irt_core._base.threads import unlocked_property
 
 # Deviations are stored, one row a unit. Beyond this many units they are pooled, which leaves a variance
 # unbiased and adds about 1% of noise to a standard error. A trend's own errors are pooled only where a
-# group enters more than one fit.
+# cycle enters more than one fit.
 MOST_UNITS = 4000
 
 
@@ -29,10 +29,10 @@ class SamplingDesign(Frozen):
     changes: sparse.csr_array | None = None
     factor: float = 1.0  # variance = factor * sum of squared replicate deviations
     clusters: IntArray | None = None  # (n_persons,), numbered from 0
-    # (n_persons,) non-negative keys of the persons, or of their clusters, that are equal across groups.
+    # (n_persons,) non-negative keys of the persons, or of their clusters, that are equal across cycles.
     # Set only where the same persons recur.
     keys: IntArray | None = None
-    # How many independent pieces of information a replicate variance rests on.
+    # The variance strata, which are the degrees of freedom of a replicate variance.
     strata: int | None = None
 
     def __post_init__(self) -> None:
@@ -46,6 +46,7 @@ class SamplingDesign(Frozen):
 
     @property
     def degrees_of_freedom(self) -> int:
+        """Of a variance estimate: the strata or replicates, or the units less 1."""
         if self.changes is not None:
             return self.strata or self.n_replicates
         return max(int(self.units.max()), 1)
@@ -101,6 +102,7 @@ class SamplingDesign(Frozen):
         return np.unique(patterns, return_inverse=True)[1][columns]
 
     def replicate(self, number: int) -> FloatArray:
+        """(n_persons,): the weights of one replicate."""
         assert self.changes is not None
         return np.maximum(self.weights + self.changes[[number]].toarray()[0], 0)
 
@@ -109,7 +111,7 @@ class SamplingDesign(Frozen):
 
         u is (n_persons, k): the derivative of the estimate with respect to each person's weight, so that
         weights @ u = 0. The estimate's covariance is (S @ u).T @ (S @ u). Where persons recur, row r means
-        the same in every group, and the groups' deviations add before they are squared.
+        the same in every cycle, and the cycles' deviations add before they are squared.
         """
         if self.changes is not None:
             return sparse.csr_array(self.changes * np.sqrt(self.factor))
@@ -132,6 +134,7 @@ class SamplingDesign(Frozen):
 
 
 def independent(weights: ArrayLike) -> SamplingDesign:
+    """Persons who were sampled independently, with these weights."""
     return SamplingDesign(np.asarray(weights, float))
 
 

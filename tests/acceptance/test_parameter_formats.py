@@ -38,7 +38,7 @@ def test_timss_2007_links_to_2011():
         "2011": FORMATS / "iea/T11_G8_ItemParameters.xlsx",
     }
     link = irt_core.link_groups(read_parameter_tables(files, None, "G8-MAT")[0])
-    assert link.in_link[1].sum() > 100
+    assert link.parameters.present.all(axis=0).sum() == 95  # the ids that both workbooks have
     assert (link.mu[1], link.sigma[1]) == pytest.approx((0, 1), abs=0.25)
 
 
