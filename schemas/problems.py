@@ -21,6 +21,7 @@ class Problem:
     value: str | None = None
     hint: str | None = None  # whole sentences
     others: int = 0  # how many more places have the same fault
+    lines: tuple[str, ...] = ()  # for the user to copy, after the fix
 
     def without_values(self) -> "Problem":
         return replace(self, value=None, hint=None)
@@ -36,7 +37,7 @@ class Problem:
         more = f" (and {self.others:,} more like it)" if self.others else ""
         first = f"{where}: {what}" if where else what[:1].upper() + what[1:]
         second = " ".join(part for part in (self.hint, self.fix) if part)
-        return "\n".join(printable(line) for line in (f"{first}{more}.", second) if line)
+        return "\n".join(printable(line) for line in (f"{first}{more}.", second, *self.lines) if line)
 
 
 class Refusal(Exception):

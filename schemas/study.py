@@ -21,6 +21,7 @@ from trendlink.schemas import limits
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
 from trendlink.schemas.spelling import PACKED, folded, natural, tidy
 from trendlink.schemas.study_file import (
+    DECISIONS_FILE,
     Data,
     Layout,
     ListedCycle,
@@ -55,6 +56,7 @@ class Study(Settings):
     name: str
     file: Path
     items: str  # the item table, relative to `folder`
+    decisions: str | None = None  # their file, likewise
     blanks: tuple[str, ...]  # what stands for an empty cell in the item table
     cycles: tuple[Cycle, ...]
     same_persons: bool
@@ -113,6 +115,7 @@ def load_study(path: Path | str) -> Study:
         name=written.name or file.resolve().parent.name,
         file=file,
         items=written.items,
+        decisions=written.decisions or (DECISIONS_FILE if (file.parent / DECISIONS_FILE).is_file() else None),
         blanks=written.data.blanks,
         cycles=cycles,
         same_persons=written.same_persons,
@@ -206,7 +209,10 @@ def _cycles(written: StudyFile, file: Path, problems: Problems) -> Iterator[Cycl
     banks = [keys["bank"] for keys in written.analyses.values() if isinstance(keys.get("bank"), str)]
     students = [name.replace("{cycle}", "*") for own in (data, *listed) for name in own.students]
     catalogs = [layout.catalog for layout in (data, *listed) if layout.catalog]
-    settings = {file, *(folder / name for name in (written.items, *banks, *catalogs))}
+    settings = {
+        file,
+        *(folder / name for name in (written.items, written.decisions or DECISIONS_FILE, *banks, *catalogs)),
+    }
     not_responses = settings | {folder / name for each in students for name in _matches(folder, each, set())}
     if bool(listed) == bool(data.files):
         rule = "the cycles are given twice" if listed else "the study has no cycles"
@@ -273,6 +279,11 @@ def _option_faults(study: Study) -> Iterator[tuple[str, str]]:
 
 
 def _conflicts(study: Study) -> Iterator[tuple[str, str]]:
+    if study.decisions and _matches(study.folder, study.decisions, set()) != [study.decisions]:
+        yield (
+            f'the decisions "{study.decisions}" are no file',
+            "Correct the path, which starts at the study file.",
+        )
     names = [cycle.name for cycle in study.cycles]
     for name, count in Counter(names).items():
         if count > 1:

@@ -18,6 +18,8 @@ from pydantic import (
 from irt_core.options.validation import Number, Switch, as_list, as_text
 from trendlink.schemas.spelling import BLANKS, label, tidy
 
+DECISIONS_FILE = "decisions.csv"
+
 
 def _usable(name: str) -> str:
     if "\0" in name:
@@ -196,6 +198,7 @@ class Missing(Treatments):
 class StudyFile(Settings):
     name: Label | None = None
     items: Name = "items.csv"
+    decisions: Name | None = None  # None: DECISIONS_FILE, if it exists
     same_persons: Switch = False
     questions: Names = ()
     data: Data = Field(default_factory=Data)

@@ -3,36 +3,26 @@
 Progress goes to the logger `trendlink`, at the level INFO.
 """
 
-import logging
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from trendlink.flows.audit.erasure import Erasure, erase_versions
 from trendlink.flows.audit.releases import Release, release_newest
-from trendlink.flows.pipeline.publish import UpdateResult, preview, run_update
+from trendlink.flows.pipeline.publish import UpdateResult, run_update
 from trendlink.flows.pipeline.reproduce import Verification, verify_version
 from trendlink.flows.pipeline.run import Runner
+from trendlink.flows.pipeline.trial import CheckResult, check_study
 from trendlink.flows.warehouse.results import warehouse_folder
-from trendlink.schemas.study import load_study
-
-if TYPE_CHECKING:
-    from trendlink.flows.inspection import Inspection
 
 
-@dataclass(frozen=True, eq=False)
-class CheckResult:
-    inspection: "Inspection"
-    plan: str  # what an update would compute
+def check(
+    study: Path | str = ".", *, warehouse: Path | str | None = None, threads: int | None = None
+) -> CheckResult:
+    """Run the update's plan without publishing, and store nothing.
 
-
-def check(study: Path | str = ".", *, warehouse: Path | str | None = None) -> CheckResult:
-    """Validate the study's files, and store nothing."""
-    from trendlink.flows.inspection import inspect_study
-
-    inspection = inspect_study(load_study(study), logging.getLogger(__name__).info)
-    return CheckResult(inspection, preview(Path(study), warehouse_folder(study, warehouse)))
+    Bad input is refused. Findings are returned, and `stops` says whether one would stop `update`.
+    """
+    return check_study(Path(study), warehouse_folder(study, warehouse), Runner(threads))
 
 
 def update(

@@ -67,12 +67,12 @@ def _settings(old: ViewReader, new: ViewReader) -> Iterator[Cause]:
 
 
 def _files(old: ViewReader, new: ViewReader) -> Iterator[Cause]:
-    """The study file and the item table are compared by their settings."""
+    """The study file, the item table and the decisions are compared by their settings."""
     before, after = (
         {
             file: hashed[:12]
             for role, file, hashed in view("inputs")["role", "file", "hash"].rows()
-            if role not in ("study", "items")
+            if role not in ("study", "items", "decisions")
         }
         for view in (old, new)
     )

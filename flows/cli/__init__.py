@@ -17,6 +17,7 @@ FAMILIES = (
     "init",
     "simulate",
     "check",
+    "review",
     "update",
     "read",
     "report",

@@ -80,8 +80,8 @@ def update_and_show(
             from trendlink.flows.cli.prefect_run import update_through_prefect
 
             result = update_through_prefect(study, warehouse, dask, **options)
-    for note in result.notes:
-        remark(f"Note: {note}")
+    for line in result.remarks:
+        remark(line)
     if form == "table":
         print(printable(str(result)), end="\n\n")
     else:

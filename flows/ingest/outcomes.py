@@ -7,12 +7,12 @@ from typing import Any
 import polars as pl
 
 from irt_core.data.sample import MISSING
+from irt_core.review.delivery import NOT_REACHED, OMITTED
 from trendlink.schemas.items import OTHER_FORMS, Rules
 from trendlink.schemas.items.codes import quoted
 from trendlink.schemas.problems import Problem, Problems, some
 from trendlink.schemas.spelling import ERROR_CELL
 
-OMITTED, NOT_REACHED = -2, -3
 OUTCOMES = {"not_administered": MISSING, "omitted": OMITTED, "not_reached": NOT_REACHED}
 # Formats with a type for truth values hold them as numbers.
 _TRUTH_VALUES = {"1": "TRUE", "0": "FALSE"}

@@ -3,18 +3,22 @@
 import json
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from trendlink.flows.ingest.readers import read_bank, read_item_table
+from trendlink.flows.ingest.readers.decisions import read_decisions
+from trendlink.flows.pipeline.history import CycleHistory, cycle_histories
 from trendlink.flows.warehouse.files import sha256_of
 from trendlink.flows.warehouse.results import Results
 from trendlink.flows.warehouse.store import Store
 from trendlink.flows.warehouse.system import changed_at, is_open_for_writing
 from trendlink.schemas import limits
+from trendlink.schemas.decisions import Decisions
 from trendlink.schemas.items import ItemTable
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
 from trendlink.schemas.study import Study, load_study
@@ -38,6 +42,15 @@ class Inputs:
     references: dict[str, str]  # by domain: the cycles that earlier versions have pinned
     reusable: dict[str, InputFile] = field(default_factory=dict)  # the hashes that the next update may trust
     recomputation: str | None = None  # the mark of the last --recompute, which enters every id
+    decisions: Decisions = field(default_factory=Decisions)
+    histories: dict[str, CycleHistory] = field(default_factory=dict)  # by cycle
+
+    @cached_property
+    def file_hashes(self) -> dict[str, list[str]]:
+        """Those of each cycle's files, sorted: what tells one delivery from another."""
+        return {
+            cycle.name: sorted(self.files[name].hash for name in cycle.paths) for cycle in self.study.cycles
+        }
 
     def parts(self) -> dict[str, Any]:
         """As a step's parts, from which `restored` gives the same plan without any of the files."""
@@ -47,6 +60,8 @@ class Inputs:
             "banks": self.banks,
             "files": {name: [file.hash, file.n_bytes] for name, file in self.files.items()},
             "references": self.references,
+            "decisions": self.decisions.model_dump_json(),
+            "histories": {cycle: history.model_dump_json() for cycle, history in self.histories.items()},
         }
 
     @classmethod
@@ -64,6 +79,11 @@ class Inputs:
             "analysis_keys": analyses,
             "population_keys": {key: json.loads(text) for key, text in population},
         }
+        review: dict[str, Any] = {}
+        if "decisions" in store.check(step_id).digests:  # format 2 had no review
+            review["decisions"] = Decisions.model_validate_json(store.load(step_id, "decisions"))
+            histories = store.load(step_id, "histories").items()
+            review["histories"] = {cycle: CycleHistory.model_validate_json(text) for cycle, text in histories}
         return cls(
             study.model_copy(update=resolved),
             ItemTable.model_validate_json(store.load(step_id, "items")),
@@ -73,6 +93,7 @@ class Inputs:
                 for name, (hashed, size) in store.load(step_id, "files").items()
             },
             store.load(step_id, "references"),
+            **review,
         )
 
 
@@ -99,18 +120,20 @@ def gather(
             file if file and file.stamp == stamp else InputFile(sha256_of(location), stamp[0], stamp)
         )
     items = read_item_table(study)
+    decisions = read_decisions(study, items)
     banks = {name: bank for name in study.banks if (bank := read_bank(study, name)) is not None}
     reusable = {
         name: file
         for name, file in files.items()
         if file.stamp and file.stamp[2] < started - CLOCK_TICK * 1e9
     }
-    small = (study.file.name, study.items, *study.banks.values())
+    small = (study.file.name, study.items, *study.banks.values(), *filter(None, [study.decisions]))
     require_unchanged(study.folder, {name: files[name] for name in small})
     files[study.items] = files[study.items]._replace(hash=store.keyed(files[study.items].hash))
     references = dict(last.view("scales").select("domain", "reference").rows()) if last else {}
     recomputation = last.view("versions")["recomputation"][0] if last else None
-    return Inputs(study, items, banks, files, references, reusable, recomputation)
+    inputs = Inputs(study, items, banks, files, references, reusable, recomputation, decisions)
+    return replace(inputs, histories=cycle_histories(last, store, inputs.file_hashes, items))
 
 
 def remember_hashes(store: Store, inputs: Inputs) -> None:
@@ -120,7 +143,11 @@ def remember_hashes(store: Store, inputs: Inputs) -> None:
 
 
 def paths_of(study: Study) -> dict[str, Path]:
-    small = {name: study.folder / name for name in (study.file.name, study.items, *study.banks.values())}
+    small = {
+        name: study.folder / name
+        for name in (study.file.name, study.items, *study.banks.values(), study.decisions)
+        if name
+    }
     data = {name: path for cycle in study.cycles for name, path in cycle.paths.items()}
     if not small[study.items].is_file():
         read_item_table(study)  # which refuses in the reader's words

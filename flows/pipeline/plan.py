@@ -64,13 +64,17 @@ class Plan:
         return self.store.keyed([self.inputs.study.name, [[*step.key, step.id] for step in self.steps]])[:32]
 
     def next_steps(self) -> list[Step]:
-        """The missing steps of the least depth, so that all input is checked before anything is fitted."""
+        """The missing steps of the least depth. All input is checked before anything is fitted."""
+
+        def turn(step: Step) -> tuple[bool, int]:
+            return not step.checks_input, depth(type(step))
+
         ready: dict[str, Step] = {}
         for step in self.steps:
             if step.id and not step.record:
                 ready.setdefault(step.id, step)
-        least = min((depth(type(step)) for step in ready.values()), default=None)
-        return [step for step in ready.values() if depth(type(step)) == least]
+        least = min(map(turn, ready.values()), default=None)
+        return [step for step in ready.values() if turn(step) == least]
 
     def __str__(self) -> str:
         lines = []

@@ -7,11 +7,14 @@ from typing import Any
 
 import polars as pl
 
+from trendlink.flows.pipeline.gate import findings_table, reviewed_findings
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Step
 from trendlink.flows.pipeline.steps.link import references
+from trendlink.flows.pipeline.steps.review import Review
 from trendlink.flows.pipeline.steps.score import Score, scores_by_domain
 from trendlink.flows.pipeline.tables import labelled, ordered
+from trendlink.schemas.decisions import Decision
 
 
 def provenance_tables(plan: Plan) -> dict[str, pl.DataFrame]:
@@ -44,6 +47,11 @@ def provenance_tables(plan: Plan) -> dict[str, pl.DataFrame]:
         "analyses": _frame(analyses),
         "settings": _frame(settings),
         "inputs": ordered(_frame(list(_files(plan))), plan),
+        "findings": ordered(findings_table(reviewed_findings(plan)), plan),
+        "decisions": pl.DataFrame(
+            [row.model_dump() for row in plan.inputs.decisions.rows],
+            dict.fromkeys(Decision.model_fields, pl.String),
+        ),
         "lineage": pl.concat(lineage, how="vertical_relaxed"),
     }
 
@@ -84,6 +92,8 @@ def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
     rules |= study.model_dump(include={"blank", "derive_not_reached"}, exclude_defaults=True)
     orders = {"cycles": [cycle.name for cycle in study.cycles], "headline": next(iter(study.analyses))}
     yield "study", {"name": study.name, **orders, "same_persons": study.same_persons} | rules
+    for decision in plan.inputs.decisions.rows:
+        yield f"decision to {decision.subject}", {"reason": decision.reason}
     yield "population", study.population.settings()
     for cycle in study.cycles:
         # Unset keys of later releases are left out, so that an upgrade does not show as a change.
@@ -115,6 +125,7 @@ def _files(plan: Plan) -> Iterator[dict[str, Any]]:
         ("items", None, study.items),
     ]
     listed += [("bank", None, name) for name in dict.fromkeys(study.banks.values())]
+    listed += [("decisions", None, study.decisions)] if study.decisions else []
     for cycle in study.cycles:
         listed += [("responses", cycle.name, name) for name in cycle.files]
         listed += [("students", cycle.name, name) for name in cycle.students]
@@ -137,7 +148,10 @@ def _behind(plan: Plan, analysis: str, domain: str) -> list[Step]:
 
 def _traced(step: Step, plan: Plan) -> dict[str, Any]:
     assert step.record is not None
-    files = [plan.inputs.study.items] if isinstance(step, Score) else list(step.files)
+    study = plan.inputs.study
+    files = [study.items] if isinstance(step, Score) else list(step.files)
+    if isinstance(step, Review) and study.decisions:
+        files.append(study.decisions)
     return {
         "step": step.kind,
         "cycle": step.key.cycle,

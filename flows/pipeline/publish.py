@@ -11,6 +11,7 @@ from trendlink.flows.audit.causes import causes, summary
 from trendlink.flows.audit.integrity import table_digests
 from trendlink.flows.audit.releases import require_releases_kept
 from trendlink.flows.pipeline.environment import environment, stamp
+from trendlink.flows.pipeline.gate import lesser_lines, reviewed_findings
 from trendlink.flows.pipeline.inputs import gather, remember_hashes
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.provenance import as_columns, provenance_tables
@@ -29,9 +30,11 @@ PUBLISH = "publish"  # as a kind of work, beside the kinds of step
 class UpdateResult:
     version: int
     trend: pl.DataFrame  # that version's view `trend`
+    findings: pl.DataFrame  # and its view `findings`
     summary: str | None = None  # what has changed; None if there was nothing new
     computed: tuple[str, ...] = ()  # the labels of the steps that were missing
-    notes: tuple[str, ...] = ()  # on the files that were read; for the terminal, since they can quote them
+    # A new version's findings, and notes on the files that were read. They can give a key away.
+    remarks: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         if self.summary is None:
@@ -62,7 +65,7 @@ def run_update(
             if recompute:
                 # The same mark until it is published, so that an interrupted recomputation resumes.
                 inputs = replace(inputs, recomputation=store.keyed([number, environment()])[:16])
-            plan, computed = carry_out(inputs, store, runner)
+            plan, computed = carry_out(inputs, store, runner, gated=True)
             changes = None
             if plan.fingerprint != fingerprint:
                 number += 1
@@ -79,15 +82,18 @@ def run_update(
         fix = "Update again with fewer threads (--threads 1), or with more memory. Finished steps are kept."
         raise Refusal(Problem(rule="the update ran out of memory", fix=fix)) from None
     fresh = {step.id for step in computed}
-    notes = tuple(note for step in plan.steps if step.id in fresh for note in step.facts.get("notes", ()))
+    notes = (
+        f"Note: {note}" for step in plan.steps if step.id in fresh for note in step.facts.get("notes", ())
+    )
+    remarks = (*(lesser_lines(reviewed_findings(plan)) if changes else ()), *notes)
     labels = tuple(step.label for step in computed)
-    return replace(result_of(warehouse, number), summary=changes, computed=labels, notes=notes)
+    return replace(result_of(warehouse, number), summary=changes, computed=labels, remarks=remarks)
 
 
 def result_of(warehouse: Path, version: int) -> UpdateResult:
     """The result of an update that finds this version current."""
     with open_results(warehouse) as results:
-        return UpdateResult(version, results.at(version).view("trend"))
+        return UpdateResult(version, *map(results.at(version).view, ("trend", "findings")))
 
 
 def next_plan(study: Path, warehouse: Path, remove: Collection[str] = ()) -> tuple[Plan, int, bool]:
@@ -97,12 +103,6 @@ def next_plan(study: Path, warehouse: Path, remove: Collection[str] = ()) -> tup
         plan = make_plan(retrying(partial(gather, study, store, last, remove)), store)
         number, fingerprint = _identity(last)
     return plan, number, plan.is_done and plan.fingerprint == fingerprint
-
-
-def preview(study: Path, warehouse: Path) -> str:
-    """What an update would do, in words."""
-    plan, number, is_current = next_plan(study, warehouse)
-    return str(result_of(warehouse, number)) if is_current else f"Plan for version {number + 1}:\n{plan}"
 
 
 def publish(plan: Plan, number: int, n_computed: int, revise: str | None, prefect_run: str | None) -> str:

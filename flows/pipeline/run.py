@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from irt_core._base.errors import IrtError
 from trendlink.flows.pipeline.environment import stamp
+from trendlink.flows.pipeline.gate import require_accepted
 from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.pipeline.plan import Plan, ReadSteps
 from trendlink.flows.pipeline.step import Job, Step
@@ -95,16 +96,24 @@ def retrying(call: Callable[[], T]) -> T:
 
 
 def carry_out(
-    inputs: Inputs, store: Store, runner: Runner, read_steps: ReadSteps | None = None
+    inputs: Inputs, store: Store, runner: Runner, read_steps: ReadSteps | None = None, gated: bool = False
 ) -> tuple[Plan, list[Step]]:
-    """Return the finished plan, and the steps that were missing. Refused input leaves nothing behind."""
+    """Return the finished plan, and the steps that were missing. Refused input leaves nothing behind.
+
+    If it is `gated`, a finding that stops it is refused as soon as all input is checked.
+    """
     computed: list[Step] = []
     try:
         while steps := (plan := make_plan(inputs, store, read_steps)).next_steps():
+            if gated and not steps[0].checks_input:
+                require_accepted(plan)
             computed += steps
             _side_by_side(steps, plan, runner)
+        if gated:
+            require_accepted(plan)
     except Refusal:
-        if all(step.checks_input for step in computed):
+        # An overlay is thrown away whole, once its caller has read what there is.
+        if store.base is None and all(step.checks_input for step in computed):
             for step in computed:
                 store.discard(str(step.id))
         raise

@@ -7,11 +7,15 @@ from irt_core.options.population import PopulationOptions
 from irt_core.options.reasons import Exclusion
 from irt_core.reporting.figures import CycleEstimates, RelativeErrors, Variance
 from irt_core.reporting.nulls import NullCode
+from irt_core.review.summary import CycleSummary, DomainSummary, Share
 from irt_core.sampling import SamplingDesign
 from irt_core.trend.result import TrendErrors
 
 RECORDS: dict[str, type] = {
     "responses": Responses,
+    "cycle_summary": CycleSummary,
+    "domain_summary": DomainSummary,
+    "share": Share,
     "sampling_design": SamplingDesign,
     "item_parameters": ItemParameters,
     "cycle_fit": CycleFit,

@@ -34,7 +34,9 @@ TABLES = {
         "One row for each setting of the study, its cycles, scales, analyses and items.",
         ["subject", "setting"],
         {
-            "subject": text("study, population, or the kind and name of a cycle, scale, analysis or item."),
+            "subject": text(
+                "study, population, or the kind and name of a cycle, scale, analysis, item or decision."
+            ),
             "setting": text("The setting's name. An item's scoring stands for its key and its codes."),
             "value": text("JSON. That of scoring is a keyed hash, which does not give the key away."),
         },
@@ -42,7 +44,7 @@ TABLES = {
     "inputs": table(
         "One row for each file that the version was made from.",
         ["role", "cycle", "file"],
-        {"role": text("study, items, bank, responses or students.")} | ANY_CYCLE,
+        {"role": text("study, items, bank, decisions, responses or students.")} | ANY_CYCLE,
         {
             "file": text("Its path, as the study file gives it."),
             "hash": text("Its SHA-256. That of the item table is keyed, since the table holds the keys."),

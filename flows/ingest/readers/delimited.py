@@ -71,7 +71,9 @@ def read_delimited(data: bytes, source: Source) -> CellTable:
     dialect = _Dialect(separator, header_row, len(names), width)
     batches = partial(_batches, data, source, dialect, len(columns))
     cells = frozenset(cell for rows in tops.values() for row in rows[: limits.HEADER_ROW] for cell in row)
-    return CellTable(source, tuple(columns), batches, header_row, encoding=encoding, top_cells=cells)
+    return CellTable(
+        source, tuple(columns), batches, header_row, encoding=encoding, separator=separator, top_cells=cells
+    )
 
 
 def _records(lines: io.TextIOBase, separator: str, source: Source, strict: bool) -> Iterator[list[str]]:

@@ -78,6 +78,7 @@ class CellTable:
     header_row: int | None = None
     variables: Mapping[int, Variable] = field(default_factory=dict)
     encoding: str | None = None  # of a text file
+    separator: str = ","  # of a delimited file
     # The cells of all rows that could be taken for the header, where it has to be looked for.
     top_cells: frozenset[str] = frozenset()
 

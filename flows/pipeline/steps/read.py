@@ -76,4 +76,5 @@ class Read(Step):
             "forms": stored.forms,
         }
         facts["notes"] = [note.message for note in stored.notes]
+        facts["unread"] = stored.unread
         return StepOutput({"id": self.id}, facts)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import polars as pl
+
 from trendlink.flows.ingest.coverage import require_forms_found, require_items_found
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
@@ -30,7 +32,6 @@ class Score(Step):
     kind = "score"
     version = 2
     follows = (Read,)
-    tables = ("item_statistics",)
     checks_input = True
 
     read_id: Ref
@@ -44,7 +45,9 @@ class Score(Step):
             _require_items_and_forms(plan, reads)
         for domain in table.domains:
             for read in reads:
-                rules = table.rules(read.cycle, domain, read.facts.get("items"))
+                dropped = plan.inputs.decisions.on_items("drop", read.cycle)
+                in_files = read.facts.get("items", table.of_cycle(read.cycle))
+                rules = table.rules(read.cycle, domain, [item for item in in_files if item not in dropped])
                 if rules["items"]:
                     key, labels = Key(None, domain, read.cycle), _stated_labels(read.layout)
                     plan.add(cls(key=key, read_id=read.ref("id"), rules=rules, labels=labels))
@@ -67,13 +70,14 @@ class Score(Step):
         return {item: described[item] for item in self.facts.get("items", ()) if item in described}
 
     def run(self, job: Job) -> StepOutput:
-        from trendlink.flows.checks import item_statistics
         from trendlink.flows.ingest.scoring import group_labels, score_cycle
 
         scored = score_cycle(job.store.cycle_file(job.load(self.read_id)), self.rules)
         sample = scored.sample
         if not sample.responses.items:
             return StepOutput({}, {"items": []})
+        columns = {"form": scored.forms, "senate": scored.strata}
+        sorting = pl.DataFrame({name: column for name, column in columns.items() if column is not None})
         parts = {
             "responses": {"responses": sample.responses, "scoring": sample.scoring, "senate": sample.senate},
             "design": sample.design,
@@ -82,7 +86,10 @@ class Score(Step):
             "group_labels": group_labels(scored, self.labels),
             "covariates": scored.covariates,
             "schools": scored.schools,
-            "item_statistics": item_statistics(scored),
+            # For the review.
+            "answers": {"outcomes": scored.outcomes, "codes": scored.codes},
+            "sorting": {"persons": sorting, "value_labels": scored.value_labels},
+            "positions": scored.positions,
         }
         return StepOutput(parts, {"items": sample.responses.items, "n_cells": sample.responses.scores.size})
 

@@ -5,7 +5,7 @@ import polars as pl
 from support.inputs import as_frame, booklet_scores
 from trendlink.flows.cli import main
 
-FRAME = as_frame(booklet_scores(1, 600))
+FRAME, LATER = (as_frame(booklet_scores(seed, 600)) for seed in (1, 2))
 
 
 def study(folder, cycles):
@@ -17,12 +17,17 @@ def study(folder, cycles):
 
 
 def test_check_shows_design_findings_and_plan_and_writes_nothing(tmp_path, capsys):
-    folder = study(tmp_path, {"2019": FRAME.drop("i00"), "2023": FRAME.with_columns(i05=1 - pl.col("i05"))})
+    folder = study(tmp_path, {"2019": FRAME.drop("i00"), "2023": LATER.with_columns(i05=1 - pl.col("i05"))})
     before = sorted(tmp_path.iterdir())
     assert main(["check", folder]) == 0
     out = " ".join(capsys.readouterr().out.split())
     assert "all 2019 2023 11" in out
-    assert out.index("2023, item i05: higher scores go with lower") < out.index("Plan")
+    assert out.startswith("No finding stops an update.")
+    assert (
+        out.index("2023, item i05: higher scores go with lower")
+        < out.index("Plan")
+        < out.index("Item statistics")
+    )
     assert sorted(tmp_path.iterdir()) == before
 
     assert main(["check", folder, "--format", "json"]) == 0
@@ -31,19 +36,23 @@ def test_check_shows_design_findings_and_plan_and_writes_nothing(tmp_path, capsy
 
 def test_check_reports_the_problems_of_all_files_together(tmp_path, capsys):
     cycles = {
-        "2015": pl.concat([FRAME, FRAME[:1]]).with_columns(i01=7),
+        "2015": pl.concat([FRAME, FRAME[:1]]),
         "2019": FRAME.drop("id"),
-        "2023": FRAME.with_columns(i02=pl.lit("x")),
     }
     assert main(["check", study(tmp_path, cycles)]) == 1
     err = capsys.readouterr().err
-    for place in ('2015.csv, row 602, column "id"', '2015.csv, row 2, column "i01"', "2019.csv: the column"):
-        assert place in err
-    assert '2023.csv, row 2, column "i02"' in err
+    assert '2015.csv, row 602, column "id"' in err
+    assert "2019.csv: the column" in err
+
+    cycles = {"2015": FRAME.with_columns(i01=7), "2019": LATER.with_columns(i02=pl.lit("x"))}
+    assert main(["check", study(tmp_path, cycles)]) == 1
+    err = capsys.readouterr().err
+    assert '2015.csv, row 2, column "i01"' in err
+    assert '2019.csv, row 2, column "i02"' in err
 
 
 def test_check_refuses_a_disconnected_design(tmp_path, capsys):
-    cycles = {"2019": FRAME[:, :7], "2023": FRAME.drop(FRAME.columns[1:7])}
+    cycles = {"2019": FRAME[:, :7], "2023": LATER.drop(FRAME.columns[1:7])}
     assert main(["check", study(tmp_path, cycles)]) == 1
     assert "joins 2023 to 2019" in capsys.readouterr().err
 

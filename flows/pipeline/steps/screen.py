@@ -1,0 +1,124 @@
+"""Checks a cycle, alone and against the earlier ones, before anything is fitted."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from irt_core.review.findings import Finding
+from trendlink.flows.pipeline.gate import findings_facts
+from trendlink.flows.pipeline.history import CycleHistory
+from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
+from trendlink.flows.pipeline.steps.describe import Describe
+from trendlink.flows.pipeline.steps.read import Read
+from trendlink.flows.pipeline.steps.score import SampleRef, Score
+from trendlink.schemas.items import ONE_DOMAIN
+
+if TYPE_CHECKING:
+    from irt_core.review.summary import CycleSummary
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Screen(Step):
+    kind = "screen"
+    version = 1
+    follows = (Describe,)
+    checks_input = True
+
+    # By cycle: the earlier ones, and last this one.
+    summaries: dict[str, Ref]
+    sortings: dict[str, Ref]
+    persons: dict[str, Ref]  # only where the same persons recur
+    sample: SampleRef
+    answers: dict[str, Ref]  # by domain
+    expected: dict[str, dict[str, Any]]  # by domain: the fields of ExpectedItems but `published`
+    history: CycleHistory
+    labelled: tuple[str, ...]  # the groupings whose labels the study file gives
+
+    @classmethod
+    def plan(cls, plan: Plan) -> None:
+        study, described = plan.inputs.study, plan.of(Describe)
+        persons = {
+            step.cycle: score.ref("persons")
+            for step in described
+            for score in plan.of(Score, cycle=step.cycle)
+            if study.same_persons and score.key.domain in step.samples
+        }
+        for place, describe in enumerate(described, 1):
+            [read] = plan.of(Read, cycle=describe.cycle)
+            so_far = {step.cycle: step for step in described[:place]}
+            step = cls(
+                key=describe.key,
+                after=(read.ref(),),
+                summaries={cycle: step.ref("summary") for cycle, step in so_far.items()},
+                sortings={cycle: step.sorting for cycle, step in so_far.items()},
+                persons={cycle: persons[cycle] for cycle in so_far if cycle in persons},
+                sample=next(iter(describe.samples.values())),
+                answers=describe.answers,
+                expected=_expected_items(plan, read),
+                history=plan.inputs.histories.get(read.cycle, CycleHistory()),
+                labelled=tuple(
+                    name for name, column in read.layout.groups.items() if str(column) in read.layout.labels
+                ),
+            )
+            plan.add(step)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"cycles": list(self.summaries)}
+
+    @property
+    def private_settings(self) -> Any:
+        return [self.expected, self.history.n_persons, self.history.items, self.labelled]
+
+    def run(self, job: Job) -> StepOutput:
+        from irt_core.review.checks import losses
+        from irt_core.review.checks.screen import screen
+
+        earlier = {cycle: job.load(ref) for cycle, ref in self.summaries.items()}
+        summary, sample = earlier.pop(self.cycle), self.sample.load(job)
+        outcomes = {domain: job.load(ref)["outcomes"] for domain, ref in self.answers.items()}
+        n_persons = {name: domain.n_persons for name, domain in summary.domains.items()}
+        findings = [
+            *screen(outcomes, sample.design.weights, sample.senate, summary, earlier),
+            *losses.shrunken_cycle(n_persons, self.history.n_persons),
+            *self._lost_items(summary, earlier),
+            *self._changed_labels(job),
+        ]
+        if self.persons:
+            ids = {cycle: job.load(ref)["person"] for cycle, ref in self.persons.items()}
+            findings += losses.unrepeated_persons(ids.pop(self.cycle), ids)
+        return StepOutput({}, findings_facts(findings))
+
+    def _lost_items(self, summary: "CycleSummary", earlier: dict[str, "CycleSummary"]) -> Iterator[Finding]:
+        from irt_core.review.checks.losses import ExpectedItems, lost_items
+
+        for domain, fields in self.expected.items():
+            expected = ExpectedItems(**fields, published=self.history.items)
+            yield from lost_items(domain, expected, summary, next(reversed(earlier.values()), None))
+
+    def _changed_labels(self, job: Job) -> Iterator[Finding]:
+        """Each file's value labels against those of the last file before it that has any."""
+        from irt_core.review.checks.labels import changed_labels
+
+        last: dict[str, tuple[str, str, dict[str, str]]] = {}
+        for cycle, ref in self.sortings.items():
+            by_file = job.load(ref)["value_labels"].group_by("grouping", "file", maintain_order=True)
+            for (column, file), rows in by_file:
+                labels = dict(rows["value", "label"].rows())
+                if cycle == self.cycle and column in last:
+                    versus, source, before = last[column]
+                    yield from changed_labels(column, labels, before, source, versus, column in self.labelled)
+                last[column] = cycle, file, labels
+
+
+def _expected_items(plan: Plan, read: Read) -> dict[str, dict[str, Any]]:
+    dropped, expected = plan.inputs.decisions.on_items("drop", read.cycle), dict[str, dict[str, Any]]()
+    in_files = {"in_files": read.facts.get("items", ()), "unread": read.facts.get("unread", ())}
+    for item, row in plan.inputs.items.of_cycle(read.cycle).items():
+        if item not in dropped:
+            fields = expected.setdefault(row.domain or ONE_DOMAIN, {"columns": {}, "stated": [], **in_files})
+            fields["columns"][item] = row.column
+            if row.cycle:
+                fields["stated"].append(item)
+    return expected

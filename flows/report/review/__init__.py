@@ -1,0 +1,1 @@
+"""The item review as one page for the owner."""

@@ -1,0 +1,139 @@
+"""decisions.csv: what a person has decided about findings and items, and why."""
+
+import csv
+import io
+from collections.abc import Collection, Iterator, Mapping
+from typing import Literal
+
+import polars as pl
+
+from trendlink.schemas.items import ONE_DOMAIN, ItemTable
+from trendlink.schemas.problems import Problem, Problems, some, suggestion
+from trendlink.schemas.study_file import Settings
+
+COLUMNS = ("action", "finding", "cycle", "jurisdiction", "domain", "item", "reason")
+REQUIRED = ("action", "reason")
+ACTIONS = ("accept", "unlink", "drop")
+ALL = "all"  # the one jurisdiction
+FINDING_ID = "[a-z_]+-[0-9a-f]{8}"
+
+# For each column, what it must hold and how to mend it.
+_RULES = {
+    "action": ("a decision needs one of the actions accept, unlink and drop", "Correct the action."),
+    "reason": ("a decision needs its reason", "Say why, for those who read the results."),
+    "finding": ("that is no finding's id", "Copy it from the message of `trendlink check`."),
+    "jurisdiction": ("the study has no jurisdictions", "Leave the cell empty."),
+}
+
+
+class Decision(Settings):
+    action: Literal["accept", "unlink", "drop"]
+    reason: str
+    finding: str | None = None
+    cycle: str | None = None  # of `unlink` and `drop`: None is every cycle
+    domain: str | None = None
+    item: str | None = None
+
+    @property
+    def subject(self) -> str:
+        """What it applies to, which no other decision of the file shares."""
+        if self.action == "accept":
+            return f"accept {self.finding}"
+        return f"{self.action} item {self.item}" + (f" in {self.cycle}" if self.cycle else "")
+
+    def __str__(self) -> str:
+        return f"{self.action}: {self.reason}"
+
+
+class Decisions(Settings):
+    """A study's decisions. Without a file there are none, and the layout is that of a new file."""
+
+    file: str | None = None
+    rows: tuple[Decision, ...] = ()
+    header: tuple[str, ...] = COLUMNS
+    separator: str = ","
+
+    def on_items(self, action: str, cycle: str) -> dict[str, Decision]:
+        """The decisions with this action that hold in a cycle, by item."""
+        return {
+            str(row.item): row for row in self.rows if row.action == action and row.cycle in (None, cycle)
+        }
+
+    def acceptances(self) -> dict[str, Decision]:
+        return {str(row.finding): row for row in self.rows if row.action == "accept"}
+
+    def line(self, cells: Mapping[str, str | None]) -> str:
+        """A row of the file, by column."""
+        text = io.StringIO()
+        csv.writer(text, delimiter=self.separator).writerow(cells.get(column) for column in self.header)
+        return text.getvalue().rstrip("\r\n")
+
+
+def parse_decisions(
+    file: str, cells: pl.DataFrame, row_numbers: list[int], cycles: Collection[str], items: ItemTable
+) -> tuple[Decision, ...]:
+    """`cells` has COLUMNS as text, null where empty. All faults are refused together."""
+    cells = cells.with_columns(pl.col("action", "finding").str.to_lowercase())
+    Problems(_malformed(file, cells, row_numbers)).refuse_any()
+    problems, decisions = Problems(), dict[str, Decision]()
+    domains = {row.item: row.domain or ONE_DOMAIN for row in items.rows}
+    for number, row in zip(row_numbers, cells.drop("jurisdiction").rows(named=True), strict=True):
+        decision = Decision(**row)
+        for column, rule, fix in _conflicts(decision, cycles, domains):
+            problems.append(
+                Problem(file=file, row=number, column=column, value=row[column], rule=rule, fix=fix)
+            )
+        if decisions.setdefault(decision.subject, decision).reason != decision.reason:
+            rule = f"the decision to {decision.subject} stands twice, with two reasons"
+            problems.append(Problem(file=file, row=number, rule=rule, fix="Keep one row."))
+    problems.refuse_any()
+    return tuple(sorted(decisions.values(), key=lambda decision: decision.subject))
+
+
+def _malformed(file: str, cells: pl.DataFrame, row_numbers: list[int]) -> Iterator[Problem]:
+    # An update with nothing new and no decisions is spared this import.
+    import pandera.polars as pa
+    from pandera.errors import SchemaErrors
+
+    schema = pa.DataFrameSchema(
+        {
+            "action": pa.Column(pl.String, pa.Check.isin(ACTIONS)),
+            "reason": pa.Column(pl.String),
+            "finding": pa.Column(pl.String, pa.Check.str_matches(f"^{FINDING_ID}$"), nullable=True),
+            "jurisdiction": pa.Column(pl.String, pa.Check.eq(ALL), nullable=True),
+        }
+    )
+    try:
+        schema.validate(cells, lazy=True)
+    except SchemaErrors as errors:
+        for index, column in errors.failure_cases["index", "column"].unique().sort("index", "column").rows():
+            (rule, fix), value = _RULES[column], cells[column][index]
+            if (column, value) == ("action", "unique"):
+                rule, fix = (
+                    "only a jurisdiction can have item parameters of its own",
+                    "Unlink or drop the item.",
+                )
+            yield Problem(file=file, row=row_numbers[index], column=column, value=value, rule=rule, fix=fix)
+
+
+def _conflicts(
+    decision: Decision, cycles: Collection[str], domains: Mapping[str, str]
+) -> Iterator[tuple[str, str, str]]:
+    """Column, rule and remedy. An acceptance's cycle, domain and item only say what it is about."""
+    if decision.action == "accept":
+        if decision.finding is None:
+            yield "finding", "an acceptance needs the finding's id", _RULES["finding"][1]
+        return
+    if decision.item is None:
+        yield "item", f"the action {decision.action} needs an item", "Name one item in each row."
+    elif decision.item not in domains:
+        fix = f"{suggestion(decision.item, domains)}Name an item that the item table uses."
+        yield "item", "the study has no such item", fix
+    elif decision.domain not in (None, domains[decision.item]):
+        yield (
+            "domain",
+            f"item {decision.item} is in the domain {domains[decision.item]}",
+            "Correct the domain.",
+        )
+    if decision.cycle not in (None, *cycles):
+        yield "cycle", "the study has no such cycle", f"Name one of {some(cycles)}, or none for all of them."
