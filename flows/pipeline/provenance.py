@@ -10,7 +10,7 @@ import polars as pl
 from trendlink.flows.pipeline.gate import findings_table, reviewed_findings
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Step
-from trendlink.flows.pipeline.steps.link import references
+from trendlink.flows.pipeline.steps.link import Link, references
 from trendlink.flows.pipeline.steps.review import Review
 from trendlink.flows.pipeline.steps.score import Score, scores_by_domain
 from trendlink.flows.pipeline.tables import labelled, ordered
@@ -24,7 +24,7 @@ def provenance_tables(plan: Plan) -> dict[str, pl.DataFrame]:
             "analysis": name,
             "is_headline": place == 1,
             "analysis_order": place,
-            "summary": analysis.summary,
+            "summary": analysis.describe(_models(plan, name)),
             "settings": as_json(analysis.settings()),
         }
         for place, (name, analysis) in enumerate(study.analyses.items(), 1)
@@ -80,6 +80,12 @@ def _scale(plan: Plan, domain: str) -> dict[str, Any]:
         "sd": scale.sd,
         "levels": list(scale.levels),
     }
+
+
+def _models(plan: Plan, analysis: str) -> set[str]:
+    """The models that the items of an analysis really have."""
+    tables = (plan.store.load(str(link.id), "item_parameters") for link in plan.of(Link, analysis=analysis))
+    return {model for table in tables for model in table["model"]}
 
 
 def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
