@@ -1,4 +1,4 @@
-"""From the cycles' separate calibrations to the trend of one analysis."""
+"""From the cycles' separate calibrations to their trend by common items."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,16 +10,18 @@ from irt_core._base.errors import IrtError
 from irt_core.calibration.joint import constrained
 from irt_core.calibration.screen import screen_items
 from irt_core.calibration.summary import CycleFit, resumed, summarise
+from irt_core.data.bank import bank_standard_errors, read_bank
 from irt_core.data.parameters import Covariance
 from irt_core.data.sample import Sample
 from irt_core.options.analysis import Analysis
 from irt_core.options.reasons import Exclusion, Reason, Reasons
+from irt_core.options.scale import ScaleDefinition
 from irt_core.trend import tables
-from irt_core.trend.constrained import place_by_constraints
+from irt_core.trend.constrained import BankErrors, place_by_constraints
 from irt_core.trend.drift import find_drift
 from irt_core.trend.linked import place_by_link
 from irt_core.trend.placement import mapped_moments
-from irt_core.trend.result import Trend
+from irt_core.trend.result import MODE_EFFECTS, Trend
 from irt_core.trend.selection import counts_selection, with_selection_error
 
 
@@ -28,7 +30,7 @@ def compose(
     samples: Mapping[str, Sample],
     analysis: Analysis,
     *,
-    reference: str,
+    reference: str | None,
     testlets: Mapping[str, str],
     models: Mapping[str, str],
     unlinked: Collection[tuple[str, str]] = (),
@@ -36,11 +38,12 @@ def compose(
     vcov: Covariance | None = None,
     threads: int = 1,
 ) -> Trend:
-    """Screen the items, look for drift, then link or refit. `samples` is read only where it is needed."""
+    """Screen the items, look for drift, then link or refit. `samples` is read only where it is needed.
+
+    The `reference` gets mean 0 and SD 1. Without one, the trend keeps the metric of the `bank`.
+    """
     groups = tuple(fits)
-    if reference not in groups:
-        raise IrtError(f"The reference {reference} is not among the groups {', '.join(groups)}.")
-    units, origin = units_of(fits, analysis, testlets), groups.index(reference)
+    units, origin = units_of(fits, analysis, testlets), 0 if reference is None else groups.index(reference)
     excluded = screened(fits, analysis, unlinked)
     dif = find_drift(fits, samples, analysis, excluded, models, bank, vcov)
     dropped: Mapping[str, Collection[str]] = dif.dropped if dif else {}
@@ -59,7 +62,9 @@ def compose(
             fitted, excluded = constrained(
                 cycles, analysis.strategy, analysis.approach, excluded, dropped, bank
             )
-            placement = place_by_constraints(fitted, analysis, origin, units, threads)
+            bank_errors = None if bank is None else BankErrors(read_bank(bank), bank_standard_errors(bank))
+            standard = None if reference is None else origin
+            placement = place_by_constraints(fitted, analysis, standard, units, threads, bank_errors)
 
     if counts_selection(analysis) and len(groups) > 1:
         placement = with_selection_error(
@@ -67,14 +72,15 @@ def compose(
         )
 
     mean, sd = mapped_moments(placement.maps, placement.population).reshape(2, -1).copy()
-    mean[origin], sd[origin] = 0.0, 1.0  # which they are but for rounding
+    if reference is not None:
+        mean[origin], sd[origin] = 0.0, 1.0  # which they are but for rounding
     if not (
         np.isfinite(mean).all() and np.isfinite(sd).all() and np.isfinite(placement.errors.sampling).all()
     ):
         raise IrtError("The trend is not finite. Check the link items' parameters, and min_slope.")
     return Trend(
         groups=groups,
-        reference=reference,
+        reference=groups[origin],
         analysis=analysis,
         mean=mean,
         sd=sd,
@@ -87,7 +93,8 @@ def compose(
         item_parameters=tables.item_parameters(placement, analysis, units, excluded, dropped),
         item_drift=dif.item_drift if dif else pl.DataFrame(schema=tables.NO_DRIFT),
         calibrations=placement.calibrations,
-        unit_influence=tables.unit_influence(placement),
+        links=ScaleDefinition(groups[origin], on_bank=reference is None).links(groups),
+        mode_effects=MODE_EFFECTS.to_frame(),
         link=placement.link,
         dif=dif,
         samples=samples,

@@ -23,7 +23,7 @@ from irt_core.data.parameters import ItemParameters
 from irt_core.engine.optimize import Solution
 from irt_core.engine.parameterization import from_parameters
 from irt_core.options.analysis import Analysis
-from irt_core.trend.placement import Placement, mapped_moments, standardised
+from irt_core.trend.placement import PlacedCycles, mapped_moments, standardised
 from irt_core.trend.result import TrendErrors
 from irt_core.uncertainty import jackknife_factor, linking_df, not_computed, rests_on_one_unit
 
@@ -83,7 +83,7 @@ def place_by_constraints(
     units: Mapping[str, str],
     threads: int,
     bank_errors: BankErrors | None = None,
-) -> Placement:
+) -> PlacedCycles:
     """The trend of a constrained fit, with its errors. Without a `reference` it keeps the bank's metric."""
     trend, sandwich, n = _TrendFunction(fitted, reference), covariance.Sandwich(fitted), len(fitted.cycles)
     sandwich.prepare(range(n), threads)
@@ -122,7 +122,7 @@ def place_by_constraints(
         sampling_methods=tuple(design.method for design in designs),
     )
     notes = [_tuning_note(fitted.stages[place.stage]) for place in fitted.item_places]
-    return Placement(
+    return PlacedCycles(
         parameters,
         errors_like(parameters, entries, np.concatenate(variances)),
         *_in_link(fitted, parameters),

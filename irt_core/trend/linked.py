@@ -15,8 +15,22 @@ from irt_core.data.parameters import Covariance, CovarianceBlock, ItemParameters
 from irt_core.linking.errors.estimate import estimate_errors
 from irt_core.linking.link import Link, fit_link
 from irt_core.options.analysis import Analysis
-from irt_core.trend.placement import Placement, mapped_moments, standardised
+from irt_core.trend.placement import PlacedCycles, mapped_moments, standardised
 from irt_core.trend.result import TrendErrors
+
+
+def stack_parameters(parts: Sequence[ItemParameters]) -> ItemParameters:
+    """The parameters of different cycles as one record, with the items in the order of their first use."""
+    items = dict.fromkeys(item for part in parts for item in part.items)
+    column_of, width = {item: i for i, item in enumerate(items)}, max(len(part.names) for part in parts)
+    blocks = []
+    for part in parts:
+        block = np.full((len(part.groups), len(items), width), np.nan)
+        block[..., 2] = 0.0
+        block[:, [column_of[item] for item in part.items], : len(part.names)] = part.stacked
+        blocks.append(block)
+    cycles = [cycle for part in parts for cycle in part.groups]
+    return ItemParameters.from_stacked(cycles, list(items), np.vstack(blocks))
 
 
 class StackedFits:
@@ -24,12 +38,9 @@ class StackedFits:
 
     def __init__(self, fits: Sequence[CycleFit]) -> None:
         self.fits = fits
-        cycles = [cycle for fit in fits for cycle in fit.parameters.groups]
-        items = dict.fromkeys(item for fit in fits for item in fit.parameters.items)
-        column_of = {item: i for i, item in enumerate(items)}
-        width = max(len(fit.parameters.names) for fit in fits)
-        values, self.standard_errors = np.full((2, len(cycles), len(items), width), np.nan)
-        values[..., 2] = 0.0
+        self.parameters = stack_parameters([fit.parameters for fit in fits])
+        cycles, column_of = self.parameters.groups, {item: i for i, item in enumerate(self.parameters.items)}
+        self.standard_errors = np.full(self.parameters.stacked.shape, np.nan)
         # For each fit: its item parameters' indices into `stacked`, and those of its means and SDs.
         self.entries: list[tuple[IntArray, IntArray, IntArray]] = []
         self.moment_entries: list[IntArray] = []
@@ -37,11 +48,10 @@ class StackedFits:
             rows = np.array([cycles.index(cycle) for cycle in fit.parameters.groups])
             columns = np.array([column_of[item] for item in fit.parameters.items])
             cells = np.ix_(rows, columns, np.arange(len(fit.parameters.names)))
-            values[cells], self.standard_errors[cells] = fit.parameters.stacked, fit.standard_errors
+            self.standard_errors[cells] = fit.standard_errors
             c, i, k = entries_of(fit.parameters).T
             self.entries.append((rows[c], columns[i], k))
             self.moment_entries.append(np.concatenate([rows, len(cycles) + rows]))
-        self.parameters = ItemParameters.from_stacked(cycles, list(items), values)
         self.population = np.hstack([fit.population for fit in fits])
         # For each cycle: its fit's number, and how its sampling moves that fit.
         self.variations = [(f, variation) for f, fit in enumerate(fits) for variation in fit.variations]
@@ -106,7 +116,7 @@ def place_by_link(
     excluded: Collection[tuple[str, str]],
     dropped: Mapping[str, Collection[str]],
     vcov: Covariance | None = None,
-) -> Placement:
+) -> PlacedCycles:
     """Link the fits, and carry the link's and the samples' errors to the trend by the delta method.
 
     A given `vcov` replaces the fits' covariance of the item parameters.
@@ -166,7 +176,7 @@ def place_by_link(
             unit_shifts=link_errors.unit_shifts @ by_link.T,
         )
     unlinked = np.zeros_like(stacked.parameters.present)
-    return Placement(
+    return PlacedCycles(
         parameters=stacked.parameters,
         standard_errors=stacked.standard_errors,
         in_link=unlinked if link is None else link.in_link,

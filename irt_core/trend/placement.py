@@ -12,7 +12,7 @@ from irt_core.trend.result import TrendErrors
 
 
 @dataclass(frozen=True, eq=False)
-class Placement:
+class PlacedCycles:
     parameters: ItemParameters
     standard_errors: FloatArray  # like `parameters.stacked`
     in_link: BoolArray  # (n_cycles, n_items)

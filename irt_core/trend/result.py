@@ -6,10 +6,12 @@ from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from irt_core._base.arrays import FloatArray, Frozen, IntArray
 from irt_core._base.display import Result
+from irt_core.options.scale import LinkKind, ScaleLink
 from irt_core.uncertainty import contrast_matrix, contrast_table, satterthwaite
 
 if TYPE_CHECKING:
@@ -20,6 +22,12 @@ if TYPE_CHECKING:
     from irt_core.drift.result import Dif
     from irt_core.linking.link import Link
     from irt_core.options.analysis import Analysis
+
+MODE_EFFECTS = pl.Schema(
+    dict.fromkeys(("group", "from_group", "item"), pl.String)
+    | dict.fromkeys(("mode_effect", "standard_error", "linking_error"), pl.Float64)
+    | {"reason": pl.String}
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +52,7 @@ class TrendErrors(Frozen):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trend(Result):
-    """The cycles' ability distributions, on the scale where the reference has mean 0 and SD 1."""
+    """The cycles' ability distributions, on one scale. By default the reference has mean 0 and SD 1."""
 
     groups: tuple[str, ...]
     reference: str
@@ -60,7 +68,8 @@ class Trend(Result):
     item_parameters: pl.DataFrame
     item_drift: pl.DataFrame
     calibrations: pl.DataFrame
-    unit_influence: pl.DataFrame  # how each mean and SD moves when a testlet or item leaves the link
+    links: tuple[ScaleLink, ...]  # (n_cycles,)
+    mode_effects: pl.DataFrame  # of each bridge: for the test, where `item` is null, and for its common items
     link: "Link | None"
     dif: "Dif | None"
     samples: "Mapping[str, Sample]"
@@ -109,6 +118,46 @@ class Trend(Result):
             "standard_error",
             "reason",
         )
+
+    @property
+    def unit_influence(self) -> pl.DataFrame:
+        """How each mean and SD moves when a testlet or item leaves the link."""
+        units, shifts, n = self.errors.units, self.errors.unit_shifts, len(self.groups)
+        columns = {
+            "unit": pl.Series([unit for unit in units for _ in self.groups], dtype=pl.String),
+            "group": pl.Series(self.groups * len(units), dtype=pl.String),
+            "mean_shift": shifts[:, :n].ravel(),
+            "sd_shift": shifts[:, n:].ravel(),
+        }
+        return pl.DataFrame(columns, nan_to_null=True)
+
+    @property
+    def scale_links(self) -> pl.DataFrame:
+        """One row for each cycle: its map onto the scale, and the errors that its link gives the mean."""
+        errors, rows = self.errors, []
+        for c, (kind, base) in enumerate(self.links):
+            of_link: tuple[float | str | None, ...] = (None,) * 4
+            if kind is LinkKind.COMMON_ITEMS:
+                change = self._contrasts([(self.groups.index(str(base)), c)]).filter(statistic="mean")
+                of_link = change["standard_error", "linking_error", "total_error", "reason"].row(0)
+            elif kind is LinkKind.BANK and errors.raw[c, c] > 0:
+                sampling, linking = errors.sampling[c, c], max(errors.corrected[c, c], 0)
+                of_link = (*np.sqrt([sampling, linking, sampling + linking]), None)
+            elif kind is LinkKind.BANK:
+                of_link = (
+                    np.sqrt(errors.sampling[c, c]),
+                    None,
+                    None,
+                    "the link to the bank has no linking error",
+                )
+            rows.append((self.groups[c], kind.value, base, self.shift[c], self.stretch[c], *of_link))
+        numbers = ("intercept", "slope", "standard_error", "linking_error", "total_error")
+        schema = dict.fromkeys(("group", "kind", "from_group"), pl.String) | dict.fromkeys(
+            numbers, pl.Float64
+        )
+        tests = self.mode_effects.filter(pl.col("item").is_null())["group", "mode_effect"]
+        table = pl.DataFrame(rows, pl.Schema(schema | {"reason": pl.String}), orient="row")
+        return table.join(tests, "group", "left", maintain_order="left")
 
     def _contrasts(self, pairs: list[tuple[int, int]]) -> pl.DataFrame:
         errors, contrasts = self.errors, contrast_matrix(len(self.groups), 2, pairs)

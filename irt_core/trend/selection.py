@@ -18,7 +18,7 @@ from irt_core.options.analysis import Analysis
 from irt_core.options.link import ErrorOptions, LinkOptions
 from irt_core.options.reasons import Reasons
 from irt_core.trend.linked import place_by_link
-from irt_core.trend.placement import Placement, mapped_moments
+from irt_core.trend.placement import PlacedCycles, mapped_moments
 
 
 def counts_selection(analysis: Analysis) -> bool:
@@ -28,14 +28,14 @@ def counts_selection(analysis: Analysis) -> bool:
 
 
 def with_selection_error(
-    placement: Placement,
+    placement: PlacedCycles,
     fits: Sequence[CycleFit],
     analysis: Analysis,
     reference: int,
     units: Mapping[str, str],
     excluded: Reasons,
     vcov: Covariance | None,
-) -> Placement:
+) -> PlacedCycles:
     """Replace the linking error of every change. `fits` are the cycles' separate calibrations."""
     cells = ((fit.parameters.groups[0], item) for fit in fits for item in fit.parameters.items)
     freed = {cell for cell in cells if cell[1] in analysis.strategy.free_items}

@@ -7,7 +7,7 @@ import polars as pl
 
 from irt_core.options.analysis import Analysis
 from irt_core.options.reasons import Exclusion, Reason, Reasons, reason_columns
-from irt_core.trend.placement import Placement
+from irt_core.trend.placement import PlacedCycles
 
 NO_DRIFT = pl.Schema(
     {
@@ -24,7 +24,7 @@ NO_DRIFT = pl.Schema(
 
 
 def item_parameters(
-    placement: Placement,
+    placement: PlacedCycles,
     analysis: Analysis,
     units: Mapping[str, str],
     excluded: Reasons,
@@ -118,20 +118,9 @@ def _link_exclusion(
     return Exclusion.NO_NEIGHBOUR
 
 
-def _with_dif_effects(table: pl.DataFrame, placement: Placement) -> pl.DataFrame:
+def _with_dif_effects(table: pl.DataFrame, placement: PlacedCycles) -> pl.DataFrame:
     if placement.link is None:
         return table.with_columns(dif_effect=pl.lit(None, pl.Float64), dif_effect_se=pl.lit(None, pl.Float64))
     unit = placement.maps[1, 0] / placement.link.sigma[0]  # from the link's scale to the trend's
     effects = placement.link.dif.select("group", "item", pl.col("dif_effect", "dif_effect_se") * unit)
     return table.join(effects, on=["group", "item"], how="left", maintain_order="left", validate="1:1")
-
-
-def unit_influence(placement: Placement) -> pl.DataFrame:
-    cycles, n = placement.parameters.groups, len(placement.parameters.groups)
-    columns = {
-        "unit": pl.Series([unit for unit in placement.errors.units for _ in cycles], dtype=pl.String),
-        "group": pl.Series(cycles * len(placement.errors.units), dtype=pl.String),
-        "mean_shift": placement.errors.unit_shifts[:, :n].ravel(),
-        "sd_shift": placement.errors.unit_shifts[:, n:].ravel(),
-    }
-    return pl.DataFrame(columns, nan_to_null=True)

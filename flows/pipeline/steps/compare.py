@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import polars as pl
+
 from irt_core.options.analysis import Analysis
+from irt_core.options.scale import ScaleDefinition
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.draw import Draw
@@ -20,7 +23,7 @@ class Compare(Step):
 
     fits: dict[str, Ref]  # by cycle
     analysis: Analysis
-    reference: str
+    definition: ScaleDefinition
     testlets: dict[str, str]
 
     @classmethod
@@ -31,19 +34,22 @@ class Compare(Step):
                     key=link.key,
                     fits=link.fits,
                     analysis=link.analysis,
-                    reference=link.reference,
+                    after=(link.ref(),),
+                    definition=link.matched_to_it(),
                     testlets=link.testlets,
                 )
             )
 
     @property
     def settings(self) -> dict[str, Any]:
-        design = {"cycles": list(self.fits), "reference": self.reference, "testlets": self.testlets}
+        design = {"cycles": list(self.fits), **self.definition.settings(), "testlets": self.testlets}
         return self.analysis.settings() | design
 
     def run(self, job: Job) -> StepOutput:
         from irt_core.trend.sensitivity import compare_methods
 
         fits = {cycle: job.load(fit) for cycle, fit in self.fits.items()}
-        table = compare_methods(fits, self.analysis, reference=self.reference, testlets=self.testlets)
+        table = compare_methods(fits, self.analysis, self.definition, testlets=self.testlets)
+        first = pl.col("mean").filter(pl.col("group") == pl.col("tie")).first()
+        table = table.with_columns(change=pl.col("mean") - first)
         return StepOutput({"sensitivity": table})

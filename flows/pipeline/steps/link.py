@@ -1,22 +1,23 @@
 """Puts the cycles of a domain on one scale, with all errors."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from irt_core.options.analysis import Analysis
-from trendlink.flows.pipeline.inputs import Inputs
+from irt_core.options.scale import LinkKind, Matched, ScaleDefinition
+from trendlink.flows.pipeline.continuation import is_on_bank, reference_cycle
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.calibrate import Calibrate
 from trendlink.flows.pipeline.steps.score import SampleRef, Score, scores_by_domain
-from trendlink.schemas.items import ONE_DOMAIN
-from trendlink.schemas.problems import Problem, Refusal, some
+from trendlink.schemas.study_file import Scale
 
 if TYPE_CHECKING:
     from irt_core.data.sample import Sample
+    from irt_core.trend.result import Trend
 
 # A longer chain sums in another order. Without these last digits, earlier cycles keep their estimates.
 DIGITS = 10
@@ -32,28 +33,35 @@ class Link(Step):
     fits: dict[str, Ref]  # by cycle
     samples: dict[str, SampleRef]
     analysis: Analysis
-    reference: str
+    reference: str  # changes are measured from it; it may be a published cycle without responses
+    definition: ScaleDefinition
+    scale: Scale  # points = scale.mean + scale.sd * the trend
     testlets: dict[str, str]
     models: dict[str, str]
     bank: pl.DataFrame | None  # the id has the hash of its file
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        study, table = plan.inputs.study, plan.inputs.items
+        inputs, study, table = plan.inputs, plan.inputs.study, plan.inputs.items
         for name, analysis in study.analyses.items():
             for domain, scores in scores_by_domain(plan).items():
+                reference = reference_cycle(inputs, domain, list(scores))
+                definition, scale, after = _continued(plan, name, domain, list(scores), reference)
                 step = cls(
                     key=Key(name, domain),
                     files=(study.banks[name],) if name in study.banks else (),
+                    after=after,
                     fits={
                         fit.cycle: fit.ref("fit") for fit in plan.of(Calibrate, analysis=name, domain=domain)
                     },
                     samples={cycle: score.sample for cycle, score in scores.items()},
                     analysis=analysis,
-                    reference=_reference(plan.inputs, domain, list(scores)),
+                    reference=reference,
+                    definition=definition,
+                    scale=scale,
                     testlets=_of_items(table.testlets(domain), scores),
                     models=_of_items(table.models(domain), scores),
-                    bank=plan.inputs.banks.get(name),
+                    bank=inputs.banks.get(name),
                 )
                 plan.add(step)
 
@@ -61,24 +69,38 @@ class Link(Step):
     def settings(self) -> dict[str, Any]:
         return self.analysis.settings() | {
             "cycles": list(self.fits),
-            "reference": self.reference,
+            **self.definition.settings(),
             "testlets": self.testlets,
             "models": self.models,
         }
 
-    def run(self, job: Job) -> StepOutput:
-        from irt_core.trend.compose import compose
+    def trend(self, job: Job, unlinked: Collection[tuple[str, str]] = ()) -> "Trend":
+        from irt_core.trend.scale import trend_on_scale
 
-        trend = compose(
+        return trend_on_scale(
             {cycle: job.load(fit) for cycle, fit in self.fits.items()},
             _LazySamples(self.samples, job),
             self.analysis,
-            reference=self.reference,
+            self.definition,
             testlets=self.testlets,
             models=self.models,
+            unlinked=unlinked,
             bank=self.bank,
             threads=job.threads,
         )
+
+    def relinked(self, job: Job, cycles: Sequence[str], items: Collection[str] | None) -> "Trend":
+        """The trend of some of the cycles when only these items, or all, link them."""
+        fits = {cycle: self.fits[cycle] for cycle in cycles}
+        cells = ((cycle, item) for cycle, fit in fits.items() for item in job.load(fit).parameters.items)
+        unlinked = set() if items is None else {cell for cell in cells if cell[1] not in items}
+        # A bank holds for the cycles before the first bridge.
+        bank = self.bank if cycles[0] in self.definition.segments(list(self.fits))[0] else None
+        definition = replace(self.definition.within(cycles), on_bank=bank is not None)
+        return replace(self, fits=fits, definition=definition, bank=bank).trend(job, unlinked)
+
+    def run(self, job: Job) -> StepOutput:
+        trend = self.trend(job)
         names = ("mean", "sd", "shift", "stretch", "own_mean", "own_sd")
         facts = {
             cycle: {name: round(float(getattr(trend, name)[place]), DIGITS) for name in names}
@@ -98,6 +120,15 @@ class Link(Step):
         parameters = {f"parameters:{cycle}": trend.parameters.of_group(cycle) for cycle in trend.groups}
         return StepOutput(parts | parameters, facts)
 
+    def matched_to_it(self) -> ScaleDefinition:
+        """The definition that puts another method's trend on this one's scale."""
+        if not self.definition.on_bank:
+            return self.definition
+        first = self.definition.reference
+        moments = self.facts.get(first, {"mean": 0.0, "sd": 1.0})
+        matched = {first: Matched(moments["mean"], moments["sd"], LinkKind.HEADLINE)}
+        return replace(self.definition, on_bank=False, matched=matched)
+
     def parameters(self, cycle: str) -> Ref:
         """The cycle's item parameters, on the scale of its calibration."""
         return self.ref(f"parameters:{cycle}")
@@ -108,15 +139,18 @@ def references(plan: Plan) -> dict[str, str]:
     return {str(link.key.domain): link.reference for link in plan.of(Link)}
 
 
-def _reference(inputs: Inputs, domain: str, cycles: list[str]) -> str:
-    named = inputs.study.scale(domain).reference
-    reference = named or inputs.references.get(domain) or cycles[0]
-    if reference not in cycles:
-        where = "[scale]" if domain == ONE_DOMAIN else f"[scale.domains.{domain}]"
-        fault = f"has no item of the domain {domain}" if named else "is no longer in the study"
-        fix = f"Name one of {some(cycles)} as reference under {where}."
-        raise Refusal(Problem(rule=f'the reference cycle "{reference}" {fault}', fix=fix))
-    return reference
+def _continued(
+    plan: Plan, analysis: str, domain: str, cycles: list[str], reference: str
+) -> tuple[ScaleDefinition, Scale, tuple[Ref, ...]]:
+    """What sets the scale, its constants, and the steps whose facts have gone into those."""
+    study = plan.inputs.study
+    definition, scale = ScaleDefinition(reference), study.scale(domain)
+    if not is_on_bank(study, domain):
+        return definition, scale, ()
+    if analysis == next(iter(study.analyses)):
+        return replace(definition, on_bank=True), scale, ()
+    headline = plan.of(Link, domain=domain)[0]
+    return headline.matched_to_it(), scale, (headline.ref(),)
 
 
 def _of_items(described: Mapping[str, str], scores: Mapping[str, Score]) -> dict[str, str]:

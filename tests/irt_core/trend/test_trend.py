@@ -216,8 +216,8 @@ def test_a_bank_places_every_cycle():
     bank = pl.DataFrame([{"item": name, "a": item["a"], "b": item["b"]} for name, item in ITEMS.items()][:10])
     data = make_groups(ITEMS, 5000, [0.5, 1.0], [1, 1])
     trend = irt_core.estimate_trend(data, calibration="fixed", bank=bank)
-    np.testing.assert_allclose(trend.own_mean, [0.5, 1.0], atol=0.05)
-    assert trend.mean[1] == pytest.approx(0.5, abs=0.06)
+    np.testing.assert_allclose(trend.mean, [0.5, 1.0], atol=0.05)
+    assert trend.table["change"][1] == pytest.approx(0.5, abs=0.06)
     with pytest.raises(IrtError, match="1 shares no answered, usable item with the item bank"):
         irt_core.estimate_trend(
             data, calibration="fixed", bank=bank.with_columns(item="other" + pl.col("item"))
