@@ -89,14 +89,15 @@ def against_sirt(rscript):
 
 
 def joint_with_errors(table, vcov):
-    return irt_core.linking_error(irt_core.link_groups(table, "joint", vcov=vcov))
+    return irt_core.linking_error(irt_core.link_groups(table, "joint", "haberman", vcov=vcov))
 
 
 def common_calls():
     small, large = drifting_items(2, 20), drifting_items(8, 500)
     vcov = dense_covariance(large)
     calls = {
-        "mean-geometric-mean, 2 groups, 20 items": lambda: irt_core.link_groups(small),
+        "bisquare, 2 groups, 20 items": lambda: irt_core.link_groups(small),
+        "mean-geometric-mean, 2 groups, 20 items": lambda: irt_core.link_groups(small, method="mgm"),
         "the same with the L0 ratio loss": lambda: irt_core.link_groups(small, loss="ratio"),
         "joint Haberman, 8 groups, 500 items, corrected testlet jackknife": lambda: joint_with_errors(
             large, vcov

@@ -1,4 +1,4 @@
-"""How often the 95% interval for a change in the mean holds the true change, by method and kind of drift."""
+"""Coverage of a change in the mean under the methods other than the default, by kind of drift."""
 
 from itertools import product
 
@@ -35,16 +35,14 @@ DESIGNS = [  # drift, link items, persons, sample, cycles
 ]
 FACTORS = ("drift", "link items", "persons", "sample", "cycles")
 METHODS = {
-    "default": {},
+    "mgm": {"link": "mgm"},
     "haebara": {"link": "haebara"},
     "stocking-lord": {"link": "sl"},
-    "joint haberman": {"approach": "joint"},
+    "joint haberman": {"approach": "joint", "link": "haberman"},
     "robust, pow = 1": {"pow": 1},
     "robust, pow = 0": {"pow": 0},
-    "purified": {"dif": "purify"},
     "concurrent": {"calibration": "concurrent"},
     "fixed": {"calibration": "fixed"},
-    "regularized": {"calibration": "regularized"},
 }
 PIECE = 50  # data sets
 PREAMBLE = """# Coverage of 95% intervals for a change in the mean
@@ -60,7 +58,7 @@ SD 0.4.
 - Testlet drift: SD 0.15 for each testlet (of 2 items with 10 link items, else of 5), and 0.1 for each item.
 - One-sided drift: a fifth of the first link's items become 0.6 harder.
 
-In each design the default runs on {replications} data sets, the other links on the first {links} of them,
+In each design `mgm` runs on {replications} data sets, the other links on the first {links} of them,
 and the other calibrations on the first {calibrations}. Coverage is in percent, ± its Monte Carlo standard
 error."""
 
@@ -88,7 +86,7 @@ def simulate(design, method, seed, first, end):
         data, record = draw(design, seed, number), dict(zip(FACTORS, design, strict=True), method=method)
         try:
             trend = irt_core.estimate_trend(
-                data, designs=data.designs, testlets=data.testlets, **METHODS[method]
+                data, model="2pl", designs=data.designs, testlets=data.testlets, **METHODS[method]
             )
         except irt_core.IrtError:
             records.append(record)
@@ -111,8 +109,8 @@ def tables(records):
     counts = pl.format("{} of {}", pl.col("covers").count(), pl.len())
     each = records.group_by("method", *FACTORS, maintain_order=True).agg(value=coverage())
     return [
-        "## The default analysis",
-        by_design(["default"]).agg(intervals=counts, coverage=coverage(), **accuracy()),
+        "## A chain of `mgm` links",
+        by_design(["mgm"]).agg(intervals=counts, coverage=coverage(), **accuracy()),
         "## Every method, over the four designs of each drift\n\nCoverage:",
         by_drift(coverage()),
         "Bias / root mean square error / root mean square of the stated total error:",
@@ -130,7 +128,13 @@ if __name__ == "__main__":
     parser.add_argument("--calibrations", type=int, default=100, help="those of the other calibrations")
     given, pieces = parser.parse_args(), []
     for design, (method, options) in product(DESIGNS, METHODS.items()):
-        n = given.calibrations if "calibration" in options else given.links if options else given.replications
+        n = (
+            given.calibrations
+            if "calibration" in options
+            else given.links
+            if method != "mgm"
+            else given.replications
+        )
         pieces += [(design, method, given.seed, first, min(first + PIECE, n)) for first in range(0, n, PIECE)]
     records = pl.concat(run_all(simulate, pieces, given), how="diagonal_relaxed")
     publish([PREAMBLE.format(**vars(given)), *tables(records)], given.out)

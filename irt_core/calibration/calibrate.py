@@ -27,7 +27,7 @@ from irt_core.data.bank import bank_for, banked_guessing
 from irt_core.data.frames import ByGroup, check_names, to_samples
 from irt_core.data.parameters import Covariance, CovarianceBlock, ItemParameters
 from irt_core.data.sample import Sample
-from irt_core.options.fit import FitOptions
+from irt_core.options.fit import FitOptions, check_bound
 from irt_core.options.reasons import Reason, Reasons, reason_columns
 from irt_core.options.strategy import Strategy
 
@@ -207,6 +207,7 @@ def calibrate(
     fit_keys = {key: options.pop(key) for key in FitOptions.keys() if key in options}
     fit_options = FitOptions.of(model="2pl" if models else model, **fit_keys)
     strategy = Strategy.of(calibration, fit_options.conventions, bank=bank is not None, **options)
+    check_bound(fit_options, calibration)
     check_names(samples, {"exclude": strategy.exclude, "free_items": strategy.free_items})
     bank = bank_for(samples, bank, strategy.D)
     fits = fit_separately(samples, fit_options, models, multiple_choice, banked_guessing(bank))

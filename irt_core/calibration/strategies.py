@@ -7,6 +7,7 @@ import numpy as np
 
 from irt_core._base.arrays import FloatArray
 from irt_core._base.errors import IrtError
+from irt_core.calibration.bounds import solve_above
 from irt_core.calibration.prepare import PreparedCycle, cycle_data, estimable_steps
 from irt_core.calibration.stages import Fitted, HeldParams, Place, Stage
 from irt_core.data.connectivity import require_connected
@@ -35,13 +36,19 @@ class Invariance:
 
 def solve(model: Model, start: FloatArray, options: FitOptions, tolerance: float | None = None) -> Solution:
     """Fit a model from the `params` in `start`. A `tolerance` asks for a rough fit, on the grid as it is."""
-    return fit(
-        model,
-        model.nearest(start),
-        adapt_grid=options.theta_nodes is None and tolerance is None,
-        tolerance=tolerance or options.conv,
-        most_evaluations=options.maxit,
-    )
+
+    def unbounded(model: Model, start: FloatArray) -> Solution:
+        return fit(
+            model,
+            model.nearest(start),
+            adapt_grid=options.theta_nodes is None and tolerance is None,
+            tolerance=tolerance or options.conv,
+            most_evaluations=options.maxit,
+        )
+
+    if options.lower_a is None:
+        return unbounded(model, start)
+    return solve_above(model, start, options.lower_a, unbounded)
 
 
 def constrained_model(

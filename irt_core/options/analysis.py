@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from irt_core._base.errors import IrtError
 from irt_core.options.drift import DifOptions
-from irt_core.options.fit import FitOptions, StrategyName
+from irt_core.options.fit import FitOptions, StrategyName, check_bound
 from irt_core.options.link import MOMENT_METHODS, Approach, ErrorOptions, Estimator, LinkOptions, Method
 from irt_core.options.strategy import STRATEGY_KEYS, Strategy
 from irt_core.options.validation import Switch, checked, refuse_unknown, refuse_unused
@@ -124,6 +124,7 @@ class Analysis:
         approach = checked("approach", stated.pop("approach", "joint" if one_fit else "chain"), Approach)
         units = checked("units", stated.pop("units", "testlet"), Units)
         dif = checked("dif", stated.pop("dif", "none"), DriftHandling)
+        check_bound(fit, calibration)
         _check_meaning(calibration, approach, dif)
 
         drift = _drift(_take(stated, DRIFT_KEYS), dif, conventions)

@@ -8,7 +8,17 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from irt_core._base.errors import IrtError
 from irt_core.options.conventions import Conventions, ConventionsName
-from irt_core.options.validation import Count, Number, Options, Positive, Switch, Whole, checked, expecting
+from irt_core.options.validation import (
+    Count,
+    Number,
+    Options,
+    Positive,
+    Switch,
+    Whole,
+    checked,
+    expecting,
+    refuse_unused,
+)
 
 # An item's highest score decides between the binary and the partial-credit member of a family.
 FAMILIES = {"auto": "auto", "1pl": "1pl", "pcm": "1pl", "2pl": "2pl", "gpcm": "2pl", "3pl": "3pl"}
@@ -28,6 +38,7 @@ _Range = Annotated[
 _AboveOne = Annotated[Number, Field(gt=1)]
 _BetaPrior = Annotated[tuple[_AboveOne, _AboveOne], expecting("two numbers above 1")]
 _NormalPrior = Annotated[tuple[Positive, Positive], expecting("a positive mean and SD")]
+_LowestSlope = Annotated[Number, Field(gt=0, le=1), expecting("a number above 0 and at most 1")]
 _Tolerance = Annotated[Number, Field(gt=0, le=1e-3), expecting("a number above 0 and at most 0.001")]
 
 
@@ -45,6 +56,7 @@ class FitOptions(Options):
     theta_range: _Range | None = None
     prior_c: _BetaPrior = (5.0, 17.0)  # on guessing, with its mode at 0.2
     prior_a: _NormalPrior | None = None  # on 3PL slopes
+    lower_a: _LowestSlope | None = None  # a bound on every estimated slope
     conv: _Tolerance = 1e-6
     maxit: Count = 1000
     free_sigma: Switch = True  # whether unit slopes come with an estimated SD
@@ -71,6 +83,12 @@ def check_priors(options: FitOptions, families: Collection[str]) -> None:
     _refuse_auto(options, families)
     if not {"3pl", "auto"} & set(families) and (options.prior_a or options.prior_c != FitOptions.prior_c):
         raise IrtError("prior_a and prior_c belong to the 3PL, and no item has that model.")
+
+
+def check_bound(options: FitOptions, calibration: str) -> None:
+    """Refuse a bound on the slopes where the fit cannot honour it."""
+    if options.lower_a is not None and calibration == "regularized":
+        refuse_unused(["lower_a"], 'under calibration = "regularized", whose search takes no bounds')
 
 
 def _refuse_auto(options: FitOptions, families: Collection[str]) -> None:

@@ -81,12 +81,12 @@ def test_one_quantity_has_one_value(example):
     assert_frame_equal(changes[columns], trend[1:][columns], rel_tol=1e-9)
     errors = view(example, "linking_errors").filter(from_cycle="2017", statistic="mean")
     assert errors["corrected"].to_list() == pytest.approx(trend["linking_error"][1:].to_list())
-    same_method = view(example, "sensitivity").filter(method="mean-geometric-mean chain")
+    same_method = view(example, "sensitivity").filter(method="bisquare chain")
     assert same_method["mean"].to_list() == pytest.approx(trend["mean"].to_list())
 
 
 def test_nothing_new_computes_nothing_and_loads_no_numerical_code(published):
-    add_lines(published / "study.toml", 'link = "mgm"  # the default, written out')
+    add_lines(published / "study.toml", 'link = "bisquare"  # the default, written out')
     before = contents(published / "warehouse")
     script = "import sys; from trendlink.flows.cli import main; main(sys.argv[1:]); print(*sys.modules)"
     for words in (["update"], ["update", "--direct"], ["trend"]):

@@ -51,7 +51,7 @@ def test_versions_and_diff_name_each_cause_and_the_figures_that_moved(published)
     assert [mean["before"], mean["after"]] == [
         view(published, "trend", version)["mean"][2] for version in (1, 2)
     ]
-    assert 'changed link of analysis main: "mgm" -> "mm"' in trendlink("diff", published).out
+    assert 'changed link of analysis main: "bisquare" -> "mm"' in trendlink("diff", published).out
     assert (
         trendlink("diff", published, 1).out
         == trendlink("diff", 1, 3, "--warehouse", published / "warehouse").out
@@ -87,7 +87,8 @@ def test_lineage_leads_from_a_figure_to_the_files(example):
     assert f"mean = {view(example, 'trend')['mean'][1]:.3f}" in text
     assert all(sha256_of(path) in text for path in (example / "incoming").iterdir())
     assert all(
-        word in text for word in ('link="mgm"', environment.source_hash(), f"duckdb {duckdb.__version__}")
+        word in text
+        for word in ('link="bisquare"', environment.source_hash(), f"duckdb {duckdb.__version__}")
     )
     steps = as_rows("lineage", example, "--cycle", "2020", "--group", "girl", "--statistic", "p10")
     assert [(row["step"], row["cycle"]) for row in steps[:3]] == [

@@ -17,8 +17,8 @@ ANALYSES = {
         {},
         [
             "separately",
-            "mean-geometric-mean",
-            "a jackknife over the common items",
+            "bisquare",
+            "the jackknife over the common items",
             "removed no item",
             "below 0.3",
         ],
@@ -39,11 +39,16 @@ ANALYSES = {
         ["all at once", "Haberman", "power 0.5", "bootstrap"],
         ["chain"],
     ),
+    "none": (
+        {"link": "mgm", "errors": "none"},
+        ["mean-geometric-mean", "No linking error"],
+        ["t distribution"],
+    ),
     "zero": ({"link": "mm", "pow": 0, "n_draws": 50}, ["L0 loss of the ratio type"], ["power"]),
     "mad": ({"loss": "mad", "n_draws": 50}, ["2.7 scaled median absolute deviations"], ["L0"]),
     "purify": (
         {"dif": "purify", "exclude": ["A02"]},
-        ["exceeded 0.05 and was significant at the level 0.01", "exclude"],
+        ["exceeded 0.05 and was significant at the level 0.01", "exclude", "To allow for the selection"],
         ["removed no item"],
     ),
     "wald": (
