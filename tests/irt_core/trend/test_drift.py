@@ -49,7 +49,7 @@ def test_purified_concurrent_calibration_frees_slopes_too():
 
 
 def test_the_diagnostic_reads_no_responses_and_drops_nothing():
-    analysis, plain = Analysis.of(), estimate_trend(DATA)
+    analysis, plain = Analysis.of(link="mgm"), estimate_trend(DATA, link="mgm")
     fits = {name: fit_cycle(name, sample, analysis.fit, {}) for name, sample in plain.samples.items()}
     dif = find_drift(fits, {}, analysis, {}, {})
     assert dif.dropped == {}
