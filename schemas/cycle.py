@@ -19,8 +19,9 @@ RULES = {
     "zone": "every person needs a jackknife zone",
     "half": "a jackknife half must be 0 or 1",
     "number": "a conditioning number must be finite",
+    "index": "a number that is cut into groups must be finite",
 }
-NUMERIC = ("weight", "replicate", "number")
+NUMERIC = ("weight", "replicate", "number", "index")
 
 
 def persons_schema(columns: Iterable[str]) -> pa.DataFrameSchema:
@@ -32,7 +33,9 @@ def persons_schema(columns: Iterable[str]) -> pa.DataFrameSchema:
         "replicate": weight,
         "half": pa.Column(pl.String, pa.Check.isin(["0", "1"])),
         "number": pa.Column(pl.Float64, finite, nullable=True),
+        "index": pa.Column(pl.Float64, finite, nullable=True),
         "form": pa.Column(pl.String, nullable=True),
+        "crossed": pa.Column(pl.String, nullable=True),
         "group": pa.Column(pl.String, nullable=True),
         "category": pa.Column(pl.String, nullable=True),
     }

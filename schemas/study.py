@@ -313,7 +313,7 @@ def _idle_labels(study: Study) -> Iterator[tuple[str, str]]:
     columns = {
         column
         for cycle in study.cycles
-        for column in (*cycle.groups.values(), *cycle.conditioning.categories)
+        for column in (*cycle.group_columns.values(), *cycle.conditioning.categories)
     }
     for name in dict.fromkeys(name for cycle in study.cycles for name in cycle.labels):
         is_background = any(fnmatchcase(folded(name), folded(pattern)) for pattern in patterns)

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from irt_core.options.validation import Number, Switch, as_list, as_text
+from irt_core.options.validation import Number, Switch, Whole, as_list, as_text, expecting
 from trendlink.schemas.spelling import BLANKS, label, tidy
 
 DECISIONS_FILE = "decisions.csv"
@@ -102,6 +102,30 @@ class Conditioning(Settings):
         return self
 
 
+class Intervals(Settings):
+    """Groups by the values of a column of numbers."""
+
+    column: Name
+    quantiles: Annotated[Whole, Field(ge=2, le=100)] | None = None  # how many groups of equal weight
+    cuts: tuple[Number, ...] = ()  # or the lower end of each group but the first
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if bool(self.quantiles) == bool(self.cuts) or any(low >= high for low, high in pairwise(self.cuts)):
+            raise ValueError("needs either quantiles or rising cuts")
+        return self
+
+
+Cross = Annotated[tuple[Name, ...], Field(min_length=2, max_length=5)]
+Grouping = Annotated[
+    Name | Cross | Intervals,
+    expecting(
+        'a column, a list of two to five columns to cross, { column = "ESCS", quantiles = 4 } with 2 to 100 '
+        'groups, or { column = "AGE", cuts = [14, 16] } with rising cuts'
+    ),
+]
+
+
 class Layout(Settings):
     """What the columns of a cycle's files mean."""
 
@@ -111,7 +135,7 @@ class Layout(Settings):
     school: Names = ()
     senate: Name | None = None
     form: Name | None = None
-    groups: dict[Label, Name] = {}
+    groups: dict[Label, Grouping] = {}
     conditioning: Conditioning = Field(default_factory=Conditioning)
     background: Names = ()  # names, or patterns with * and ?
     replicates: Replicates | None = None
@@ -125,9 +149,20 @@ class Layout(Settings):
     decimal: Literal[".", ","] | None = None
     blanks: Names = BLANKS
 
+    @property
+    def group_columns(self) -> dict[str, str]:
+        """The columns of categories behind the groupings, by role: group:NAME, or crossed:PLACE:NAME."""
+        columns = {}
+        for name, grouping in sorted(self.groups.items()):
+            if isinstance(grouping, str):
+                columns[f"group:{name}"] = grouping
+            elif isinstance(grouping, tuple):
+                columns |= {f"crossed:{at}:{name}": column for at, column in enumerate(grouping)}
+        return columns
+
     @field_validator("groups")
     @classmethod
-    def _not_all(cls, groups: dict[str, str]) -> dict[str, str]:
+    def _not_all(cls, groups: dict[str, Any]) -> dict[str, Any]:
         if "all" in groups:
             raise ValueError('cannot name a grouping "all", which stands for the whole population')
         return groups

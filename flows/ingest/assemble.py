@@ -7,6 +7,7 @@ import polars as pl
 
 from trendlink.flows.ingest.codes import CodeBook, Numbers
 from trendlink.flows.ingest.files import FILE, FileContents, missing_column, read_file
+from trendlink.flows.ingest.groups import with_derived_groups
 from trendlink.flows.ingest.layout import named_roles, placements
 from trendlink.flows.ingest.matching import match_by_id, order_by_content
 from trendlink.flows.ingest.notes import Note, blank_notes
@@ -87,6 +88,9 @@ def read_cycle(cycle: Cycle, item_table: ItemTable, problems: Problems | None = 
             notes += blank_notes(
                 columns[role], persons[role], persons.get_column(BLANK_TEXT + role, default=None)
             )
+    value_labels = _value_labels(persons, [*students, *files])
+    if not faults:
+        persons = with_derived_groups(cycle, persons, notes)
     responses = pl.DataFrame({"person": person_of, "code_id": code_ids})
     CODES.validate(codes)
     if len(responses):
@@ -102,7 +106,7 @@ def read_cycle(cycle: Cycle, item_table: ItemTable, problems: Problems | None = 
         replicates=cycle.replicates,
         notes=tuple(dict.fromkeys(notes)),
         item_sets=item_sets,
-        value_labels=_value_labels(persons, [*students, *files]),
+        value_labels=value_labels,
         unread=tuple(sorted(frozenset().union(*(file.unread for file in files)), key=natural)),
     )
 
@@ -188,7 +192,9 @@ def _missing_roles(
             roles["replicate:"] = some(patterns)
         else:
             roles |= {f"replicate:{folded(name)}": name for name in patterns if not set(name) & set("*?")}
-    settings = {"group": "groups", "number": "conditioning", "category": "conditioning"}
+    settings = dict.fromkeys(("group", "crossed", "index"), "groups") | dict.fromkeys(
+        ("number", "category"), "conditioning"
+    )
     settings |= dict.fromkeys(("replicate", "zone", "half"), "replicates")
     for role, column in roles.items():
         holders = students if any(role in file.columns for file in students) else files
@@ -217,7 +223,7 @@ def _value_labels(persons: pl.DataFrame, files: Sequence[FileContents]) -> pl.Da
     """Each file's labels for the values that persons have in a column of categories."""
     rows = []
     for role in sorted(persons.columns):
-        if role_of(role) in ("group", "category", "senate", "form"):
+        if role_of(role) in ("group", "crossed", "category", "senate", "form"):
             values = persons[role].drop_nulls().unique().sort()
             for file in files:
                 labels = file.value_labels.get(role) or {}
@@ -259,7 +265,7 @@ def _repeated_responses(
 
 def _group_problems(persons: pl.DataFrame, columns: dict[str, str]) -> Iterator[Problem]:
     for role in persons.columns:
-        if role_of(role) not in ("group", "category", "senate"):
+        if role_of(role) not in ("group", "crossed", "category", "senate"):
             continue
         counts = (
             persons[role].alias("value").drop_nulls().value_counts().sort("count", "value", descending=True)

@@ -86,7 +86,7 @@ def _typed(
         column = _categories(parts, person_values(parts, texts, n_persons))
     else:
         column = person_values(parts, [part.numbers(cycle) for part in parts], n_persons)
-        column = _without_missing_codes(parts[0].header, column, values, notes)
+        column = without_missing_codes(parts[0].header, column, values, notes)
     if len(words) and not cycle.long:
         # Among words NA may be one of them, as Namibia is.
         for part, text in zip(parts, texts, strict=True):
@@ -105,9 +105,8 @@ def _categories(parts: Sequence[FileColumn], column: pl.Series) -> pl.Series:
     return column.cast(pl.Enum(sorted(categories, key=natural)))
 
 
-def _without_missing_codes(
-    name: str, column: pl.Series, values: pl.DataFrame, notes: list[Note]
-) -> pl.Series:
+def without_missing_codes(name: str, column: pl.Series, values: pl.DataFrame, notes: list[Note]) -> pl.Series:
+    """`values` has the column's different cells, as `text` and as `number`."""
     is_code = pl.col("text").str.contains(MISSING_CODE)
     largest = pl.col("number").abs().filter(~is_code).max()
     codes = values.filter(is_code & (pl.col("number").abs() > MISSING_CODE_RATIO * largest)).sort("number")

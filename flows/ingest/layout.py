@@ -6,6 +6,7 @@ from typing import NamedTuple
 from trendlink.schemas.items import OTHER_FORMS, Item, ItemTable
 from trendlink.schemas.spelling import BLANKS, code
 from trendlink.schemas.study import Cycle
+from trendlink.schemas.study_file import Intervals
 
 
 class Placement(NamedTuple):
@@ -28,7 +29,12 @@ def named_roles(cycle: Cycle) -> dict[str, str]:
     single = {"weight": cycle.weight, "senate": cycle.senate, "form": cycle.form}
     single |= {"zone": scheme.zone, "half": scheme.half} if scheme else {}
     roles |= {role: column for role, column in single.items() if column}
-    roles |= {f"group:{name}": column for name, column in sorted(cycle.groups.items())}
+    roles |= cycle.group_columns
+    roles |= {
+        f"index:{name}": rule.column
+        for name, rule in sorted(cycle.groups.items())
+        if isinstance(rule, Intervals)
+    }
     roles |= {f"number:{column}": column for column in sorted(cycle.conditioning.numbers)}
     return roles | {f"category:{column}": column for column in sorted(cycle.conditioning.categories)}
 

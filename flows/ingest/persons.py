@@ -14,7 +14,17 @@ from trendlink.schemas.spelling import ERROR_CELL
 from trendlink.schemas.study import Cycle
 
 BLANK_TEXT = "blank_text:"  # before a role: the text, such as NA, of its cells that were taken for blanks
-OPTIONAL = ("group", "category", "number")  # roles in which a person may have no value
+OPTIONAL = ("group", "crossed", "index", "category", "number")  # roles in which a person may have no value
+_NOT_A_NUMBER = {
+    "number": (
+        "a column under `numbers` must hold numbers",
+        "Correct the cell, or list the column under `categories`.",
+    ),
+    "index": (
+        "a column that is cut into groups must hold numbers",
+        "Correct the cell or, if it stands for no value, list it under `blanks`.",
+    ),
+}
 _FIXES = {"half": "Recode the column: 1 for the half whose weight is doubled, 0 for the other."}
 
 
@@ -42,10 +52,9 @@ def typed_persons(
             values, ambiguous = cells.numbers(column, cycle.blanks, cycle.decimal)
             fix = 'Set decimal = "." or decimal = "," under [data].'
             report(name, ambiguous.arg_true(), "its mark could stand for decimals or for thousands", fix)
-            if role == "number":
+            if role in _NOT_A_NUMBER:
                 words = values.is_null() & cells.tidied(column, cycle.blanks).is_not_null()
-                fix = "Correct the cell, or list the column under `categories`."
-                report(name, words.arg_true(), "a column under `numbers` must hold numbers", fix)
+                report(name, words.arg_true(), *_NOT_A_NUMBER[role])
         else:
             values = cells.labels(column, cycle.blanks)
             lost = rounded(column, values, is_id=role in ("id", "cluster", "school"))

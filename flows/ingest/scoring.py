@@ -12,10 +12,13 @@ import polars as pl
 from irt_core import sampling
 from irt_core._base.arrays import BoolArray, IntArray, ScoreArray
 from irt_core.data.sample import MISSING, Responses, Sample
+from irt_core.reporting.groups import QuantileGrouping
 from trendlink.flows.ingest import omissions
+from trendlink.flows.ingest.groups import SEPARATOR, cross_combinations, quantile_indices, reporting_groups
 from trendlink.flows.ingest.outcomes import NOT_REACHED, OMITTED, OUTCOMES, coded_outcomes, other_outcomes
 from trendlink.flows.ingest.readers.identifiers import in_id_order
 from trendlink.flows.ingest.stored import RawCycle, read_stored
+from trendlink.schemas.cycle import role_of
 from trendlink.schemas.items import Rules
 from trendlink.schemas.spelling import form_key
 
@@ -35,6 +38,10 @@ class ScoredCycle:
     forms: pl.Series | None  # as spelling.form_key gives them; null where unknown
     strata: pl.Series | None  # the values of the column `senate`
     groups: pl.DataFrame  # text, one column for each grouping; null where unknown
+    quantiles: dict[
+        str, QuantileGrouping
+    ]  # the numbers behind those of the groupings that are quantile groups
+    crosses: dict[str, pl.DataFrame]  # the combinations of each cross, with a column for each role
     covariates: pl.DataFrame  # the conditioning columns: numbers, or text for categories
     schools: IntArray | None
     codes: pl.DataFrame  # code_id, item, form (null: every form), code, n, outcome: gives the keys away
@@ -59,7 +66,7 @@ def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
     calibration, scoring = (rules["missing"][use] for use in ("calibration", "scoring"))
     kinds = [kind for kind in ("omitted", "not_reached") if calibration[kind] != scoring[kind]]
     rules_differ = any((outcomes == OUTCOMES[kind]).any() for kind in kinds)
-    persons = raw.persons
+    persons, design = raw.persons, _design(raw, rules["same_persons"])
     schools = _with_role(persons, "school")
     positions = [
         (form, item, rule["position"])
@@ -71,7 +78,7 @@ def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
     return ScoredCycle(
         sample=Sample(
             _responses(items, outcomes, rules, "calibration"),
-            _design(raw, rules["same_persons"]),
+            design,
             scoring=_responses(items, outcomes, rules, "scoring") if rules_differ else None,
             senate=_numbered(_with_role(persons, "senate")),
         ),
@@ -80,7 +87,9 @@ def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
         ids=_with_role(persons, "id").select(pl.concat_str(pl.all(), separator="/")).to_series(),
         forms=persons["form"].replace({form: form_key(form) for form in raw.forms}) if raw.forms else None,
         strata=persons.get_column("senate", default=None),
-        groups=_with_role(persons, "group"),
+        groups=reporting_groups(persons, design.weights),
+        quantiles=quantile_indices(persons),
+        crosses=cross_combinations(persons),
         covariates=_with_role(persons, "number", "category"),
         schools=_numbered(schools if schools.width else _with_role(persons, "cluster")),
         codes=codes.filter("on_form", pl.col("item").is_in(items)).select(
@@ -94,10 +103,20 @@ def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
 
 
 def group_labels(scored: ScoredCycle, stated: Mapping[str, Mapping[str, str]]) -> pl.DataFrame:
-    """grouping, group_value, group_label: the `stated` label, or else that of the first file with one."""
-    in_files = scored.value_labels.filter(role="group").select("grouping", "value", "label").reverse()
-    labels = {(grouping, value): text for grouping, value, text in in_files.iter_rows()}
-    labels |= {(grouping, value): text for grouping, texts in stated.items() for value, text in texts.items()}
+    """grouping, group_value, group_label: the label `stated` for its role, or else a file's."""
+    in_files = scored.value_labels.select(pl.format("{}:{}", "role", "grouping"), "value", "label").reverse()
+    by_role = {(role, value): text for role, value, text in in_files.iter_rows()}
+    by_role |= {(role, value): text for role, texts in stated.items() for value, text in texts.items()}
+    labels = {
+        (role.removeprefix("group:"), value): text
+        for (role, value), text in by_role.items()
+        if role_of(role) == "group"
+    }
+    for name, combinations in scored.crosses.items():
+        for values in combinations.iter_rows():
+            texts = [by_role.get(part, part[1]) for part in zip(combinations.columns, values, strict=True)]
+            if texts != list(values):
+                labels[name, SEPARATOR.join(values)] = ", ".join(texts)
     schema = dict.fromkeys(("grouping", "group_value", "group_label"), pl.String)
     return pl.DataFrame([(*key, text) for key, text in sorted(labels.items())], schema, orient="row")
 

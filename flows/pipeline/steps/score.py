@@ -36,7 +36,7 @@ class Score(Step):
 
     read_id: Ref
     rules: Rules
-    labels: dict[str, dict[str, str]]  # the study's own, by grouping and value
+    labels: dict[str, dict[str, str]]  # the study's own, by role and value
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
@@ -84,6 +84,7 @@ class Score(Step):
             "persons": scored.persons(),
             "groups": scored.groups,
             "group_labels": group_labels(scored, self.labels),
+            "quantiles": {name: tuple(grouping) for name, grouping in scored.quantiles.items()},
             "covariates": scored.covariates,
             "schools": scored.schools,
             # For the review.
@@ -104,7 +105,9 @@ def scores_by_domain(plan: Plan) -> dict[str, dict[str, Score]]:
 
 
 def _stated_labels(cycle: Cycle) -> dict[str, dict[str, str]]:
-    return {name: labels for name, column in cycle.groups.items() if (labels := cycle.labels_of(column))}
+    return {
+        role: labels for role, column in cycle.group_columns.items() if (labels := cycle.labels_of(column))
+    }
 
 
 def _require_items_and_forms(plan: Plan, reads: list[Read]) -> None:

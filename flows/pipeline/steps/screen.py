@@ -58,7 +58,9 @@ class Screen(Step):
                 expected=_expected_items(plan, read),
                 history=plan.inputs.histories.get(read.cycle, CycleHistory()),
                 labelled=tuple(
-                    name for name, column in read.layout.groups.items() if str(column) in read.layout.labels
+                    role.partition(":")[2]
+                    for role, column in read.layout.group_columns.items()
+                    if column in read.layout.labels
                 ),
             )
             plan.add(step)

@@ -1,0 +1,55 @@
+"""Crosses, cuts and quantile groups in the study file."""
+
+import pytest
+
+from support.inputs import raw_and_scored, refusal, scored, write_study
+from trendlink.flows.ingest.scoring import group_labels
+from trendlink.schemas.study import Study, load_study
+
+CSV = """id,sex,region,escs,w,q1,q2,q3
+1,1,north,-1.5,1,1,2,B
+2,2,north,0,1,0,1,A
+3,1,south,0.25,2,1,1,B
+4,,south,1.75,4,0,0,C
+5,2,south,9997,1,0,0,C
+6,2,south,,1,1,0,C
+"""
+
+
+def study(folder, groups, data=CSV, more=""):
+    return write_study(folder, data, f'person = "id"\nweight = "w"\ngroups = {{ {groups} }}\n{more}')
+
+
+def test_a_cross_a_cut_and_quantile_groups(tmp_path):
+    groups = 'both = ["sex", "region"], sign = { column = "escs", cuts = [0, 1] }, '
+    groups += 'half = { column = "escs", quantiles = 2 }'
+    raw, cycle = raw_and_scored(study(tmp_path, groups))
+    assert cycle.groups.to_dict(as_series=False) == {
+        "both": ["1/north", "2/north", "1/south", None, "2/south", "2/south"],
+        "sign": ["below_0", "from_0_to_1", "from_0_to_1", "from_1", None, None],
+        "half": ["q1", "q1", "q1", "q2", None, None],
+    }
+    assert "code_as_blank" in [note.code for note in raw.notes]
+    loaded = load_study(tmp_path)
+    assert Study.from_json(loaded.to_json()).cycles == loaded.cycles
+
+
+def test_a_cross_is_labelled_by_its_parts(tmp_path):
+    folder = study(tmp_path, 'both = ["sex", "region"]', more='labels = { sex = { 1 = "girl" } }')
+    labels = group_labels(scored(folder), {"crossed:0:both": {"1": "girl"}})
+    assert labels.rows() == [("both", "1/north", "girl, north"), ("both", "1/south", "girl, south")]
+
+
+@pytest.mark.parametrize(
+    ("groups", "data", "message"),
+    [
+        ('g = { column = "escs" }', CSV, "quantiles = 4"),
+        ('g = { column = "escs", cuts = [1, 0] }', CSV, "rising cuts"),
+        ('g = ["sex"]', CSV, "two to five columns"),
+        ('g = ["sex", "regoin"]', CSV, "regoin"),
+        ('g = { column = "region", quantiles = 2 }', CSV, "must hold numbers"),
+        ('g = ["sex", "region"]', CSV.replace("1,north", "1/a,b").replace("2,north", "1,a/b"), "read alike"),
+    ],
+)
+def test_a_bad_grouping_is_refused(tmp_path, groups, data, message):
+    assert message in str(refusal(study(tmp_path, groups, data)))
