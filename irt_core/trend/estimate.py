@@ -7,11 +7,13 @@ from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
 from irt_core.calibration.summary import fit_cycle
 from irt_core.data.frames import ByGroup, check_names, to_samples
-from irt_core.data.parameters import Covariance
+from irt_core.data.parameter_table import ParameterTable
+from irt_core.linking.vcov_forms import read_vcov
 from irt_core.options.analysis import Analysis
 from irt_core.options.fit import check_priors, family
 from irt_core.options.scale import Matched, ScaleDefinition
 from irt_core.options.validation import Count, Number, Positive, Text, checked, expecting
+from irt_core.trend.linked import StackedFits
 from irt_core.trend.result import Trend
 from irt_core.trend.scale import trend_on_scale
 
@@ -33,7 +35,7 @@ def estimate_trend(
     bank: Any = None,
     published: Mapping[str, tuple[float, float]] | None = None,
     equivalent_to: Mapping[str, str] | None = None,
-    vcov: Covariance | None = None,
+    vcov: Any = None,
     threads: int = 1,
     **options: Any,
 ) -> Trend:
@@ -43,7 +45,8 @@ def estimate_trend(
     `testlets` maps items to the units of the linking error. `ref` names the cycle with mean 0 and SD 1,
     by default the first; without it, a trend with a `bank` is on the bank's metric. `published` gives cycles
     their published (mean, SD) instead. `equivalent_to` maps each bridge to the earlier sample of its
-    population. `vcov` replaces the covariance of separately calibrated item parameters.
+    population. `vcov` replaces the covariance of separately calibrated item parameters, in any form that
+    `link_groups` takes.
     """
     samples = to_samples(data, pweights, designs, ids, max_scores)
     models = dict(model) if isinstance(model, Mapping) else {}
@@ -61,6 +64,8 @@ def estimate_trend(
         samples,
         at_once,
     )
+    if vcov is not None:
+        vcov = read_vcov(vcov, ParameterTable.of(StackedFits(fits).parameters))
     return trend_on_scale(
         dict(zip(samples, fits, strict=True)),
         samples,

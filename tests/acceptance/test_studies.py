@@ -88,6 +88,20 @@ def test_pisa_runs_as_a_flow_and_publishes_three_domains(views):
     assert trend["total_error"].null_count() == 0
 
 
+@pytest.mark.parametrize("domain", ["reading", "science"])
+def test_pisas_default_trend_is_within_two_total_errors_of_the_official_one(views, domain):
+    expected = json.loads((SHARED_DATA / "pisa-tur" / "expected.json").read_text())
+    official = expected["official_from_plausible_values"][domain]
+    trend = views("pisa-tur", "trend").filter("is_headline", domain=domain)
+    assert trend.height == 3
+    for cycle, change, error in trend["cycle", "change", "total_error"][1:].rows():
+        assert error < 15  # so that a wide interval cannot pass
+        assert (
+            abs(change - (official[cycle]["mean"]["estimate"] - official["2009"]["mean"]["estimate"]))
+            < 2 * error
+        )
+
+
 @pytest.mark.parametrize("case", CASES, ids=name_of, indirect=True)
 def test_means_and_sds(case):
     trend = case.view("trend")
