@@ -12,7 +12,7 @@ from trendlink.flows.audit.differences import Difference, differences
 from trendlink.flows.audit.integrity import require_intact
 from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.pipeline.run import Runner, carry_out
-from trendlink.flows.pipeline.step import Step
+from trendlink.flows.pipeline.step import kinds_behind
 from trendlink.flows.pipeline.steps import kinds
 from trendlink.flows.pipeline.tables import figure_tables
 from trendlink.flows.warehouse.disclosure import figures_of
@@ -113,17 +113,13 @@ def _changed_methods(then: dict[str, int], planned: set[str]) -> tuple[MethodCha
     return tuple(change for change in changes if change.then != change.now)
 
 
-def _kinds_behind(kind: type[Step]) -> set[str]:
-    return {kind.kind}.union(*map(_kinds_behind, kind.follows))
-
-
 def _unexplained(
     found: list[Difference], changed: tuple[MethodChange, ...], results: Results
 ) -> Iterator[Problem]:
     """The first difference in each view that no change of a method accounts for."""
     made_with = results.view("versions")["libraries"][0]
     for kind in kinds().values():
-        if _kinds_behind(kind).isdisjoint(change.step for change in changed):
+        if kinds_behind(kind).isdisjoint(change.step for change in changed):
             for view in kind.tables:
                 if in_view := [difference for difference in found if difference.view == view]:
                     yield Problem(

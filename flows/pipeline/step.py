@@ -70,6 +70,7 @@ class Step(ABC):
     version: ClassVar[int]
     follows: ClassVar[tuple[type["Step"], ...]] = ()  # the kinds that are planned and run before it
     tables: ClassVar[tuple[str, ...]] = ()  # the parts of its result that are published, named as their views
+    replaces_tables: ClassVar[bool] = False  # whether they replace those of an earlier step with its key
     reads_data: ClassVar[bool] = False  # whether it opens a cycle's files, which `verify` does not have
     checks_input: ClassVar[bool] = False  # refused input leaves no step of such a kind behind
 
@@ -125,6 +126,11 @@ class Step(ABC):
         if self.record is None:
             return Ref(self.id, part, None)
         return Ref(self.id, part, self.record.digests[part] if part else "")
+
+
+def kinds_behind(kind: type[Step]) -> set[str]:
+    """The names of this kind and of all that it follows."""
+    return {kind.kind}.union(*map(kinds_behind, kind.follows))
 
 
 def _refs(place: str, value: Any) -> Iterator[tuple[str, Ref]]:

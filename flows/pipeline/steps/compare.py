@@ -25,6 +25,7 @@ class Compare(Step):
     analysis: Analysis
     definition: ScaleDefinition
     testlets: dict[str, str]
+    unlinked: tuple[tuple[str, str], ...]
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
@@ -37,19 +38,27 @@ class Compare(Step):
                     after=(link.ref(),),
                     definition=link.matched_to_it(),
                     testlets=link.testlets,
+                    unlinked=link.unlinked,
                 )
             )
 
     @property
     def settings(self) -> dict[str, Any]:
-        design = {"cycles": list(self.fits), **self.definition.settings(), "testlets": self.testlets}
+        design = {
+            "cycles": list(self.fits),
+            **self.definition.settings(),
+            "testlets": self.testlets,
+            "unlinked": self.unlinked,
+        }
         return self.analysis.settings() | design
 
     def run(self, job: Job) -> StepOutput:
         from irt_core.trend.sensitivity import compare_methods
 
         fits = {cycle: job.load(fit) for cycle, fit in self.fits.items()}
-        table = compare_methods(fits, self.analysis, self.definition, testlets=self.testlets)
+        table = compare_methods(
+            fits, self.analysis, self.definition, testlets=self.testlets, unlinked=self.unlinked
+        )
         first = pl.col("mean").filter(pl.col("group") == pl.col("tie")).first()
         table = table.with_columns(change=pl.col("mean") - first)
         return StepOutput({"sensitivity": table})

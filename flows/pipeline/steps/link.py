@@ -38,6 +38,7 @@ class Link(Step):
     scale: Scale  # points = scale.mean + scale.sd * the trend
     testlets: dict[str, str]
     models: dict[str, str]
+    unlinked: tuple[tuple[str, str], ...]  # (cycle, item) that decisions keep out of the link
     bank: pl.DataFrame | None  # the id has the hash of its file
 
     @classmethod
@@ -61,6 +62,7 @@ class Link(Step):
                     scale=scale,
                     testlets=_of_items(table.testlets(domain), scores),
                     models=_of_items(table.models(domain), scores),
+                    unlinked=_unlinked(plan, scores),
                     bank=inputs.banks.get(name),
                 )
                 plan.add(step)
@@ -72,9 +74,10 @@ class Link(Step):
             **self.definition.settings(),
             "testlets": self.testlets,
             "models": self.models,
+            "unlinked": self.unlinked,
         }
 
-    def trend(self, job: Job, unlinked: Collection[tuple[str, str]] = ()) -> "Trend":
+    def trend(self, job: Job) -> "Trend":
         from irt_core.trend.scale import trend_on_scale
 
         return trend_on_scale(
@@ -84,7 +87,7 @@ class Link(Step):
             self.definition,
             testlets=self.testlets,
             models=self.models,
-            unlinked=unlinked,
+            unlinked=self.unlinked,
             bank=self.bank,
             threads=job.threads,
         )
@@ -93,11 +96,11 @@ class Link(Step):
         """The trend of some of the cycles when only these items, or all, link them."""
         fits = {cycle: self.fits[cycle] for cycle in cycles}
         cells = ((cycle, item) for cycle, fit in fits.items() for item in job.load(fit).parameters.items)
-        unlinked = set() if items is None else {cell for cell in cells if cell[1] not in items}
+        unlinked = (*self.unlinked, *(cell for cell in cells if items is not None and cell[1] not in items))
         # A bank holds for the cycles before the first bridge.
         bank = self.bank if cycles[0] in self.definition.segments(list(self.fits))[0] else None
         definition = replace(self.definition.within(cycles), on_bank=bank is not None)
-        return replace(self, fits=fits, definition=definition, bank=bank).trend(job, unlinked)
+        return replace(self, fits=fits, definition=definition, unlinked=unlinked, bank=bank).trend(job)
 
     def run(self, job: Job) -> StepOutput:
         trend = self.trend(job)
@@ -151,6 +154,15 @@ def _continued(
         return replace(definition, on_bank=True), scale, ()
     headline = plan.of(Link, domain=domain)[0]
     return headline.matched_to_it(), scale, (headline.ref(),)
+
+
+def _unlinked(plan: Plan, scores: Mapping[str, Score]) -> tuple[tuple[str, str], ...]:
+    return tuple(
+        (cycle, item)
+        for cycle, score in scores.items()
+        for item in sorted(plan.inputs.decisions.on_items("unlink", cycle))
+        if item in score.facts.get("items", ())
+    )
 
 
 def _of_items(described: Mapping[str, str], scores: Mapping[str, Score]) -> dict[str, str]:
