@@ -9,7 +9,11 @@ from irt_core import IrtError, estimate_trend
 from support.irt import make_groups, make_items
 
 ITEMS = make_items(10)
-DATA = make_groups(ITEMS, 1500, [0, 0.4], [1, 1.2], drift=0.25, seed=1)
+MOVED = ITEMS | {
+    item: ITEMS[item] | {"b": ITEMS[item]["b"] + shift}
+    for item, shift in (("I04", 1.5), ("I05", 0.4), ("I06", -0.3))
+}
+DATA = {"1": make_groups(ITEMS, 1500, [0])["1"], "2": make_groups(MOVED, 1500, [0.4], [1.2], seed=2)["1"]}
 BANK = pl.DataFrame([{"item": name, "a": item["a"], "b": item["b"]} for name, item in ITEMS.items()])
 
 
@@ -33,11 +37,9 @@ def test_a_selection_adds_its_distance_from_the_bisquare_to_that_links_error(opt
     unit = selected.sd[0]  # not 1 on a bank's metric
     distance = selected.changes["change"] - unit * robust["change"]
     assert distance.abs().max() > 1e-3
-    expected = np.maximum(
-        np.hypot(unit * robust["total_error"], distance), selected.changes["standard_error"]
+    assert selected.changes["total_error"][0] == pytest.approx(
+        np.hypot(unit * robust["total_error"], distance)[0]
     )
-    # The bisquare's own linking variance of the SD may be below 0, which its total error does not show.
-    assert selected.changes["total_error"][0] == pytest.approx(expected[0])
 
 
 def test_under_irtlinks_conventions_the_selection_is_not_counted():
@@ -73,7 +75,5 @@ def test_a_covariance_by_group_replaces_the_fits():
 
 
 def test_an_item_that_the_bisquare_sets_aside_has_a_code():
-    moved = ITEMS | {"I04": ITEMS["I04"] | {"b": ITEMS["I04"]["b"] + 1.5}}
-    data = {"1": make_groups(ITEMS, 1500, [0])["1"], "2": make_groups(moved, 1500, [0], seed=2)["1"]}
-    row = trend(data).item_parameters.filter(item="I04")["in_link", "exclusion", "set_aside", "link_weight"]
+    row = trend().item_parameters.filter(item="I04")["in_link", "exclusion", "set_aside", "link_weight"]
     assert row.rows() == [(False, "set_aside", None, None), (False, "set_aside", "location", 0)]
