@@ -11,6 +11,7 @@ from irt_core.options.population import PopulationOptions
 from irt_core.reporting.changes import population_tables
 from irt_core.reporting.estimates import estimate_cycle
 
+COMMON_LINK_RUNS = 100
 LEVELS = (-1.0, 0.5)
 FOUR_GROUPS = {"persons": 3000, "group_means": (-0.45, -0.15, 0.15, 0.45), "link_items": 20}
 SCHOOLS = {"school_size": 20, "weight_sd": 0.4, "testlet_size": 3, "link_items": 21, "new_items": 21}
@@ -30,20 +31,21 @@ PREAMBLE = """# Coverage of 95% intervals for changes in population results
 
 `python benchmarks/population_coverage.py --replications {replications} --seed {seed}`
 
-Two cycles of 3,000 persons under the default analysis, in SDs of the first. The mean rises by 0.3 and the SD by
-0.1. Four equal groups lie 0.3 SD apart. The data come from `benchmarks/simulator.py`.
+Two cycles of 3,000 persons under the 2PL and the default link, in SDs of the first. The mean rises by 0.3 and
+the SD by 0.1. Four equal groups lie 0.3 SD apart. The data come from `benchmarks/simulator.py`.
 
 | Design | Items (common) | DIF of a group's items or testlets |
 |---|---|---|
 | no DIF | 30 (20) | none |
 | lasting DIF | 40 (20) | SD 0.3, the same in both cycles |
 | groups' drift | 30 (20) | SD 0.2 in the second cycle |
-| all at once, in schools | 42 (21) in testlets of 3, a fifth with partial credit | lasting with SD 0.25, and drift with SD 0.1. All groups share a drift with SD 0.15 |
+| all at once, in schools | 42 (21) | lasting with SD 0.25, and drift with SD 0.1 |
 
-The last design has 150 schools with unequal weights and a cluster sandwich. Percentiles are the 10th, 50th and 90th,
+The last design has 150 schools with unequal weights, and testlets of three items, a fifth of which have
+partial credit. Its testlets also drift for all groups, with SD 0.15. Percentiles are the 10th, 50th and 90th,
 and shares are those at or above −1 and 0.5. Coverage is in percent, ± its Monte Carlo standard error as if a
-run's intervals were independent. `common link` is the coverage with the trend's linking error alone, and `width`
-is the interval's mean width over its width then."""  # noqa: E501
+run's intervals were independent. `common link` is the coverage with the trend's linking error alone, and
+`width` is the interval's mean width over its width then, both in the first 100 runs."""
 
 
 def true_figures(data, cycle):
@@ -82,14 +84,12 @@ def replicate(name, number, seed):
     data, designs = simulate(conditions, [seed, list(DESIGNS).index(name), number]), None
     if conditions.school_size > 1:
         designs = {c: irt_core.sampling.clustered(data.weights[c], data.schools[c]) for c in data.schools}
-    trend = irt_core.estimate_trend(data.responses, designs=designs, testlets=data.testlets)
+    trend = irt_core.estimate_trend(data.responses, model="2pl", designs=designs, testlets=data.testlets)
     groups = {cycle: pl.DataFrame({"group": codes}) for cycle, codes in data.groups.items()}
     options = {"levels": LEVELS, "percentiles": [10, 50, 90], "gaps": ["mean", "sd", "percentiles", "levels"]}
     population = irt_core.estimate_population(trend, groups, **options)
-    common, (first, second) = (
-        with_common_link(trend, population, groups),
-        (true_figures(data, t) for t in (0, 1)),
-    )
+    common = with_common_link(trend, population, groups) if number < COMMON_LINK_RUNS else {}
+    first, second = (true_figures(data, cycle) for cycle in (0, 1))
     for (group, versus, statistic), row in by_keys(population.changes).items():
         if statistic not in first[group]:
             continue
@@ -117,7 +117,7 @@ if __name__ == "__main__":
     given = parser_of(__doc__, replications=400).parse_args()
     starts = range(0, given.replications, 50)
     pieces = [(name, given.seed, n, min(n + 50, given.replications)) for name in DESIGNS for n in starts]
-    records = pl.concat(run_all(simulate_design, pieces, given))
+    records = pl.concat(run_all(simulate_design, pieces, given), how="diagonal")
     table = records.group_by("design", "of", "statistic", maintain_order=True).agg(
         pl.col("covers").count().alias("intervals"),
         coverage().alias("coverage"),
