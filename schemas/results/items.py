@@ -50,6 +50,7 @@ TABLES = {
             "link_weight": proportion(
                 "The bisquare's weight of its change in location since it was last given: from 1, if it "
                 "agrees with the other items, to 0. NULL under other links.",
+                rounding=Rounding.WITHHELD,
                 since_before=True,
             ),
             "set_aside": text(

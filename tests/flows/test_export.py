@@ -1,5 +1,6 @@
 import io
 import shutil
+from codecs import BOM_UTF8
 from zipfile import ZipFile
 
 import fastexcel
@@ -8,23 +9,19 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from support.warehouse import change_key, contents, edit, rewrite, trendlink, update, view
+from support.warehouse import change_key, contents, edit, exported, rewrite, trendlink, update, view
 from trendlink.flows.export import files as export
 from trendlink.schemas.results import TABLES
 
 PERSONS = ("--person-scores", "--plausible-values")
 
 
-def exported(study, out, *words):
-    trendlink("export", study, "--out", out, "--format", "parquet", "--internal", *words)
-    return {path.stem: pl.read_parquet(path) for path in out.iterdir()}
-
-
 def test_export_has_every_view_and_no_person_unless_asked(example, tmp_path):
-    tables = exported(example, tmp_path)
+    tables = exported(example, tmp_path, "--internal")
     assert tables.keys() == TABLES.keys()
     for name, table in tables.items():
         assert_frame_equal(table, view(example, name))
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o640}
 
 
 def test_plausible_values_give_the_published_figures(example, tmp_path):
@@ -66,7 +63,7 @@ def test_an_old_version_gives_its_own_scores_without_the_input_files(published, 
 
 
 def test_text_never_becomes_a_formula(published, tmp_path):
-    names = {"north": "=1+1", "centre": "{=2+2}", "south": "@a"}
+    names = {"north": "=1+1", "centre": "{=2+2}", "south": "@ä"}
     for path in (published / "incoming").iterdir():
         rewrite(path, pl.col("region").replace(names))
     edit(published / "study.toml", "Example reading", "+Example'); --")
@@ -74,7 +71,9 @@ def test_text_never_becomes_a_formula(published, tmp_path):
     trendlink("export", published, "--out", tmp_path / "csv")
     printed = trendlink("sql", "FROM estimates", published, "--format", "csv").out
     for source in (tmp_path / "csv" / "estimates.csv", io.StringIO(printed)):
-        assert {"'=1+1", "'@a"} < set(pl.read_csv(source)["group_value"])
+        assert {"'=1+1", "'@ä"} < set(pl.read_csv(source)["group_value"])
+    # Excel needs the mark to read ä.
+    assert (tmp_path / "csv" / "estimates.csv").read_bytes().startswith(BOM_UTF8)
     assert pl.read_csv(tmp_path / "csv" / "versions.csv")["study"][0].startswith("'+Example'); --")
     trendlink("export", published, "--out", book := tmp_path / "results.xlsx", "--internal")
     with ZipFile(book) as archive:

@@ -1,14 +1,21 @@
 """Kills, a full disk and other users of the warehouse, on real processes and files."""
 
+import errno
+import json
+import os
 import resource
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import duckdb
 import pytest
 from polars.testing import assert_frame_equal
 
+from support import ROOT
 from support.warehouse import (
+    add_lines,
     change_key,
     contents,
     finished,
@@ -19,7 +26,11 @@ from support.warehouse import (
     update,
     view,
 )
+from trendlink.flows.ingest.readers import formats
+from trendlink.flows.pipeline import inputs, run
+from trendlink.flows.pipeline.steps import read
 from trendlink.flows.warehouse import store
+from trendlink.schemas import limits
 from trendlink.schemas.results import FIGURES
 
 N_STEPS = 7  # of a changed key
@@ -51,10 +62,69 @@ def test_a_full_disk_keeps_the_old_version(published, room):
     assert len(ran.steps) + len(update(published).steps) == N_STEPS
 
 
-def test_a_disk_that_fills_inside_duckdb_is_no_traceback(unpublished):
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # noqa: E731
-    ran = finished(started("update", unpublished, "--direct", preexec_fn=limit))
-    assert (ran.status, "full disk" in ran.err, "Traceback" in ran.err) == (1, True, False)
+@pytest.mark.slow
+def test_no_amount_of_free_space_spoils_the_warehouse_or_gives_a_traceback(published, tmp_path):
+    own_mounts = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*own_mounts, "true"]).returncode:
+        pytest.skip("this account cannot mount a small disk of its own")
+    path = published / "incoming" / "2023.csv"
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
+    (disk := tmp_path / "disk").mkdir()
+    command = [
+        *own_mounts,
+        sys.executable,
+        "-P",
+        Path(__file__).with_name("filling_disk.py"),
+        published,
+        disk,
+    ]
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    ran = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    said = json.loads(ran.stdout)
+    assert len(said["update"]) > 6
+    assert all("full disk" in message for message in said.pop("update"))
+    assert all("No space left" in message for message in said.values())
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error"),
+    [
+        (inputs, "sha256_of", OSError(errno.EIO, "Input/output error")),
+        (formats, "unpacked", OSError(errno.ESTALE, "Stale file handle")),
+        (read, "ingest_cycle", duckdb.IOException("Could not write file: Input/output error")),
+    ],
+    ids=["hashing", "reading", "DuckDB"],
+)
+def test_an_io_error_is_tried_again(published, monkeypatch, owner, name, error):
+    sound, calls = getattr(owner, name), []
+
+    def faulty(*arguments):
+        calls.append(name)
+        if len(calls) <= 2:
+            raise error
+        return sound(*arguments)
+
+    monkeypatch.setattr(owner, name, faulty)
+    monkeypatch.setattr(run, "RETRY_SECONDS", [0, 0])
+    add_lines(published / "incoming" / "2023.csv", "")
+    assert "Published version 2" in update(published).out
+
+
+def test_running_out_of_memory_is_a_message(published, monkeypatch):
+    def too_large(*arguments):
+        raise duckdb.OutOfMemoryException("failed to allocate")
+
+    monkeypatch.setattr(read, "ingest_cycle", too_large)
+    add_lines(published / "incoming" / "2023.csv", "")
+    assert "--threads 1" in update(published, status=1).err
+
+
+def test_a_file_above_the_limit_is_refused_before_it_is_hashed(published, monkeypatch):
+    monkeypatch.delattr(inputs, "sha256_of")
+    os.truncate(published / "incoming" / "2023.csv", limits.FILE_BYTES + 1)
+    assert "2023.csv: it is larger than the limit" in update(published, status=1).err
+    os.truncate(published / "incoming" / "2023.csv", 0)
 
 
 def test_two_updates_at_once_publish_one_version(published):

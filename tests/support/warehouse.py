@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import tarfile
 import time
 from contextlib import redirect_stderr, redirect_stdout
 from hashlib import sha256
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import duckdb
 import polars as pl
 
+from support import ROOT
 from trendlink.flows.cli import main
 from trendlink.flows.warehouse.results import open_results
 
@@ -35,13 +37,13 @@ def steps_in(progress):
 
 
 def trendlink(*words, status=0):
-    """Run a command in this process, and check its exit status."""
+    """Run a command in this process, and check its exit status unless that is None."""
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
         try:
             found = main([str(word) for word in words])
         except SystemExit as stop:
             found = stop.code
-    assert found == status, err.getvalue()
+    assert status in (None, found), err.getvalue()
     return Ran(found, out.getvalue(), err.getvalue())
 
 
@@ -123,3 +125,15 @@ def wait_for(condition, seconds=300):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.2)
     return found
+
+
+def exported(study, out, *words):
+    trendlink("export", study, "--out", out, "--format", "parquet", *words)
+    return {path.stem: pl.read_parquet(path) for path in out.iterdir()}
+
+
+def format_2_study(folder):
+    """A study with two versions and a release, as release 0.1.0 left it."""
+    with tarfile.open(ROOT / "tests/flows/warehouse/format002.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
