@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from irt_core.data.linking_design import linking_design as linking_design
     from irt_core.data.parameters import Covariance as Covariance
     from irt_core.drift.detect import detect_dif as detect_dif
+    from irt_core.estimate import estimate_trend as estimate_trend
     from irt_core.linking.errors.estimate import linking_error as linking_error
     from irt_core.linking.link import link_groups as link_groups
     from irt_core.reporting.analysis import analyze as analyze
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from irt_core.reporting.results import estimate_population as estimate_population
     from irt_core.reporting.scores import person_scores as person_scores
     from irt_core.simulate import sim_trend_data as sim_trend_data
-    from irt_core.trend.estimate import estimate_trend as estimate_trend
 
 _MODULES = {
     "IrtError": "_base.errors",
@@ -32,7 +32,7 @@ _MODULES = {
     "dependent_vcov": "calibration.dependent",
     "detect_dif": "drift.detect",
     "estimate_population": "reporting.results",
-    "estimate_trend": "trend.estimate",
+    "estimate_trend": "estimate",
     "link_groups": "linking.link",
     "linking_design": "data.linking_design",
     "linking_error": "linking.errors.estimate",

@@ -118,7 +118,13 @@ class Model:
 
     def information(self, hessians: Sequence[FloatArray]) -> FloatArray:
         """The observed information of x."""
-        return np.asarray(self._transposed @ self.times(hessians, self.design))
+        information = np.zeros((self.design.shape[1],) * 2)
+        for c, hessian in enumerate(hessians):
+            design = self.design[self.part(c)]
+            free = np.unique(design.indices)
+            design = design[:, free]
+            information[np.ix_(free, free)] += design.T @ (hessian @ design)
+        return information
 
     def nearest(self, params: FloatArray) -> FloatArray:
         """The x that comes closest to `params`, by least squares."""

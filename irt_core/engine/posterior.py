@@ -27,6 +27,18 @@ def posteriors(
         yield persons, items, scores, posterior
 
 
+def expected_counts(data: CycleData, params: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The E-step's (n_items, highest score + 1, n_nodes) weights on each score, and the mean posterior."""
+    counts, density = np.zeros((*data.counts.shape, len(data.nodes))), np.zeros(len(data.nodes))
+    for persons, items, scores, posterior in posteriors(data, params):
+        posterior *= data.weights[persons, None]
+        density += posterior.sum(axis=0)
+        for score in range(int(np.ceil(scores.max())) + 1):
+            # An omission with fractional credit counts for both scores.
+            counts[items, score] += np.maximum(1.0 - abs(scores - score), 0) @ posterior
+    return counts, density / density.sum()
+
+
 def aligned(
     responses: Responses, parameters: ItemParameters, cycle: str
 ) -> tuple[kernels.ItemLayout, FloatArray]:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from irt_core._base.errors import IrtError
 from irt_core.options.drift import DifOptions
 from irt_core.options.fit import FitOptions, StrategyName, check_bound
+from irt_core.options.jurisdictions import JurisdictionOptions
 from irt_core.options.link import MOMENT_METHODS, Approach, ErrorOptions, Estimator, LinkOptions, Method
 from irt_core.options.strategy import STRATEGY_KEYS, Strategy
 from irt_core.options.validation import Switch, checked, refuse_unknown, refuse_unused
@@ -27,6 +28,7 @@ KEYS = (
     *LINK_KEYS,
     *ERROR_KEYS,
     *DRIFT_KEYS,
+    *JurisdictionOptions.keys(),
 )
 
 
@@ -41,6 +43,7 @@ class Analysis:
     link: LinkOptions | None  # None where the calibration itself gives the trend
     error_options: ErrorOptions
     scale_chosen: bool  # whether fixed_scale was set, and is not to follow from the items' models
+    jurisdictions: JurisdictionOptions | None = None  # None for one population
 
     @property
     def model(self) -> str:
@@ -95,6 +98,7 @@ class Analysis:
             **(strategy.pop("penalty") or {}),
             **strategy,
             **asdict(self.fit),
+            **(asdict(self.jurisdictions) if self.jurisdictions else {}),
             **{key: getattr(self, key) for key in ("approach", "units", "dif")},
             "link": link.get("method"),
             "errors": errors["method"],
@@ -105,7 +109,7 @@ class Analysis:
     def of(cls, **keys: Any) -> "Analysis":
         """Refuse an unknown option, and one that the chosen strategy cannot honour.
 
-        `bank` says whether there is an item bank.
+        `bank` says whether there is an item bank. `unique` is stated where there are jurisdictions.
         """
         stated = {key: value for key, value in keys.items() if value is not None}
         # Resolved settings show this, though it follows from the conventions and is no option.
@@ -151,8 +155,19 @@ class Analysis:
                 f'calibration = "{calibration}" has no link, and its linking error comes from refits. '
                 'Use errors = "jackknife" or "none".'
             )
+        jurisdictions = _jurisdictions(_take(stated, JurisdictionOptions.keys()), fit)
         refuse_unused(stated, f'under calibration = "{calibration}"')
-        return cls(fit, strategy, approach, units, dif, drift, link, errors, scale_chosen)
+        return cls(fit, strategy, approach, units, dif, drift, link, errors, scale_chosen, jurisdictions)
+
+
+def _jurisdictions(keys: dict[str, Any], fit: FitOptions) -> JurisdictionOptions | None:
+    if not keys:
+        return None
+    if fit.conventions == "irtlink":
+        raise IrtError('irtlink has no jurisdictions. Remove conventions = "irtlink".')
+    if fit.covariance == "information":
+        raise IrtError("Jurisdictions have equal weights, which need the sandwich. Remove covariance.")
+    return JurisdictionOptions.of(**keys)
 
 
 def _check_meaning(calibration: str, approach: str, dif: str) -> None:

@@ -1,6 +1,6 @@
 """What a trend is, whichever strategy made it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -84,26 +84,14 @@ class Trend(Result):
         return (*(f"{cycle}: {note}" for cycle, note in rows), *(self.dif.notes if self.dif else ()))
 
     @cached_property
-    def _from_reference(self) -> pl.DataFrame:
-        reference = self.groups.index(self.reference)
-        return self._contrasts([(reference, c) for c in range(len(self.groups))]).filter(statistic="mean")
-
-    @cached_property
     def table(self) -> pl.DataFrame:
         """One row for each cycle. The errors are those of `change`, the mean less the reference's."""
-        changes = self._from_reference
-        return pl.DataFrame(
-            {"group": self.groups, "n_persons": self.n_persons, "mean": self.mean, "sd": self.sd}
-        ).with_columns(
-            *changes["change", "standard_error", "linking_error", "total_error"],
-            pl.Series("sampling_method", self.errors.sampling_methods),
-            changes["reason"],
-        )
+        return trend_table(self.groups, self._moments, self.errors, self.n_persons.tolist(), self.reference)
 
     @cached_property
     def changes(self) -> pl.DataFrame:
         """One row for each pair of cycles and statistic: the change, its errors and its 95% interval."""
-        return self._contrasts(list(combinations(range(len(self.groups)), 2)))
+        return trend_changes(self.groups, self._moments, self.errors)
 
     @property
     def linking_errors(self) -> pl.DataFrame:
@@ -138,7 +126,9 @@ class Trend(Result):
         for c, (kind, base) in enumerate(self.links):
             of_link: tuple[float | str | None, ...] = (None,) * 4
             if kind is LinkKind.COMMON_ITEMS:
-                change = self._contrasts([(self.groups.index(str(base)), c)]).filter(statistic="mean")
+                change = trend_changes(
+                    self.groups, self._moments, errors, [(self.groups.index(str(base)), c)]
+                )
                 of_link = change["standard_error", "linking_error", "total_error", "reason"].row(0)
             elif kind is LinkKind.BANK and errors.raw[c, c] > 0:
                 sampling, linking = errors.sampling[c, c], max(errors.corrected[c, c], 0)
@@ -159,21 +149,15 @@ class Trend(Result):
         table = pl.DataFrame(rows, pl.Schema(schema | {"reason": pl.String}), orient="row")
         return table.join(tests, "group", "left", maintain_order="left")
 
-    def _contrasts(self, pairs: list[tuple[int, int]]) -> pl.DataFrame:
-        errors, contrasts = self.errors, contrast_matrix(len(self.groups), 2, pairs)
-        by_cycle = [((rows @ contrasts.T) ** 2).sum(axis=0) for rows in errors.deviations]
-        sampling_df = (
-            errors.sampling_df.min()
-            if errors.dependent
-            else satterthwaite(sum(by_cycle), *zip(by_cycle, errors.sampling_df, strict=True))
-        )
-        return contrast_table(self.groups, {"mean": self.mean, "sd": self.sd}, pairs, errors, sampling_df)
+    @property
+    def _moments(self) -> FloatArray:
+        return np.array([self.mean, self.sd])
 
     def plot(self) -> "Figure":
         """The means, with the 95% interval of each change from the reference."""
         from irt_core.plots import series
 
-        interval = self._from_reference.select(
+        interval = _from_reference(self.groups, self._moments, self.errors, self.reference).select(
             pl.when(pl.col("total_error") > 0).then(pl.col("lower", "upper"))
         )
         return series.trend(self.table.hstack(interval), self.reference)
@@ -181,3 +165,46 @@ class Trend(Result):
     def _display(self) -> tuple[str, pl.DataFrame]:
         table = self.table.drop("reason") if self.table["reason"].is_null().all() else self.table
         return f"Trend against {self.reference} ({self.analysis.summary})", table
+
+
+def trend_changes(
+    cycles: Sequence[str],
+    moments: FloatArray,
+    errors: TrendErrors,
+    pairs: Sequence[tuple[int, int]] | None = None,
+) -> pl.DataFrame:
+    """The changes in (2, n_cycles) means and then SDs, by default between all pairs of cycles."""
+    pairs = list(combinations(range(len(cycles)), 2)) if pairs is None else pairs
+    contrasts = contrast_matrix(len(cycles), 2, pairs)
+    by_cycle = [((rows @ contrasts.T) ** 2).sum(axis=0) for rows in errors.deviations]
+    sampling_df = (
+        errors.sampling_df.min()
+        if errors.dependent
+        else satterthwaite(sum(by_cycle), *zip(by_cycle, errors.sampling_df, strict=True))
+    )
+    return contrast_table(cycles, {"mean": moments[0], "sd": moments[1]}, pairs, errors, sampling_df)
+
+
+def trend_table(
+    cycles: Sequence[str], moments: FloatArray, errors: TrendErrors, n_persons: Sequence[int], reference: str
+) -> pl.DataFrame:
+    """Each cycle's mean and SD, and the change of its mean from the reference, if that is among them."""
+    changes = _from_reference(cycles, moments, errors, reference if reference in cycles else cycles[0])
+    if reference not in cycles:
+        changes = changes.clear(len(cycles)).with_columns(
+            reason=pl.lit(f"no change: it has no figure for {reference}")
+        )
+    return pl.DataFrame(
+        {"group": cycles, "n_persons": n_persons, "mean": moments[0], "sd": moments[1]}
+    ).with_columns(
+        *changes["change", "standard_error", "linking_error", "total_error"],
+        pl.Series("sampling_method", errors.sampling_methods),
+        changes["reason"],
+    )
+
+
+def _from_reference(
+    cycles: Sequence[str], moments: FloatArray, errors: TrendErrors, reference: str
+) -> pl.DataFrame:
+    pairs = [(cycles.index(reference), c) for c in range(len(cycles))]
+    return trend_changes(cycles, moments, errors, pairs).filter(statistic="mean")

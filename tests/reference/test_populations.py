@@ -1,16 +1,16 @@
-"""One test for each case in populations/cases.json. A kind that trendlink does not offer is skipped."""
+"""One test for each case in populations/cases.json."""
 
 import json
 
 import numpy as np
 import polars as pl
-import pytest
 from scipy.special import logsumexp
 
 import irt_core
 from irt_core.reporting.regression import solve_mean_information
 from support.analysis import adjustment, analysis
 from support.irt import log_likelihoods
+from support.multigroup import multigroup
 from support.reference import compare
 
 
@@ -22,8 +22,6 @@ def pytest_generate_tests(metafunc):
 
 
 def test_case(case, folder):
-    if case["kind"] not in KINDS:
-        pytest.skip(f"trendlink has no {case['kind']} fit")
     compare(KINDS[case["kind"]](case, folder), case["expected"], case["tolerance"])
 
 
@@ -96,4 +94,9 @@ def standard_errors(model, covariates):
     return errors
 
 
-KINDS = {"latent_regression": latent_regression, "analysis": analysis, "adjustment": adjustment}
+KINDS = {
+    "latent_regression": latent_regression,
+    "analysis": analysis,
+    "adjustment": adjustment,
+    "multigroup": multigroup,
+}

@@ -1,0 +1,204 @@
+"""A cycle's sample, split into independent jurisdictions and pooled again under senate weights."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
+from irt_core._base.errors import IrtError
+from irt_core._base.names import natural
+from irt_core.data.sample import MISSING, Responses, Sample
+from irt_core.sampling import MOST_UNITS, SamplingDesign
+
+# A language with fewer persons joins its jurisdiction's main one, as in PISA.
+FEWEST_SPEAKERS = 250
+Cell = tuple[str, str | None, str]  # jurisdiction, language and item
+
+
+@dataclass(frozen=True, eq=False)
+class JurisdictionSample(Frozen):
+    sample: Sample
+    languages: tuple[str | None, ...] = (None,)  # each has an ability distribution of its own
+    language_of: IntArray | None = None  # (n_persons,): a place in `languages`, if there are several
+
+    def speakers(self, language: str | None) -> BoolArray:
+        if self.language_of is None:
+            return np.ones(len(self.sample.design.weights), bool)
+        return np.asarray(self.language_of == self.languages.index(language))
+
+
+@dataclass(frozen=True, eq=False)
+class PooledDesign(SamplingDesign):
+    """Independent samples side by side. Their replicates are linearised: refits would grow with J²."""
+
+    rows: sparse.csr_array = field(kw_only=True)
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        return self.strata or 1
+
+    @property
+    def is_pooled(self) -> bool:
+        return False
+
+    def spread(self) -> sparse.csr_array:
+        return self.rows
+
+
+def rows_by_label(labels: pl.Series, what: str) -> dict[str, IntArray]:
+    """The rows of each label, in the labels' natural order."""
+    if labels.has_nulls():
+        raise IrtError(f"Every person needs a {what}, and row {labels.is_null().arg_max()} has none.")
+    rows = labels.cast(pl.String).to_frame("label").with_row_index().group_by("label").agg("index")
+    by_label = dict(zip(rows["label"], rows["index"], strict=True))
+    return {label: by_label[label].to_numpy().astype(np.int64) for label in sorted(by_label, key=natural)}
+
+
+def split(
+    sample: Sample, jurisdictions: pl.Series, languages: pl.Series | None = None
+) -> dict[str, JurisdictionSample]:
+    """Each jurisdiction that has a response, with its own replicates or clusters."""
+    if any(
+        labels is not None and len(labels) != len(sample.design.weights)
+        for labels in (jurisdictions, languages)
+    ):
+        raise IrtError("There must be one jurisdiction, and one language if any, for each person.")
+    if sample.design.keys is not None:
+        raise IrtError("Jurisdictions are independent samples, so the same persons cannot recur in them.")
+    changes = None if sample.design.changes is None else sparse.csc_array(sample.design.changes)
+    answered, parts = sample.responses.answered & (sample.design.weights > 0), {}
+    for name, rows in rows_by_label(jurisdictions, "jurisdiction").items():
+        if answered[rows].any():
+            design = _design_of(name, sample.design, changes, rows)
+            part = Sample(sample.responses.take(rows), design, sample.scoring and sample.scoring.take(rows))
+            parts[name] = with_languages(part, None if languages is None else languages[rows])
+    return parts
+
+
+def with_languages(sample: Sample, languages: pl.Series | None) -> JurisdictionSample:
+    if languages is None:
+        return JurisdictionSample(sample)
+    rows = rows_by_label(languages, "language")
+    counted = sample.responses.answered & (sample.design.weights > 0)
+    sizes = {language: int(counted[speakers].sum()) for language, speakers in rows.items()}
+    main = max(sizes, key=sizes.__getitem__)
+    kept = [language for language in rows if language == main or sizes[language] >= FEWEST_SPEAKERS]
+    language_of = np.full(len(languages), kept.index(main))
+    for place, language in enumerate(kept):
+        language_of[rows[language]] = place
+    return JurisdictionSample(sample, tuple(kept), language_of if len(kept) > 1 else None)
+
+
+def pooled_rows(n_rows: Sequence[int]) -> tuple[list[IntArray], int]:
+    """Where each jurisdiction's rows of deviations lie among the pooled ones, and how many those are.
+
+    Beyond MOST_UNITS rows they wrap around, which leaves each variance unbiased.
+    """
+    starts, total = np.cumsum([0, *n_rows]), min(sum(n_rows), max(MOST_UNITS, *n_rows))
+    return [(start + np.arange(n)) % total for start, n in zip(starts, n_rows, strict=False)], total
+
+
+def pooled(members: Mapping[str, JurisdictionSample], without: Collection[Cell] = ()) -> Sample:
+    """One sample in which each jurisdiction has the same weight. The cells `without` are left blank."""
+    samples = [member.sample for member in members.values()]
+    items = tuple(dict.fromkeys(item for sample in samples for item in sample.responses.items))
+    factors = [1 / sample.design.weights[sample.responses.answered].sum() for sample in samples]
+    spreads = [sparse.coo_array(sample.design.spread()) for sample in samples]
+    places, n_rows = pooled_rows([spread.shape[0] for spread in spreads])
+    blocks = [
+        sparse.csc_array((spread.data * factor, (rows[spread.row], spread.col)), (n_rows, spread.shape[1]))
+        for spread, factor, rows in zip(spreads, factors, places, strict=True)
+    ]
+    design = PooledDesign(
+        np.concatenate(
+            [sample.design.weights * factor for sample, factor in zip(samples, factors, strict=True)]
+        ),
+        ", ".join(dict.fromkeys(sample.design.method for sample in samples)),
+        strata=sum(sample.design.degrees_of_freedom for sample in samples),
+        rows=sparse.csr_array(sparse.hstack(blocks)),
+    )
+
+    def stacked(parts: Sequence[Responses]) -> Responses:
+        responses, start = _stacked(parts, items), 0
+        scores = responses.scores.copy()
+        for name, member in members.items():
+            for _, language, item in (cell for cell in without if cell[0] == name and cell[2] in items):
+                scores[start + np.flatnonzero(member.speakers(language)), items.index(item)] = MISSING
+            start += len(member.sample.design.weights)
+        return replace(responses, scores=scores)
+
+    rescored = any(sample.scoring for sample in samples)
+    return Sample(
+        stacked([sample.responses for sample in samples]),
+        design,
+        stacked([sample.scoring or sample.responses for sample in samples]) if rescored else None,
+        np.repeat(np.arange(len(samples)), [len(sample.design.weights) for sample in samples]),
+    )
+
+
+def with_items(responses: Responses, items: tuple[str, ...], max_scores: IntArray) -> Responses:
+    """The responses to these items, in this order. An item that the sample lacks is blank."""
+    if responses.items == items:
+        return responses
+    place = {item: i for i, item in enumerate(responses.items)}
+    columns = np.array([place.get(item, -1) for item in items])
+    taken, lacking = responses.take(items=columns), columns < 0
+    return Responses(
+        items,
+        np.where(lacking, np.int8(MISSING), taken.scores),
+        np.where(lacking, max_scores, taken.max_scores),
+        None if taken.fractions is None else np.where(lacking, 0, taken.fractions),
+        None if taken.omitted is None else taken.omitted & ~lacking,
+    )
+
+
+def mixture(shares: FloatArray, moments: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The mean and SD of a mixture of (n, 2) means and SDs, and their (n, 3, 2) derivatives.
+
+    Those are in each component's mean, its SD, and the relative change of its weight.
+    """
+    shares, (means, sds) = shares / shares.sum(), moments.T
+    centred = means - shares @ means
+    sd = np.sqrt(shares @ (sds**2 + centred**2))
+    of_mean = [np.ones(len(shares)), np.zeros(len(shares)), centred]
+    of_sd = [centred / sd, sds / sd, (sds**2 + centred**2 - sd**2) / (2 * sd)]
+    return np.array([shares @ means, sd]), np.array([of_mean, of_sd]).T * shares[:, None, None]
+
+
+def _stacked(parts: Sequence[Responses], items: tuple[str, ...]) -> Responses:
+    highest = {item: top for part in parts for item, top in zip(part.items, part.max_scores, strict=True)}
+    max_scores = np.array([highest[item] for item in items])
+    parts = [with_items(part, items, max_scores) for part in parts]
+    scores, fractions = (
+        np.vstack([part.scores for part in parts]),
+        [p.fractions for p in parts if p.fractions is not None],
+    )
+    if not fractions:
+        return Responses(items, scores, max_scores)
+    omitted = [np.zeros(part.scores.shape, bool) if part.omitted is None else part.omitted for part in parts]
+    return Responses(items, scores, max_scores, np.max(fractions, axis=0), np.vstack(omitted))
+
+
+def _design_of(
+    name: str, design: SamplingDesign, changes: sparse.csc_array | None, rows: IntArray
+) -> SamplingDesign:
+    """Replicates that move none of these persons, such as another jurisdiction's zones, are dropped."""
+    part = replace(design, weights=design.weights[rows])
+    if changes is not None:
+        cut = sparse.csr_array(changes[:, rows])
+        moving = np.flatnonzero(abs(cut).sum(axis=1))
+        strata = design.strata and design.strata * len(moving) // design.n_replicates
+        part, n_units = replace(part, changes=cut[moving], strata=strata), strata or len(moving)
+    elif design.clusters is not None:
+        units, clusters = np.unique(design.clusters[rows], return_inverse=True)
+        part, n_units = replace(part, clusters=clusters), len(units)
+    else:
+        n_units = len(rows)
+    if n_units < 2:
+        raise IrtError(
+            f"{name} has only one cluster or replicate, which gives no sampling error. Check its design."
+        )
+    return part
