@@ -175,12 +175,14 @@ class Expression:
         return np.asarray(first == second)
 
     def _number(self, node: ast.expr, value: Any) -> np.ndarray:
-        if _is_text(value):
+        """Codes that were read as text count as the numbers that they spell."""
+        try:
+            return np.asarray(value, float)
+        except ValueError:
             raise IrtError(
                 f"{_text(node)} is text, but {self.text} needs a number there. Group by it, or compare it, "
                 f"as in I({_text(node)} == 'x')."
-            )
-        return np.asarray(value, float)
+            ) from None
 
 
 def require_column(name: str, known: Collection[str]) -> None:

@@ -152,6 +152,12 @@ def test_a_figure_that_one_replicate_loses_has_no_error():
         assert (ours["standard_error"], ours["reason_code"]) == (None, "not_estimable")
 
 
+def test_codes_that_were_read_as_text_also_serve_as_numbers():
+    as_text = FRAME.cast({"home language": pl.String})
+    for question in ("math ~ I(`home language`)", "math ~ I(`home language` == 2)"):
+        assert ask(question, as_text).table.equals(ask(question).table)
+
+
 def test_separation_gives_no_coefficient():
     table = ask("logit(escs > 0) ~ escs").table
     assert table["estimate", "reason_code"].unique().rows() == [(None, "not_estimable")]
