@@ -61,16 +61,30 @@ def with_selection_error(
         of_robust, of_selected = getattr(robust.errors, name), getattr(errors, name)
         return np.asarray(rescaled @ of_robust @ rescaled.T - changes @ of_selected @ changes.T)
 
+    lift = _lift_to_zero(robust.errors.corrected, n)
     added = np.outer(distance, distance) + excess("sampling")
     errors = replace(
         errors,
         raw=errors.raw + excess("raw") + added,
-        corrected=errors.corrected + excess("corrected") + added,
+        corrected=errors.corrected + excess("corrected") + added + rescaled @ lift @ rescaled.T,
         n_units=robust.errors.n_units,
         linking_df=robust.errors.linking_df,
         not_estimable=robust.errors.not_estimable,
     )
     return replace(placement, errors=errors)
+
+
+def _lift_to_zero(covariance: np.ndarray, n_cycles: int) -> np.ndarray:
+    """What to add to a signed covariance so that no change's variance is below 0, as its table shows it.
+
+    Each pair of cycles is treated by itself, so that a later cycle changes no earlier error.
+    """
+    lift = np.zeros_like(covariance)
+    for statistic in (slice(0, n_cycles), slice(n_cycles, None)):
+        block = covariance[statistic, statistic]
+        of_changes = block.diagonal()[:, None] + block.diagonal() - 2 * block
+        lift[statistic, statistic] = np.minimum(of_changes, 0) / 2
+    return lift
 
 
 def _bisquare_like(analysis: Analysis) -> Analysis:

@@ -37,9 +37,8 @@ def test_a_selection_adds_its_distance_from_the_bisquare_to_that_links_error(opt
     unit = selected.sd[0]  # not 1 on a bank's metric
     distance = selected.changes["change"] - unit * robust["change"]
     assert distance.abs().max() > 1e-3
-    assert selected.changes["total_error"][0] == pytest.approx(
-        np.hypot(unit * robust["total_error"], distance)[0]
-    )
+    expected = np.hypot(unit * robust["total_error"], distance)
+    assert_allclose(selected.changes["total_error"], np.maximum(expected, selected.changes["standard_error"]))
 
 
 def test_under_irtlinks_conventions_the_selection_is_not_counted():
