@@ -17,10 +17,10 @@ from trendlink.flows.ingest.sampling_design import design_problems
 from trendlink.flows.ingest.stored import ITEM_SET, VALUE_LABELS, RawCycle
 from trendlink.schemas import limits
 from trendlink.schemas.cycle import CODES, responses_schema, role_of
-from trendlink.schemas.items import ItemTable
+from trendlink.schemas.items import OTHER_FORMS, ItemTable
 from trendlink.schemas.items.schema import item_frame
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
-from trendlink.schemas.spelling import code, folded, natural
+from trendlink.schemas.spelling import code, folded, form_key, natural
 from trendlink.schemas.study import Cycle
 
 
@@ -77,6 +77,7 @@ def read_cycle(cycle: Cycle, item_table: ItemTable, problems: Problems | None = 
         faults.extend(_group_problems(persons, columns))
         faults.extend(design_problems(cycle, persons, columns))
         if cycle.form and len(book.placements) > 1:
+            faults.extend(_missing_form_columns(persons, files, items, item_table, cycle))
             faults.extend(_missing_forms(persons, person_of, code_ids, codes, item_table, cycle))
     if problems is None:
         faults.refuse_any()
@@ -159,6 +160,22 @@ def _unsure_blanks(cycle: Cycle, book: CodeBook, table: ItemTable) -> Iterator[P
             "Otherwise empty this cell.",
             others=len({placement for _, placement in unsure}) - 1,
         )
+
+
+def _missing_form_columns(
+    persons: pl.DataFrame, files: Sequence[FileContents], items: Sequence[str], table: ItemTable, cycle: Cycle
+) -> Iterator[Problem]:
+    """A cycle that has an item on one form must have its column for every other form that was taken."""
+    found, by_form = frozenset().union(*(file.found for file in files)), table.by_form(cycle.name)
+    for form in persons["form"].drop_nulls().unique().sort():
+        rows = by_form.get(form_key(form), by_form[OTHER_FORMS]).values()
+        if absent := [row for row in rows if row.item in items and row.column not in found]:
+            columns = some(dict.fromkeys(row.column for row in absent))
+            yield Problem(
+                file=some(cycle.files),
+                rule=f"{columns} is missing, which {table.file} lists for form {form}",
+                fix=f"Correct `column` or `form` in row {some(str(row.row) for row in absent)} there.",
+            )
 
 
 def _missing_forms(

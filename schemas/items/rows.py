@@ -13,7 +13,7 @@ from trendlink.schemas.items.columns import COLUMNS, MISSING_KINDS, MODELS
 from trendlink.schemas.items.consistency import table_problems, unknown_names
 from trendlink.schemas.items.table import Item, ItemLocation, ItemTable
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
-from trendlink.schemas.spelling import SYSTEM_MISSING, code, folded, form_key, label
+from trendlink.schemas.spelling import ERROR_CELL, SYSTEM_MISSING, code, folded, form_key, label
 from trendlink.schemas.study import Study, cycle_name
 
 YES, NO = ("1", "TRUE", "YES", "Y", "T"), ("0", "FALSE", "NO", "N", "F")
@@ -126,6 +126,8 @@ def _location(cells: Cells) -> dict[str, Any]:
 def _item(row: int, cells: Cells, unsure_blank: str | None) -> Item:
     if "item" not in cells:
         raise _refusal(cells, "item", "the item has no name", "Name it, or delete the row.")
+    if failed := [column for column in COLUMNS if re.fullmatch(ERROR_CELL, cells.get(column, ""))]:
+        raise _refusal(cells, failed[0], "a formula has left no value here", "Correct the cell, or empty it.")
     top = code(cells.get("max_score", ""))
     if not re.fullmatch("[0-9]{1,3}", top) or not 1 <= int(top) <= limits.MAX_SCORE:
         rule = f"the highest score must be a whole number from 1 to {limits.MAX_SCORE}"

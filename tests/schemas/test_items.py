@@ -78,6 +78,8 @@ def test_a_changed_key_changes_the_rules_and_not_the_ingest(tmp_path):
         ("item,max_score,key\nq1,2,A", "a key scores 0 or 1"),
         ("item,max_score,model\nq1,2,3pl", "scored 0 or 1"),
         ("item,max_score,model\nq1,1,grm", "the models are"),
+        ("item,max_score,testlet\nq1,1,#REF!", "a formula has left no value"),
+        ("item,max_score,options\nq1,1,A-D", "a whole number from 2 to 100"),
         ("item,max_score,use\nq1,1,maybe", "Write 1 or 0"),
         ("item,max_score,question\nq1,1,Sure?\nq2,2,Sure?", "open on rows 2, 3.\nSure?"),
     ],
@@ -105,9 +107,12 @@ def test_a_scale_must_name_a_real_domain(tmp_path):
 def test_an_item_bank_is_read_like_any_table(tmp_path):
     (tmp_path / "bank.csv").write_text("Item;A;B\n007;1,25;-0,5\nq1;0,8;1\n")
     rest = '[analyses.own]\n[analyses.banked]\ncalibration = "fixed"\nbank = "bank.csv"'
-    study = load_study(write_study(tmp_path, keys=KEYS, rest=rest))
+    study = load_study(write_study(tmp_path, keys=KEYS, items=ITEMS + "007,1,,,\n", rest=rest))
     assert read_bank(study, "own") is None
-    assert read_bank(study, "banked").rows() == [("007", 1.25, -0.5), ("q1", 0.8, 1.0)]
+    assert read_bank(study, "banked").select("item", "a", "b").rows() == [
+        ("007", 1.25, -0.5),
+        ("q1", 0.8, 1.0),
+    ]
     (tmp_path / "bank.csv").write_text("item,a,b\nq1,steep,1\n")
     with pytest.raises(Refusal, match='row 2, column "a": found "steep"'):
         read_bank(study, "banked")

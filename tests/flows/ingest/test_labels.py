@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import polars as pl
 import pyreadstat
@@ -22,6 +23,16 @@ def test_value_labels_are_kept_beside_the_codes(tmp_path, suffix):
         ("region", "1", "Süd"),
         ("region", "2", "Nord"),
     ]
+
+
+def test_a_sas_data_set_takes_its_labels_from_the_catalog(tmp_path):
+    """ReadStat's C library wrote the two files: no Python library writes their formats."""
+    folder = Path(__file__).parent / "readers"
+    keys = f'groups = {{ sex = "sex" }}\ncatalog = "{(folder / "formats.sas7bcat").as_posix()}"'
+    data = (folder / "labelled.sas7bdat.gz").read_bytes()
+    cycle = scored(write_study(tmp_path, data, keys, "item,max_score\nq1,1", "a.sas7bdat.gz"))
+    assert cycle.value_labels.select("value", "label").rows() == [("1", "girl"), ("2", "boy")]
+    assert "is no file" in str(refusal(write_study(tmp_path, keys='catalog = "lost.sas7bcat"')))
 
 
 def test_rename_gives_any_column_the_studys_name(tmp_path):

@@ -118,6 +118,11 @@ def test_an_answer_that_no_form_explains_is_refused(tmp_path, row, keys, message
     assert message in str(refusal(write_study(tmp_path, f"id,form,c1,c2\n1,1,A,C\n{row}\n", keys, FORMS)))
 
 
+def test_a_forms_column_must_be_in_the_file(tmp_path):
+    study = write_study(tmp_path, "id,form,c1\n1,1,A\n2,2,\n", FORM, FORMS)
+    assert "c2 is missing, which items.csv lists for form 2" in str(refusal(study))
+
+
 def test_an_unused_row_takes_its_column_out_of_a_form(tmp_path):
     items = "item,form,max_score,use\na,,1,1\nb,,1,1\nb,2,1,0\n"
     cycle = scored(write_study(tmp_path, "id,form,a,b\n1,1,1,0\n2,2,1,X\n", FORM, items))
