@@ -70,7 +70,7 @@ def read_statistical(data: bytes, source: Source, suffix: str) -> CellTable:
         )
 
     is_text = [meta.readstat_variable_types[name] == "string" for name in names]
-    labels = meta.variable_value_labels | _catalog_labels(source, meta)
+    labels = _catalog_labels(source, meta, encoding) | meta.variable_value_labels
     variables = {
         position: Variable(
             label=decode(meta.column_names_to_labels.get(name) or ""),
@@ -94,22 +94,21 @@ def _decoder(encoding: str | None) -> Callable[[str], str]:
     return lru_cache(2**12)(lambda text: text.encode("latin1", "replace").decode(encoding, "replace"))
 
 
-def _catalog_labels(source: Source, meta: Any) -> dict[str, dict[Any, str]]:
+def _catalog_labels(source: Source, meta: Any, encoding: str | None) -> dict[str, dict[Any, str]]:
     """Each variable's value labels, from the SAS catalog that holds its format."""
     if source.catalog is None:
         return {}
     import pyreadstat
 
     with refusing_damage(Source(source.catalog.name), "SAS catalog"):
-        encoding = source.encoding and "latin1"
-        formats = pyreadstat.read_sas7bcat(source.catalog, encoding, output_format="dict")[1].value_labels
-    by_name = {name.upper(): labels for name, labels in formats.items()}
-    # A variable's format is the catalog's name for it, and perhaps a width.
-    stated = {
-        name: (text or "").upper().rstrip("0123456789.")
-        for name, text in meta.original_variable_types.items()
-    }
-    return {name: by_name[text] for name, text in stated.items() if text in by_name}
+        catalog = pyreadstat.read_sas7bcat(source.catalog, encoding and "latin1", output_format="dict")[1]
+
+    def bare(name: str | None) -> str:
+        """A format's name without its width and point."""
+        return (name or "").upper().rstrip("0123456789.")
+
+    by_format = {bare(name): labels for name, labels in catalog.value_labels.items()}
+    return {name: by_format.get(bare(text), {}) for name, text in meta.original_variable_types.items()}
 
 
 def _written(value: Any, is_text: bool, decode: Callable[[str], str]) -> str:

@@ -1,3 +1,4 @@
+import gzip
 import io
 from pathlib import Path
 
@@ -28,7 +29,10 @@ def test_value_labels_are_kept_beside_the_codes(tmp_path, suffix):
 def test_a_sas_data_set_takes_its_labels_from_the_catalog(tmp_path):
     """ReadStat's C library wrote the two files: no Python library writes their formats."""
     folder = Path(__file__).parent / "readers"
-    keys = f'groups = {{ sex = "sex" }}\ncatalog = "{(folder / "formats.sas7bcat").as_posix()}"'
+    (tmp_path / "formats.sas7bcat").write_bytes(
+        gzip.decompress((folder / "formats.sas7bcat.gz").read_bytes())
+    )
+    keys = 'groups = { sex = "sex" }\ncatalog = "formats.sas7bcat"'
     data = (folder / "labelled.sas7bdat.gz").read_bytes()
     cycle = scored(write_study(tmp_path, data, keys, "item,max_score\nq1,1", "a.sas7bdat.gz"))
     assert cycle.value_labels.select("value", "label").rows() == [("1", "girl"), ("2", "boy")]
