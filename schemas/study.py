@@ -10,7 +10,7 @@ from glob import glob
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from irt_core._base.errors import IrtError
@@ -22,8 +22,10 @@ from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggest
 from trendlink.schemas.spelling import PACKED, folded, natural, tidy
 from trendlink.schemas.study_file import (
     DECISIONS_FILE,
+    Composite,
     Data,
     Layout,
+    Levels,
     ListedCycle,
     Scale,
     Settings,
@@ -68,6 +70,7 @@ class Study(Settings):
     population_keys: dict[str, Any]
     blank: Literal["not_administered", "omitted"] = "not_administered"
     derive_not_reached: bool | str = False
+    composites: dict[str, Composite] = Field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
@@ -122,6 +125,10 @@ def load_study(path: Path | str) -> Study:
         questions=written.questions,
         common_scale=Scale(**overlaid(scale, scale, Scale)),
         domain_scales={name: Scale(**overlaid(scale, own, Scale)) for name, own in scale.domains.items()},
+        composites={
+            name: own.model_copy(update=overlaid(scale, own, Levels))
+            for name, own in scale.composites.items()
+        },
         missing={
             use: Treatments(**overlaid(written.missing, getattr(written.missing, use), Treatments))
             for use in ("calibration", "scoring")
@@ -187,7 +194,7 @@ def _keys_at(place: tuple[str | int, ...]) -> list[str]:
             for kind in (annotation, *get_args(annotation)):
                 if isinstance(kind, type) and issubclass(kind, BaseModel):
                     model = kind
-            if step == "domains":
+            if step in ("domains", "composites"):
                 next(steps, None)
     return list(model.model_fields)
 

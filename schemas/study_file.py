@@ -198,11 +198,8 @@ class ListedCycle(Data):
     file: Names = ()
 
 
-class Scale(Settings):
-    mean: Number = 0.0
-    sd: Annotated[Number, Field(gt=0)] = 1.0
+class Levels(Settings):
     levels: tuple[Number, ...] = ()
-    reference: Label | None = None  # None: the first cycle, until a first version pins it
 
     @field_validator("levels")
     @classmethod
@@ -212,8 +209,20 @@ class Scale(Settings):
         return levels
 
 
+class Scale(Levels):
+    mean: Number = 0.0
+    sd: Annotated[Number, Field(gt=0)] = 1.0
+    reference: Label | None = None  # None: the first cycle, until a first version pins it
+    subscales: Names = ()  # columns of the item table, each of whose values is a subscale
+
+
+class Composite(Levels):
+    weights: Annotated[dict[Label, Annotated[Number, Field(gt=0)]], Field(min_length=1)]  # by domain
+
+
 class Scales(Scale):
     domains: dict[Label, Scale] = {}
+    composites: dict[Label, Composite] = {}
 
 
 class Treatments(Settings):

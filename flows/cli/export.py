@@ -13,7 +13,9 @@ def register(commands: Any) -> None:
     add_version(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="PATH", help="a folder, or an .xlsx file")
     parser.add_argument(
-        "--format", choices=("csv", "parquet", "xlsx"), help="default: csv, or xlsx for such a file"
+        "--format",
+        choices=("csv", "parquet", "xlsx", "sav", "dta"),
+        help="default: csv, or xlsx for such a file; sav and dta write the plausible values for SPSS, Stata",
     )
     parser.add_argument(
         "--internal",
@@ -26,31 +28,46 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--plausible-values",
         action="store_true",
-        help="add each person's plausible values, with id and weight",
+        help="add each person's plausible values, with the sampling design, groups and background",
     )
     parser.add_argument("--overwrite", action="store_true", help="replace files of the same names")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from trendlink.flows.cli.printing import remark
-    from trendlink.flows.export.files import PRIVATE, result_tables, write_tables
+    from trendlink.flows.export.files import (
+        PRIVATE,
+        STATISTICAL,
+        Writer,
+        plausible_value_files,
+        result_tables,
+        write_tables,
+    )
     from trendlink.flows.warehouse.results import open_results
     from trendlink.flows.warehouse.store import Store
 
     suffix, warehouse = arguments.out.suffix.lower(), warehouse_of(arguments)
     form = arguments.format or ("xlsx" if suffix == ".xlsx" else "csv")
-    if suffix in (".csv", ".parquet") or (suffix == ".xlsx" and form != "xlsx"):
-        arguments.wrong_call("CSV and Parquet are one file for each table: give a folder as --out")
+    if suffix in (".csv", ".parquet", ".sav", ".dta") or (suffix == ".xlsx" and form != "xlsx"):
+        arguments.wrong_call("only a workbook is one file: give a folder as --out")
+    if form in STATISTICAL and not arguments.plausible_values:
+        arguments.wrong_call(f"--format {form} is for the plausible values: add --plausible-values")
     private = [name for name in PRIVATE if getattr(arguments, name)]
     with open_results(warehouse, arguments.version) as results:
         tables = dict(result_tables(results, arguments.internal))
-        for name in private:
-            from trendlink.flows.export.persons import person_table  # which loads numba
-
+        store, others = Store.of(warehouse), dict[str, Writer]()
+        if private:
             results.require_private_data()
-            tables[name] = person_table(results, Store.of(warehouse), name)
-    write_tables(tables, arguments.out, form, arguments.overwrite, arguments.internal)
-    remark(f"Wrote {len(tables)} tables of version {results.version} to {arguments.out}.")
+        if arguments.person_scores:
+            from trendlink.flows.export.persons import person_scores  # which loads numba
+
+            tables["person_scores"] = person_scores(results, store)
+        if arguments.plausible_values:
+            of_values, others = plausible_value_files(results, store, form)
+            tables |= of_values
+    write_tables(tables, arguments.out, form, arguments.overwrite, arguments.internal, others)
+    n_tables = len(tables) + sum(name.endswith(STATISTICAL) for name in others)
+    remark(f"Wrote {n_tables} tables of version {results.version} to {arguments.out}.")
     if arguments.internal:
         remark("They have every digit, from which persons can be worked out. Do not publish them.")
     else:

@@ -1,7 +1,8 @@
 """Tables as CSV, Parquet or Excel files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,15 @@ from trendlink.flows.warehouse.disclosure import figures_of
 from trendlink.flows.warehouse.files import replacing
 from trendlink.flows.warehouse.publication import publication
 from trendlink.flows.warehouse.results import Results
+from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Refusal, some
 from trendlink.schemas.results import TABLES
 
 EXCEL_ROWS, EXCEL_CELL = 1_048_575, 32_767
-PRIVATE = ("person_scores", "plausible_values")
+PRIVATE = ("person_scores", "plausible_values")  # how the names of files with persons begin
+STATISTICAL = ("sav", "dta")  # formats of the plausible values alone; the other tables are then CSV
+
+Writer = Callable[[Path], object]
 
 
 def result_tables(results: Results, internal: bool) -> Mapping[str, pl.DataFrame]:
@@ -29,14 +34,24 @@ def result_tables(results: Results, internal: bool) -> Mapping[str, pl.DataFrame
 
 
 def write_tables(
-    tables: Mapping[str, pl.DataFrame], out: Path, form: str, overwrite: bool, internal: bool
+    tables: Mapping[str, pl.DataFrame],
+    out: Path,
+    form: str,
+    overwrite: bool,
+    internal: bool,
+    others: Mapping[str, Writer] = {},
 ) -> list[Path]:
-    """A file for each table in the folder `out`, or one workbook. Only a publication is open to everyone."""
+    """A file for each table in the folder `out`, or one workbook. Only a publication is open to everyone.
+
+    `others` are further files about persons, by name, which go beside those.
+    """
     if form == "xlsx":
         files = {out if out.suffix.lower() == ".xlsx" else out / "results.xlsx": dict(tables)}
     else:
+        form = "csv" if form in STATISTICAL else form
         files = {out / f"{name}.{form}": {name: table} for name, table in tables.items()}
-    if not overwrite and (taken := [path.name for path in files if path.exists()]):
+    writers = {next(iter(files)).with_name(name): write for name, write in others.items()}
+    if not overwrite and (taken := [path.name for path in (*files, *writers) if path.exists()]):
         fix = "Name another place with --out, or pass --overwrite."
         raise Refusal(Problem(file=str(out), rule=f"the export would replace {some(taken)}", fix=fix))
     if form == "xlsx":
@@ -45,10 +60,35 @@ def write_tables(
     with ExitStack() as drafts:
         for path, content in files.items():
             mode = system.GROUP_READS if internal else None
-            if any(name in PRIVATE for name in content):
+            if any(name.startswith(PRIVATE) for name in content):
                 mode = system.OWNER_WRITES
             _write(content, drafts.enter_context(replacing(path, mode)), form)
-    return list(files)
+        for path, write in writers.items():
+            write(drafts.enter_context(replacing(path, system.OWNER_WRITES)))
+    return [*files, *writers]
+
+
+def plausible_value_files(
+    results: Results, store: Store, form: str
+) -> tuple[dict[str, pl.DataFrame], dict[str, Writer]]:
+    """The tables and the other files of the plausible values in this format."""
+    # Imported here, since they load numba.
+    from trendlink.flows.export.note import note_text
+    from trendlink.flows.export.plausible import cycle_values, label_table, long_table
+    from trendlink.flows.export.statistical import file_names, wide_table
+
+    cycles, conditioning = list(cycle_values(results, store)), results.view("conditioning")
+    tables, writers = {}, dict[str, Writer]()
+    if form in STATISTICAL:
+        names, wide = [f"{name}.{form}" for name in file_names(cycles)], list(map(wide_table, cycles))
+        writers = {name: partial(table.write, form=form) for name, table in zip(names, wide, strict=True)}
+        note = note_text(cycles, conditioning, names, [table.stems for table in wide])
+    else:
+        tables["plausible_values"] = long_table(cycles)
+        if len(labels := label_table(cycles)):
+            tables["plausible_values_labels"] = labels
+        note = note_text(cycles, conditioning, ["plausible_values"] * len(cycles), [None] * len(cycles))
+    return tables, writers | {"plausible_values_note.txt": lambda path: path.write_text(note, "utf-8")}
 
 
 def _require_room(tables: Mapping[str, pl.DataFrame]) -> None:

@@ -9,10 +9,11 @@ import polars as pl
 
 from trendlink.flows.pipeline.gate import findings_table, reviewed_findings
 from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.scales import ReportedScale, reported_scales
 from trendlink.flows.pipeline.step import Step
-from trendlink.flows.pipeline.steps.link import Link, references
+from trendlink.flows.pipeline.steps.link import Link
 from trendlink.flows.pipeline.steps.review import Review
-from trendlink.flows.pipeline.steps.score import Score, scores_by_domain
+from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.pipeline.tables import labelled, ordered
 from trendlink.schemas.decisions import Decision
 
@@ -35,15 +36,21 @@ def provenance_tables(plan: Plan) -> dict[str, pl.DataFrame]:
         for setting, value in values.items()
         if value is not None
     ]
+    scales = reported_scales(plan)
     lineage = [
         labelled(
-            _frame([_traced(step, plan) for step in _behind(plan, analysis, domain)]), plan, analysis, domain
+            _frame([_traced(step, plan) for step in _behind(plan, scale)]),
+            plan,
+            scale.key.analysis,
+            scale.name,
         )
-        for analysis in study.analyses
-        for domain in references(plan)
+        for scale in scales
     ]
+    of_headline = {
+        scale.name: _scale(scale) for scale in scales if scale.key.analysis == scales[0].key.analysis
+    }
     return {
-        "scales": _frame([{"domain": domain} | _scale(plan, domain) for domain in references(plan)]),
+        "scales": _frame([{"domain": name} | scale for name, scale in of_headline.items()]),
         "analyses": _frame(analyses),
         "settings": _frame(settings),
         "inputs": ordered(_frame(list(_files(plan))), plan),
@@ -72,13 +79,16 @@ def _frame(rows: list[dict[str, Any]]) -> pl.DataFrame:
     return pl.DataFrame(rows, infer_schema_length=None)
 
 
-def _scale(plan: Plan, domain: str) -> dict[str, Any]:
-    scale = plan.inputs.study.scale(domain)
+def _scale(scale: ReportedScale) -> dict[str, Any]:
     return {
-        "reference": references(plan)[domain],
+        "reference": scale.reference,
         "mean": scale.mean,
         "sd": scale.sd,
         "levels": list(scale.levels),
+        "kind": "composite" if scale.weights else "subscale" if scale.parent else "domain",
+        "parent": scale.parent,
+        "classification": scale.classification,
+        "weights": as_json(scale.weights) if scale.weights else None,
     }
 
 
@@ -110,8 +120,9 @@ def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
         }
         layout = cycle.model_dump(mode="json", exclude={"name", "folder", "files", "students", *unset})
         yield f"cycle {cycle.name}", layout
-    for domain in references(plan):
-        yield f"scale {domain}", _scale(plan, domain)
+    for scale in reported_scales(plan):
+        if scale.key.analysis == orders["headline"]:
+            yield f"scale {scale.name}", _scale(scale) | {"kind": None}  # which the others imply
     for name, analysis in study.analyses.items():
         yield f"analysis {name}", analysis.settings()
     for row in {row.row: row for cycle in study.cycles for row in table.rows_of(cycle.name)}.values():
@@ -141,14 +152,19 @@ def _files(plan: Plan) -> Iterator[dict[str, Any]]:
         yield {"role": role, "cycle": name_of_cycle, "file": name, "hash": file.hash, "n_bytes": file.n_bytes}
 
 
-def _behind(plan: Plan, analysis: str, domain: str) -> list[Step]:
-    """The steps behind an analysis of a domain, without those of the cycles that lack the domain."""
-    cycles = scores_by_domain(plan)[domain]
-    return [
+def _behind(plan: Plan, scale: ReportedScale) -> list[Step]:
+    """The steps behind a scale, in its cycles. A composite's domains list their own."""
+    steps = [
         step
         for step in plan.steps
-        if step.key.analysis in (None, analysis) and step.key.domain in (None, domain)
-        if step.key.cycle is None or step.key.cycle in cycles
+        if step.key.analysis in (None, scale.key.analysis) and step.key.cycle in (None, *scale.cycles)
+    ]
+    of_scale = {step.kind for step in steps if step.key.domain == scale.name}
+    return [
+        step
+        for step in steps
+        if step.key.domain in (None, scale.name)
+        or (step.key.domain == scale.parent and step.kind not in of_scale)
     ]
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 import polars as pl
 
 from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.scales import ReportedScale, reported_scales
 from trendlink.flows.pipeline.steps.link import references
 from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.warehouse.disclosure import suppress_small
@@ -19,7 +20,7 @@ def figure_tables(plan: Plan) -> dict[str, pl.DataFrame]:
     """The tables that the plan's steps publish, with the rows of all analyses and domains."""
     pieces, reference_cycles = defaultdict(list), references(plan)
     for (analysis, domain), tables in _tables_by_scope(plan).items():
-        if domain is not None:
+        if domain in reference_cycles:
             tables = {
                 name: _in_points(name, rows, plan.inputs.study.scale(domain)) for name, rows in tables.items()
             }
@@ -28,6 +29,11 @@ def figure_tables(plan: Plan) -> dict[str, pl.DataFrame]:
         for name, rows in tables.items():
             pieces[name].append(labelled(rows, plan, analysis, domain))
     tables = {name: pl.concat(rows, how="diagonal_relaxed").fill_nan(None) for name, rows in pieces.items()}
+    derived = (scale for scale in reported_scales(plan) if scale.domains != [scale.name])
+    trends = [
+        labelled(_derived_trend(tables, scale), plan, scale.key.analysis, scale.name) for scale in derived
+    ]
+    tables["trend"] = pl.concat([tables["trend"], *trends], how="diagonal_relaxed")
     tables |= {
         name: _with_group_labels(tables[name], plan) for name in ("estimates", "changes") if name in tables
     }
@@ -54,12 +60,12 @@ def _tables_by_scope(plan: Plan) -> dict[tuple[str | None, str | None], dict[str
 
 
 def labelled(table: pl.DataFrame, plan: Plan, analysis: str | None, domain: str | None) -> pl.DataFrame:
-    """Add the cycles' order, and the analysis and domain where they are given."""
+    """Add the cycles' order, and the analysis and domain where they are given and the rows name none."""
     table = ordered(table, plan)
     if analysis is not None:
         is_headline = analysis == next(iter(plan.inputs.study.analyses))
         table = table.with_columns(analysis=pl.lit(analysis), is_headline=pl.lit(is_headline))
-    return table if domain is None else table.with_columns(domain=pl.lit(domain))
+    return table if domain is None or "domain" in table.columns else table.with_columns(domain=pl.lit(domain))
 
 
 def ordered(table: pl.DataFrame, plan: Plan) -> pl.DataFrame:
@@ -97,6 +103,29 @@ def _in_points(name: str, table: pl.DataFrame, scale: Scale) -> pl.DataFrame:
         pl.col(key) * scale.sd + (scale.mean if column.on_scale == "location" else 0)
         for key, column in TABLES[name].columns.items()
         if column.on_scale
+    )
+
+
+def _derived_trend(tables: dict[str, pl.DataFrame], scale: ReportedScale) -> pl.DataFrame:
+    """A subscale's or composite's rows of `trend`, from its estimates and changes."""
+    scope = {"analysis": scale.key.analysis, "domain": scale.name, "grouping": "all"}
+    estimates, changes = (tables[name].filter(**scope) for name in ("estimates", "changes"))
+    means, errors = changes.filter(statistic="mean"), ("standard_error", "linking_error", "total_error")
+    from_reference = pl.concat(
+        means.filter(pl.col(end) == scale.reference).select(*errors, "reason", cycle=other)
+        for end, other in (("from_cycle", "to_cycle"), ("to_cycle", "from_cycle"))
+    )
+    methods = tables["trend"].filter(analysis=scale.key.analysis, domain=scale.domains[0])
+    trend = (
+        estimates.filter(statistic="mean")
+        .select("cycle", "n_persons", mean="estimate", sd=estimates.filter(statistic="sd")["estimate"])
+        .join(from_reference, "cycle", "left", maintain_order="left")
+        .join(methods["cycle", "sampling_method"], "cycle", "left", maintain_order="left")
+    )
+    trend = _with_intervals(trend, changes, scale.reference)
+    return trend.with_columns(
+        *(pl.when("is_reference").then(0.0).otherwise(name).alias(name) for name in errors),
+        change=pl.when(pl.col("is_reference") | pl.col("standard_error").is_not_null()).then("change"),
     )
 
 

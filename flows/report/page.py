@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib import style
 
-from trendlink.flows.report import population, provenance, trend
+from trendlink.flows.report import population, provenance, scales, trend
 from trendlink.flows.report.blocks import Block, Bullets, Cell, Section, Table, section
 from trendlink.flows.report.link import link
 from trendlink.flows.report.scope import WHOLE, Scope, Views, capital, errors_key, listed, missing
@@ -56,15 +56,19 @@ def render(results: Results, analysis: str | None = None) -> str:
                 Section(f"Analysis {each[0].analysis}", list(_other(each)), labels_parts=True)
                 for each in others
             ),
-            *_links(in_full),
-            *section("Methods", provenance.methods([scope for each in scopes for scope in each])),
+            *_links([scope for scope in in_full if scope.is_domain]),
+            *section(
+                "Methods", provenance.methods([scope for each in scopes for scope in each if scope.is_domain])
+            ),
             *section("Provenance", provenance.provenance(views)),
         ]
         return _page(views, subject, sections)
 
 
 def _title(scope: Scope) -> str:
-    return "Results" if scope.views["scales"]["domain"].to_list() == ["all"] else capital(scope.domain)
+    return (
+        "Results" if scope.domain == "all" else capital(scope.domain.removeprefix("all/").replace("/", ": "))
+    )
 
 
 def _summary(scopes: list[Scope]) -> Iterator[Block]:
@@ -96,12 +100,14 @@ def _overview(scopes: list[Scope]) -> Table:
 
 
 def _domain(scope: Scope) -> Iterator[Block]:
+    yield from scales.definition(scope)
     yield from section("The trend" if scope.main_pairs else "The mean", trend.trend(scope))
     yield from section("Where the uncertainty comes from", trend.uncertainty(scope))
     yield from section("The trend under other methods", trend.sensitivity(scope))
     yield from population.groups(scope)
     yield from section("Percentiles", population.percentiles(scope))
     yield from section("Proficiency levels", population.levels(scope))
+    yield from section("The plausible values", scales.conditioning(scope))
 
 
 def _links(scopes: list[Scope]) -> Iterator[Section]:

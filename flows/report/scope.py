@@ -39,6 +39,11 @@ class Scope:
     def scale(self) -> ViewRow:
         return self.views["scales"].filter(domain=self.domain).row(0, named=True)
 
+    @property
+    def is_domain(self) -> bool:
+        """Whether it has a calibration and a link, which a subscale or composite has not."""
+        return bool(self.scale["kind"] == "domain")
+
     @cached_property
     def cycles(self) -> list[str]:
         return self.view("trend").sort("cycle_order")["cycle"].to_list()

@@ -30,7 +30,7 @@ def headline(scope: Scope) -> list[str]:
     if last["mean"] is None:
         return [f"The mean of {last['cycle']} is not shown ({last['reason']})."]
     level = f"The mean in {last['cycle']} was {scope.points(last['mean'])} points"
-    level += ", which is set by the scale." if last["is_reference"] else "."
+    level += ", which is set by the scale." if last["is_reference"] and scope.is_domain else "."
     if not scope.main_pairs:
         return [level, "There is one cycle so far, and so no trend yet."]
     changes = mean_changes(scope)
@@ -60,13 +60,15 @@ def trend(scope: Scope) -> Iterator[Block]:
     by_cycle = means.rows_by_key("cycle", named=True, unique=True, include_key=True)
     head = ["Cycle", "Persons", "Mean", "SD", f"Change from {scope.reference}", "95% interval of the change"]
     width = len(head) if changes else 4
+    key = "In brackets: the standard error within that cycle."
+    if scope.is_domain:
+        mean, sd = (scope.points(scope.scale[name]) for name in ("mean", "sd"))
+        key += f" The scale gives {scope.reference} a mean of {mean} and an SD of {sd}."
     table = Table(
         "Mean and standard deviation (SD) in each cycle",
         head[:width],
         [_trend_row(scope, row, by_cycle[row["cycle"]])[:width] for row in rows.iter_rows(named=True)],
-        "In brackets: the standard error within that cycle. The scale gives "
-        f"{scope.reference} a mean of {scope.points(scope.scale['mean'])} "
-        f"and an SD of {scope.points(scope.scale['sd'])}.",
+        key,
     )
     if changes and rows["change"].is_not_null().any():
         figure = series.trend(rows.rename({"cycle": "group"}), scope.reference, scope.digits)
@@ -110,9 +112,10 @@ def _errors(scope: Scope, changes: dict[tuple[str, str], ViewRow]) -> Iterator[B
         gloss = " (sets of items that belong together)" if scope.unit == "testlet" else ""
         text += (
             f" From {pair[0]} to {pair[1]} the sampling error is {scope.error(row['standard_error'])} "
-            f"points and the linking error {scope.error(row['linking_error'])}. "
-            f"That link rests on {counted(n_units[pair], scope.unit)}{gloss}."
+            f"points and the linking error {scope.error(row['linking_error'])}."
         )
+        if pair in n_units:
+            text += f" That link rests on {counted(n_units[pair], scope.unit)}{gloss}."
     yield text
     names = [f"{start} to {end}" for start, end in changes]
     table = Table(
@@ -125,10 +128,10 @@ def _errors(scope: Scope, changes: dict[tuple[str, str], ViewRow]) -> Iterator[B
             "Linking error",
             "Total error",
             "Linking share",
-            f"{scope.unit.title()}s",
+            *([f"{scope.unit.title()}s"] if n_units else []),
         ],
         [
-            [name, *_error_cells(scope, row), Cell(str(n_units[pair]))]
+            [name, *_error_cells(scope, row), *([Cell(str(n_units[pair]))] if n_units else [])]
             for name, (pair, row) in zip(names, changes.items(), strict=True)
         ],
         "Before rounding, the squares of the two errors add up to the square of the total error. "

@@ -33,13 +33,20 @@ def population_tables(
     `cycles` are in the order of the trend whose `errors` are given, and `scale_sd` is the reporting
     scale's SD: the number of its points in one unit of the trend.
     """
+    return scale_tables(cycles, [VariableTrend(list(cycles), errors, scale_sd)])
+
+
+def scale_tables(
+    cycles: Mapping[str, CycleEstimates], trends: Sequence[VariableTrend]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The same tables for a scale of several parts, whose `trends` are in the order of those parts."""
     figures = _all_figures(list(cycles.values()))
     listed = {name: _listed_in(figures, name, estimates) for name, estimates in cycles.items()}
     estimates = pl.concat(
         cycle_table(cycles[name], listed[name]).select(pl.lit(name).alias("cycle"), pl.all())
         for name in cycles
     )
-    return estimates, changes_table(listed, cycles, [VariableTrend(list(cycles), errors, scale_sd)])
+    return estimates, changes_table(listed, cycles, trends)
 
 
 def cycle_table(estimates: CycleEstimates, listed: pl.DataFrame | None = None) -> pl.DataFrame:

@@ -19,6 +19,7 @@ _SCHEMA = {
 }
 # A difference counts from this many SDs, and at this two-sided level over all pairs of dimensions.
 LEAST_DIFFERENCE, LEVEL = 0.1, 0.002
+LEAST_PERSONS = 30  # on each side of a comparison
 
 
 def conditioning_table(model: PopulationModel, dimensions: Sequence[str]) -> pl.DataFrame:
@@ -60,9 +61,7 @@ class Selection:
     difference: float  # those who lack it less the others: of posterior means, in SDs of the population
 
 
-def selective_dimensions(
-    model: PopulationModel, design: SamplingDesign, min_persons: int
-) -> Iterator[Selection]:
+def selective_dimensions(model: PopulationModel, design: SamplingDesign) -> Iterator[Selection]:
     """For each dimension whose takers are no random part of the sample, the largest difference.
 
     A trend rests on a domain's takers, and the values of everyone are mapped to it. That is right only if
@@ -76,7 +75,7 @@ def selective_dimensions(
     largest: dict[int, Selection] = {}
     for d, e in permutations(range(size), 2):
         sides = answered[:, e] & ~answered[:, d], answered[:, e] & answered[:, d]
-        if min(side.sum() for side in sides) < max(min_persons, 2):
+        if min(side.sum() for side in sides) < LEAST_PERSONS:
             continue
         difference, influence = 0.0, np.zeros(len(model.took_part))
         for side, sign in zip(sides, (1, -1), strict=True):

@@ -1,14 +1,14 @@
 """One cycle's figures for the population, its reporting groups and their gaps."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
-from irt_core._base.arrays import FloatArray, IntArray
+from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
 from irt_core._base.errors import IrtError
 from irt_core.options.population import PopulationOptions
 from irt_core.reporting.figures import CycleEstimates, ReportedGroup, estimate_figures
@@ -22,7 +22,7 @@ from irt_core.reporting.groups import (
     members_of,
     number_groups,
 )
-from irt_core.reporting.nulls import NullReason
+from irt_core.reporting.nulls import NullCode, NullReason
 from irt_core.reporting.relative import Anchors
 from irt_core.reporting.residuals import UnitResiduals
 from irt_core.reporting.statistics import Distribution, Variables, moments
@@ -31,7 +31,9 @@ from irt_core.reporting.suppression import suppress
 from irt_core.sampling import SamplingDesign
 
 KEYS = ("grouping", "group_value", "versus", "statistic")
-_SCORE = "score"
+# A group with fewer persons who answered is placed by other domains alone, with an error that nothing shows.
+LEAST_ANSWERED = 5
+_SUM = "sum"
 
 
 def to_reporting_scale(values: FloatArray, weights: FloatArray, mean: float, sd: float) -> FloatArray:
@@ -39,6 +41,23 @@ def to_reporting_scale(values: FloatArray, weights: FloatArray, mean: float, sd:
     known = ~np.isnan(values[:, 0])
     means, sds = moments(values[known].T, weights[known])
     return np.asarray(mean + sd / sds.mean() * (values - means.mean()))
+
+
+@dataclass(frozen=True, eq=False)
+class ScalePart(Frozen):
+    """A domain or subscale in one cycle, with the arguments of `estimate_cycle`."""
+
+    values: FloatArray
+    mean: float | None
+    sd: float | None
+    residuals: UnitResiduals | None = None
+    weight: float = 1.0  # in a composite
+    answered: BoolArray | None = None  # (n_persons,): who has a response in it; by default all with values
+
+    def in_points(self, weights: FloatArray) -> FloatArray:
+        if self.mean is None or self.sd is None:
+            return self.values
+        return to_reporting_scale(self.values, weights, self.mean, self.sd)
 
 
 def estimate_cycle(
@@ -59,8 +78,27 @@ def estimate_cycle(
     the values are on that scale already. `schools` numbers the persons' schools from 0; without it, the
     design's primary units count as schools. `residuals` give each group's changes their own linking error.
     """
-    if mean is not None and sd is not None:
-        values = to_reporting_scale(values, design.weights, mean, sd)
+    part = ScalePart(values, mean, sd, residuals)
+    return estimate_scale([part], design, groups, schools, levels, options, threads)
+
+
+def estimate_scale(
+    parts: Sequence[ScalePart],
+    design: SamplingDesign,
+    groups: pl.DataFrame | None,
+    schools: IntArray | None,
+    levels: Sequence[float],
+    options: PopulationOptions,
+    threads: int = 1,
+) -> CycleEstimates:
+    """The figures of a weighted sum of domains, formed within each plausible value, or of one part alone."""
+    draws = {str(k): np.ascontiguousarray(part.in_points(design.weights).T) for k, part in enumerate(parts)}
+    weights = {name: part.weight for name, part in zip(draws, parts, strict=True)}
+    residuals = {name: part.residuals for name, part in zip(draws, parts, strict=True) if part.residuals}
+    is_sum = list(weights.values()) != [1]
+    score = _SUM if is_sum else "0"
+    variables = draws | {_SUM: sum(weights[name] * draws[name] for name in draws)} if is_sum else draws
+    values = variables[score].T
     persons = np.flatnonzero(~np.isnan(values[:, 0]) & (design.weights > 0))
     groupings = [Grouping(ALL, (ALL,), np.zeros(len(persons), np.int64))]
     groupings += [Grouping.of(column) for column in columns_of(groups, len(values), persons)]
@@ -81,25 +119,34 @@ def estimate_cycle(
         positions for grouping in groupings for positions in members_of(grouping.codes, len(grouping.labels))
     ]
 
+    least = max(min(LEAST_ANSWERED, options.min_persons), 1)
+    for answered in (part.answered[persons] for part in parts if part.answered is not None):
+        unmeasured = NullReason(
+            f"fewer than {least} of its persons have answers on this scale", NullCode.NOT_ESTIMABLE
+        )
+        reasons = [
+            reason or (unmeasured if answered[positions].sum() < least else None)
+            for reason, positions in zip(reasons, members, strict=True)
+        ]
+
     def subsamples(g: int) -> list[Subsample]:
         return [population.part(members[g])]
 
     reported: list[ReportedGroup | NullReason] = [
         reason or ReportedGroup(partial(subsamples, g), df[g]) for g, reason in enumerate(reasons)
     ]
-    statistic = Distribution(_SCORE, options.percentiles, tuple(sorted(set(map(float, levels)))))
-    draws = {_SCORE: np.ascontiguousarray(values.T)}
+    statistic = Distribution(score, options.percentiles, tuple(sorted(set(map(float, levels)))))
     estimates = estimate_figures(
         *_list_figures(groupings, statistic, options),
         statistic,
-        Variables(draws),
+        Variables(variables),
         reported,
-        anchors=Anchors(draws, {} if residuals is None else {_SCORE: residuals}, population),
+        anchors=Anchors(draws, residuals, population, {_SUM: weights}),
         threads=threads,
     )
     pooled = estimates.estimate.copy()
-    if reasons[0] is None and mean is not None:
-        pooled[:2] = mean, sd  # the trend's, to the last digit
+    if reasons[0] is None and not is_sum and parts[0].mean is not None:
+        pooled[:2] = parts[0].mean, parts[0].sd  # the trend's, to the last digit
     return replace(estimates, estimate=pooled, versus=options.versus)
 
 

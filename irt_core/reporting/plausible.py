@@ -23,6 +23,7 @@ from irt_core.reporting.regression import (
     Regression,
     fit_regression,
 )
+from irt_core.reporting.statistics import moments
 from irt_core.sampling import SamplingDesign
 
 MOST_DIMENSIONS = 24
@@ -124,6 +125,10 @@ def fit_population_model(
     for dimension, takers in zip(dimensions, answered, strict=True):
         if not design.weights[takers].any():
             raise IrtError(f"Nobody with a weight has a response in {dimension.name}. Check its items.")
+        if not dimension.parameters.present.any():
+            raise IrtError(
+                f"No item of {dimension.name} has parameters. Check its items, or merge it with others."
+            )
     took_part = answered.any(axis=0)
     persons = np.flatnonzero(took_part)
     # Weights that sum to the effective sample size give the priors their due weight.
@@ -183,7 +188,7 @@ def draw_plausible_values(
     values = np.empty((size, len(model.took_part), options.plausible_values))
 
     def draw(number: int) -> None:
-        rng = np.random.default_rng([options.seed, number, int(likelihoods.checksums.sum())])
+        rng = np.random.default_rng([options.seed, number, n_given, int(likelihoods.checksums.sum())])
         noise = np.empty((len(order), regression.noise_width))
         noise[order] = rng.standard_normal(noise.shape)
         parameters = regression.draw_parameters(noise)
@@ -196,6 +201,14 @@ def draw_plausible_values(
 
     in_threads(draw, range(options.plausible_values), threads)
     return dict(zip(model.dimensions[n_given:], values[n_given:], strict=True))
+
+
+def sd_ratio(values: FloatArray, others: FloatArray, weights: FloatArray) -> tuple[float, float]:
+    """The pooled SD of (n_persons, n_values) `values` over that of `others`, and its imputation variance."""
+    known = ~np.isnan(values[:, 0] + others[:, 0])
+    first, second = (moments(each[known].T, weights[known])[1] for each in (values, others))
+    ratios = first / second.mean()
+    return float(ratios.mean()), float((1 + 1 / len(ratios)) * ratios.var(ddof=1))
 
 
 def _canonical_order(model: PopulationModel) -> IntArray:

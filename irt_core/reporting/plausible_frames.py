@@ -168,7 +168,7 @@ def plausible_values(
 
 
 def _dimensions(responses: Any, items: pl.DataFrame, D: float) -> list[Dimension]:
-    parameters = read_parameters(items.with_columns(group=pl.lit("all")), D)
+    parameters = read_parameters(items.drop("dimension", strict=False).with_columns(group=pl.lit("all")), D)
     names = items["item"].cast(pl.String).str.strip_chars()
     if isinstance(responses, Mapping) or hasattr(responses, "columns"):
         responses = as_frame(responses, "responses")

@@ -34,9 +34,17 @@ class Anchors:
     """The population's mean and SD of each variable that follows a trend, with all that moves them."""
 
     def __init__(
-        self, values: Mapping[str, FloatArray], residuals: Mapping[str, UnitResiduals], population: Subsample
+        self,
+        values: Mapping[str, FloatArray],
+        residuals: Mapping[str, UnitResiduals],
+        population: Subsample,
+        composites: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
-        """`values` are (n_draws, n_persons). A variable without `residuals` has no linking error by group."""
+        """`values` are (n_draws, n_persons). A variable without `residuals` has no linking error by group.
+
+        `composites` has, for each further variable that is a weighted sum of these, its weights.
+        """
+        self.weights = {name: {name: 1.0} for name in values} | dict(composites or {})
         self.names, self.residuals, self.n_rows = tuple(values), residuals, population.n_rows
         self.units = tuple(sorted({unit for part in residuals.values() for unit in part.units}))
         variables = Variables(values).take(population.persons)
@@ -59,13 +67,20 @@ class Anchors:
             basis = np.vstack([basis, variables.predictors[np.ptp(variables.predictors, axis=1) > 0]])
         gradient = np.zeros((n_terms, len(self.names), 2))
         unit_shifts = np.zeros((n_terms, self.unit_shifts.shape[1]))
+        weights: Mapping[str, float] = {}
+        if isinstance(statistic, Distribution) and statistic.variable in self.weights:
+            weights, total = self.weights[statistic.variable], variables.plausible[statistic.variable]
+            of_total = statistic.derivatives(variables, subsample, evaluation.draws.mean(axis=0))
+            evaluation = _with_shape_averaged(evaluation, of_total)
         for v, (name, (mean, sd)) in enumerate(self.moments.items()):
             if name not in variables.plausible:
                 continue
             fit = _LinearFit.of(variables.plausible[name], basis, subsample.weights)
-            if isinstance(statistic, Distribution) and statistic.variable == name:
-                derivatives = statistic.derivatives(variables, subsample, evaluation.draws.mean(axis=0))
-                evaluation = _with_shape_averaged(evaluation, derivatives)
+            if name in weights:
+                # A domain moves a composite's mean by its weight, and its log SD by its share of variance.
+                values = variables.plausible[name]
+                slope = 1.0 if values is total else _slope(values, total, subsample.weights)
+                derivatives = weights[name] * of_total * [1, slope]
             else:
                 derivatives = _central_differences(statistic, variables, subsample, name, fit, sd)
             # Stretching the population about its mean stretches the group's fit and its residuals alike.
@@ -125,6 +140,12 @@ class _LinearFit:
             fitted,
             float(np.mean([(draw - fitted) ** 2 @ weighted[0] for draw in values])),
         )
+
+
+def _slope(values: FloatArray, total: FloatArray, weights: FloatArray) -> float:
+    """Of the regression of (n_draws, n) `values` on `total`."""
+    centred = total - (total @ weights / weights.sum())[:, None]
+    return float(((values * centred) @ weights).sum() / (((centred**2) @ weights).sum() or np.inf))
 
 
 def _with_shape_averaged(evaluation: Evaluation, derivatives: FloatArray) -> Evaluation:

@@ -41,28 +41,6 @@ class UnitResiduals(Frozen):
     reliability: FloatArray  # (n_persons,): of the person's own responses, relative to the population's mean
     mean_reliability: float
 
-    @classmethod
-    def combined(cls, parts: Sequence[tuple[float, "UnitResiduals"]]) -> "UnitResiduals":
-        """Those of a weighted sum of domains. A part's share is its weight times its SD over the sum's SD."""
-        units = tuple(sorted({unit for _, part in parts for unit in part.units}))
-        shift, stretch = [], []
-        for share, part in parts:
-            columns = unit_columns(part.units, units, N_RANDOM_GROUPS)
-            placing = sparse.csr_array(
-                (np.full(len(columns), share), (np.arange(len(columns)), columns)),
-                shape=(len(columns), len(units) * N_RANDOM_GROUPS),
-            )
-            shift.append(part.shift @ placing)
-            stretch.append(part.stretch @ placing)
-        shares = np.abs([share for share, _ in parts])
-        return cls(
-            units,
-            sparse.csr_array(sum(shift[1:], shift[0])),
-            sparse.csr_array(sum(stretch[1:], stretch[0])),
-            np.average([part.reliability for _, part in parts], axis=0, weights=shares),
-            float(np.average([part.mean_reliability for _, part in parts], weights=shares)),
-        )
-
     def group_shifts(
         self, persons: IntArray, weights: FloatArray, basis: FloatArray, fitted: FloatArray, variance: float
     ) -> FloatArray:

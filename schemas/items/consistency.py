@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from irt_core._base.errors import IrtError
 from irt_core.options.fit import check_priors
+from trendlink.schemas.items.subscales import classification_problems, scale_problems
 from trendlink.schemas.items.table import Item, ItemTable
 from trendlink.schemas.problems import Problem, some, suggestion
 from trendlink.schemas.spelling import folded
@@ -16,6 +17,7 @@ def table_problems(table: ItemTable, study: Study) -> Iterator[Problem]:
     yield from _repeated_rows(table)
     yield from _disagreements(table)
     yield from _cycle_problems(table, study)
+    yield from classification_problems(table, study)
     is_fractional = any(treatments.omitted == "fractional" for treatments in table.missing.values())
     if is_fractional and not any(row.options and row.max_score == 1 for row in table.rows):
         rule = 'omitted = "fractional" needs the number of options, and no item that scores 0 or 1 has one'
@@ -126,6 +128,7 @@ def unknown_names(table: ItemTable, study: Study, unused: set[str]) -> Iterator[
             check_priors(analysis.fit, {analysis.model, *(row.model or "" for row in table.rows)})
         except IrtError as error:
             yield Problem(rule=f"[analyses.{name}] cannot be used", fix=str(error))
+    yield from scale_problems(table, study)
     for domain in study.domain_scales:
         if domain not in table.domains:
             rule = f"[scale.domains.{domain}] names no domain of {table.file}"

@@ -8,16 +8,23 @@ from trendlink.schemas.results.table import count, nonnegative, number, table, t
 
 TABLES = {
     "scales": table(
-        "One row for each domain: its reporting scale.",
+        "One row for each domain, subscale and composite: its reporting scale.",
         [],
         DOMAIN,
         {
             "reference": text("The cycle that defines the scale."),
-            "mean": number("That cycle's mean.", rounding=Rounding.EXACT),
-            "sd": nonnegative("That cycle's SD.", rounding=Rounding.EXACT),
+            "mean": number(
+                "That cycle's mean. A subscale has its domain's, and a composite its domains' weighted sum.",
+                rounding=Rounding.EXACT,
+            ),
+            "sd": nonnegative("That cycle's SD, likewise.", rounding=Rounding.EXACT),
             "levels": typed(
                 pl.List(pl.Float64), "The lower bounds of the proficiency levels.", rounding=Rounding.EXACT
             ),
+            "kind": text("domain, subscale or composite.", default="domain"),
+            "parent": text("A subscale's domain.", nullable=True),
+            "classification": text("The item table's column that defines a subscale.", nullable=True),
+            "weights": text("JSON: the weight of each domain of a composite.", nullable=True),
         },
     ),
     "analyses": table(

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from irt_core.options.population import PopulationOptions
+from irt_core.review.findings import Finding, Severity
+from trendlink.flows.pipeline.gate import findings_facts
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.background import Background
@@ -12,6 +14,7 @@ from trendlink.flows.pipeline.steps.link import Link
 from trendlink.flows.pipeline.steps.score import SampleRef, scores_by_domain
 
 if TYPE_CHECKING:
+    from irt_core.reporting.description import Selection
     from irt_core.reporting.likelihoods import Dimension
     from irt_core.reporting.plausible import PopulationModel
 
@@ -86,10 +89,27 @@ class Draw(Step):
         return self.ref(f"values:{domain}")
 
     def run(self, job: Job) -> StepOutput:
-        from irt_core.reporting.description import conditioning_table
+        from irt_core.reporting.description import conditioning_table, selective_dimensions
         from irt_core.reporting.plausible import draw_plausible_values
 
         model = self.persons.fit(job, [ref.load(job, domain) for domain, ref in self.domains.items()])
         values = draw_plausible_values(model, PopulationOptions.of(**self.settings), threads=job.threads)
         parts = {f"values:{domain}": values[domain] for domain in self.domains}
-        return StepOutput(parts | {"conditioning": conditioning_table(model, model.dimensions)})
+        selections = selective_dimensions(model, job.load(self.persons.design))
+        return StepOutput(
+            parts | {"conditioning": conditioning_table(model, model.dimensions)},
+            findings_facts(map(_finding, selections)),
+        )
+
+
+def _finding(selection: "Selection") -> Finding:
+    domain, side = selection.lacking, "above" if selection.difference > 0 else "below"
+    return Finding(
+        "domain_not_at_random",
+        Severity.WARNING,
+        f"the persons who lack {domain} differ from the rest in {selection.compared_in}",
+        f"The mean and SD of {domain} are those of the persons who took it, and may not hold for all. "
+        "Check how the forms were assigned, and whether answers are missing.",
+        domain=domain,
+        statistics=f"They are {selection.share:.0%}, and lie {abs(selection.difference):.1f} SD {side}.",
+    )

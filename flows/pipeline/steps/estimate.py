@@ -1,85 +1,78 @@
-"""Computes one cycle's figures for the population, its groups and their gaps."""
+"""Computes one cycle's figures on one scale: for the population, its groups and their gaps."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from irt_core.options.population import PopulationOptions
 from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.scales import PartValues, reported_scales
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
-from trendlink.flows.pipeline.steps.draw import Draw
-from trendlink.flows.pipeline.steps.link import Link
-from trendlink.flows.pipeline.steps.score import SampleRef, scores_by_domain
+from trendlink.flows.pipeline.steps.draw_subscales import DrawSubscales
+from trendlink.flows.pipeline.steps.score import scores_by_domain
+
+if TYPE_CHECKING:
+    from irt_core.reporting.estimates import ScalePart
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimate(Step):
     kind = "estimate"
     version = 2
-    follows = (Draw,)
+    follows = (DrawSubscales,)
 
-    values: Ref
-    sample: SampleRef
-    parameters: Ref
-    testlets: dict[str, str]  # the units of the linking error; any other item is its own
+    parts: dict[str, PartValues]
+    design: Ref
     groups: Ref
     schools: Ref
-    mean: float  # the cycle's, on the reporting scale
-    sd: float
     levels: tuple[float, ...]
     options: PopulationOptions
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        study, scores = plan.inputs.study, scores_by_domain(plan)
-        for link in plan.of(Link):
-            domain = str(link.key.domain)
-            scale = study.scale(domain)
-            for cycle, score in scores[domain].items():
-                (draw,) = plan.of(Draw, analysis=link.key.analysis, cycle=cycle)
-                moments = link.facts.get(cycle, {"mean": 0.0, "sd": 1.0})
+        scores = scores_by_domain(plan)
+        for scale in reported_scales(plan):
+            for cycle, parts in scale.cycles.items():
+                score = scores[scale.domains[0]][cycle]
                 step = cls(
-                    key=link.key._replace(cycle=cycle),
-                    after=(link.ref(),),
-                    values=draw.values(domain),
-                    sample=score.sample,
-                    parameters=link.parameters(cycle),
-                    testlets=score.of_items(link.testlets) if link.analysis.units == "testlet" else {},
+                    key=scale.key._replace(cycle=cycle),
+                    parts=parts,
+                    design=score.ref("design"),
                     groups=score.ref("groups"),
                     schools=score.ref("schools"),
-                    mean=scale.mean + scale.sd * moments["mean"],
-                    sd=scale.sd * moments["sd"],
                     levels=scale.levels,
-                    options=study.population,
+                    options=plan.inputs.study.population,
                 )
                 plan.add(step)
 
     @property
     def settings(self) -> dict[str, Any]:
         return {
-            "mean": self.mean,
-            "sd": self.sd,
+            "parts": {name: part.settings for name, part in self.parts.items()},
             "levels": list(self.levels),
-            "testlets": self.testlets,
             "population": self.options.settings(),
         }
 
     def run(self, job: Job) -> StepOutput:
-        from irt_core.reporting.estimates import estimate_cycle
+        from irt_core.reporting.estimates import estimate_scale
+
+        design, groups, schools = map(job.load, (self.design, self.groups, self.schools))
+        parts = [self._load(job, part) for part in self.parts.values()]
+        estimates = estimate_scale(parts, design, groups, schools, self.levels, self.options, job.threads)
+        return StepOutput({"estimates": estimates})
+
+    def _load(self, job: Job, part: PartValues) -> "ScalePart":
+        from irt_core.reporting.estimates import ScalePart
         from irt_core.reporting.residuals import unit_residuals
 
-        values, groups, schools = map(job.load, (self.values, self.groups, self.schools))
-        sample = self.sample.load(job)
-        residuals = unit_residuals(sample, job.load(self.parameters), self.cycle, values, self.testlets)
-        estimates = estimate_cycle(
-            values,
-            sample.design,
-            groups,
-            schools,
-            self.mean,
-            self.sd,
-            self.levels,
-            self.options,
-            job.threads,
-            residuals,
+        values, settings = job.load(part.values), part.settings
+        sample, parameters = part.dimension.sample.load(job), job.load(part.dimension.parameters)
+        residuals = unit_residuals(
+            sample, parameters, self.cycle, values, settings["testlets"], settings.get("items")
         )
-        return StepOutput({"estimates": estimates})
+        responses = sample.scoring or sample.responses
+        if "items" in settings:
+            responses = responses.take(items=np.flatnonzero(np.isin(responses.items, settings["items"])))
+        answered = responses.answered
+        return ScalePart(values, settings["mean"], settings["sd"], residuals, settings["weight"], answered)

@@ -1,12 +1,19 @@
-"""Joins the cycles' figures, and computes their changes with every source of error."""
+"""Joins the cycles' figures on one scale, and computes their changes with every source of error."""
 
 from dataclasses import dataclass
-from typing import Any
+from itertools import combinations, product
+from typing import TYPE_CHECKING, Any
 
+import polars as pl
+
+from irt_core.reporting.nulls import NullCode
 from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.scales import PartTrend, reported_scales
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.estimate import Estimate
-from trendlink.flows.pipeline.steps.link import Link
+
+if TYPE_CHECKING:
+    from irt_core.reporting.change_errors import VariableTrend
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -17,28 +24,62 @@ class Tabulate(Step):
     tables = ("estimates", "changes")
 
     estimates: dict[str, Ref]  # by cycle
-    errors: Ref
-    scale_sd: float
+    runs: tuple[tuple[list[str], dict[str, PartTrend]], ...]  # as in ReportedScale
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        for link in plan.of(Link):
-            cycles = plan.of(Estimate, analysis=link.key.analysis, domain=link.key.domain)
-            step = cls(
-                key=link.key,
-                estimates={estimate.cycle: estimate.ref("estimates") for estimate in cycles},
-                errors=link.ref("errors"),
-                scale_sd=plan.inputs.study.scale(str(link.key.domain)).sd,
-            )
-            plan.add(step)
+        for scale in reported_scales(plan):
+            cycles = plan.of(Estimate, analysis=scale.key.analysis, domain=scale.name)
+            estimates = {estimate.cycle: estimate.ref("estimates") for estimate in cycles}
+            plan.add(cls(key=scale.key, estimates=estimates, runs=tuple(scale.runs)))
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"cycles": list(self.estimates), "scale_sd": self.scale_sd}
+        runs = [
+            {"cycles": cycles, "parts": {name: part.settings for name, part in parts.items()}}
+            for cycles, parts in self.runs
+        ]
+        return {"runs": runs}
 
     def run(self, job: Job) -> StepOutput:
-        from irt_core.reporting.changes import population_tables
+        from irt_core.reporting.changes import scale_tables
 
-        cycles = {cycle: job.load(estimates) for cycle, estimates in self.estimates.items()}
-        estimates, changes = population_tables(cycles, job.load(self.errors), self.scale_sd)
-        return StepOutput({"estimates": estimates, "changes": changes})
+        tables = [
+            scale_tables(
+                {cycle: job.load(self.estimates[cycle]) for cycle in cycles},
+                [_load(job, part) for part in parts.values()],
+            )
+            for cycles, parts in self.runs
+        ]
+        estimates, changes = map(pl.concat, zip(*tables, strict=True))
+        unlinked = [
+            _without_change(estimates, *pair)
+            for (earlier, _), (later, _) in combinations(self.runs, 2)
+            for pair in product(earlier, later)
+        ]
+        return StepOutput(
+            {"estimates": estimates, "changes": pl.concat([changes, *unlinked], how="diagonal")}
+        )
+
+
+def _without_change(estimates: pl.DataFrame, earlier: str, later: str) -> pl.DataFrame:
+    return estimates.filter(cycle=later).select(
+        "grouping",
+        "group_value",
+        "versus",
+        "statistic",
+        from_cycle=pl.lit(earlier),
+        to_cycle=pl.lit(later),
+        reason=pl.lit("no change: the subscale's items do not link these cycles"),
+        reason_code=pl.lit(NullCode.NOT_ESTIMABLE.value),
+    )
+
+
+def _load(job: Job, part: PartTrend) -> "VariableTrend":
+    from irt_core.reporting.change_errors import VariableTrend
+    from irt_core.trend.subscales import with_own_spread
+
+    errors, settings = job.load(part.errors), part.settings
+    if "sd_ratios" in settings:
+        errors = with_own_spread(errors, settings["sd_ratios"], settings["sd_variances"])
+    return VariableTrend(settings["cycles"], errors, settings["scale_sd"])

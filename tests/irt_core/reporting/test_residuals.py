@@ -10,7 +10,7 @@ from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses, Sample
 from irt_core.options.population import PopulationOptions
 from irt_core.reporting.estimates import estimate_cycle
-from irt_core.reporting.residuals import UnitResiduals, unit_residuals
+from irt_core.reporting.residuals import unit_residuals
 from support.population import figure
 
 NODES = np.linspace(-5, 5, 101)
@@ -86,12 +86,6 @@ def test_a_gap_s_shifts_are_those_of_refitting_without_each_testlet(one_cycle):
     assert np.linalg.norm(expected[0]) > 0.1
     assert np.linalg.norm(shifts[0] - expected[0]) < 0.12 * np.linalg.norm(expected[0])
     assert np.linalg.norm(shifts[1] - expected[1]) < 0.02
-
-
-def test_a_composite_of_a_domain_with_itself_has_that_domain_s_shifts(one_cycle):
-    *data, residuals = one_cycle
-    halves = UnitResiduals.combined([(0.3, residuals), (0.7, residuals)])
-    assert gap_shifts(*data, halves) == pytest.approx(gap_shifts(*one_cycle), abs=1e-6)
 
 
 def test_lasting_dif_enters_a_gap_s_change_only_through_the_replaced_testlets():
