@@ -63,7 +63,7 @@ def test_says_what_it_left_out_and_what_the_error_holds(capsys):
         ("group,item,a,b\n1,A,1,0\n2,A,one,0\n", [], 'row 3, column "a": found "one"'),
         ("group,item,a,b\n1,A,1,0\n2,B,1,0\n", [], "disconnected"),
         ("group,item,b\n1,A,0\n2,A,0\n", [], "column `a`"),
-        ("group,item,a,b\n1,A,1,0\n2,A,1,0\n", ["--type", "symm"], "`type` would have no effect"),
+        ("group,item,a,b\n1,A,1,0\n2,A,1,0\n", ["--type", "symm"], "type has no effect"),
         ("group,item,a,b\n1,A,1,0\n2,A,1,0\n", ["--vcov", str(VCOV)], "match no parameter"),
     ],
 )

@@ -34,7 +34,7 @@ def test_trend_shows_the_means_and_the_intervals_of_their_changes(data):
 
 @pytest.mark.parametrize(("pars", "effect"), [("b", "dif_effect"), ("a", "slope_effect")])
 def test_link_shows_each_steps_items_by_name(calibration, pars, effect):
-    link = irt_core.link_groups(calibration, exclude=["A01"])
+    link = irt_core.link_groups(calibration, method="mgm", exclude=["A01"])
     for axes, group in zip(link.plot(pars).axes, "23", strict=True):
         effects = link.dif.filter(group=group)
         _, used, left_out = (line.get_xydata() for line in axes.lines)

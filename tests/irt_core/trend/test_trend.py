@@ -218,7 +218,7 @@ def test_a_bank_places_every_cycle():
     trend = irt_core.estimate_trend(data, calibration="fixed", bank=bank)
     np.testing.assert_allclose(trend.mean, [0.5, 1.0], atol=0.05)
     assert trend.table["change"][1] == pytest.approx(0.5, abs=0.06)
-    with pytest.raises(IrtError, match="1 shares no answered, usable item with the item bank"):
+    with pytest.raises(IrtError, match="The item bank shares no item with the data"):
         irt_core.estimate_trend(
             data, calibration="fixed", bank=bank.with_columns(item="other" + pl.col("item"))
         )
