@@ -20,10 +20,12 @@ FEWEST_VALUES = 2
 MOST_CORRELATION, MOST_SEPARATION = 0.7, 0.97
 FEWEST_PERSONS = 30
 
-Scales = dict[str, list[str]]  # the columns of each scale's plausible values, by a pattern for their names
+ValueColumns = dict[
+    str, list[str]
+]  # the columns of each scale's plausible values, by a pattern for their names
 
 
-def plausible_values(files: Sequence[Profile]) -> Scales:
+def plausible_values(files: Sequence[Profile]) -> ValueColumns:
     scales: dict[str, dict[str, None]] = defaultdict(dict)
     for column in (column for file in files for column in file.columns.values()):
         matches = (re.fullmatch(pattern, column.name, re.I) for pattern in names.PLAUSIBLE_VALUES)
@@ -34,7 +36,7 @@ def plausible_values(files: Sequence[Profile]) -> Scales:
     return {pattern: list(columns) for pattern, columns in scales.items() if len(columns) >= FEWEST_VALUES}
 
 
-def overall_scales(scales: Scales, domains: Collection[str]) -> dict[str, str]:
+def overall_scales(scales: ValueColumns, domains: Collection[str]) -> dict[str, str]:
     """The pattern of each domain's plausible values, where their names tell."""
     if len(scales) == len(domains) == 1:
         return dict(zip(domains, scales, strict=True))
@@ -65,7 +67,7 @@ def person_columns(
 
 
 def background_columns(
-    files: Sequence[Profile], candidates: Iterable[str], scales: Scales
+    files: Sequence[Profile], candidates: Iterable[str], scales: ValueColumns
 ) -> tuple[list[str], list[str]]:
     """The candidates that describe persons, and those that are left out as measures of achievement.
 
@@ -93,7 +95,7 @@ def background_columns(
     return chosen, measures
 
 
-def _achievement(file: Profile, scales: Scales) -> Iterable[pl.Series]:
+def _achievement(file: Profile, scales: ValueColumns) -> Iterable[pl.Series]:
     """Of each scale that the file has, the first plausible value and the mean of all."""
     for columns in scales.values():
         if spelt := [name for name in map(file.named, columns) if name]:

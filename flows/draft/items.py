@@ -111,8 +111,10 @@ def _string_items(cycle: str, column: ColumnProfile, key_strings: KeyStrings) ->
     n_forms = sum(map(len, forms_by_key.values()))
     if len(forms_by_key) > 1 and not 0 < n_forms == len(set().union(*forms_by_key.values())):
         forms_by_key.clear()  # the keys differ in a way that no column of forms explains
-    for key, on_forms in sorted(forms_by_key.items()) or [(None, set())]:
-        scoring = from_codes(column, key) or Scoring(questions=["What do its codes mean? Declare them."])
+    for key, on_forms in sorted(forms_by_key.items()) or [("", set())]:
+        scoring = from_codes(column, key or None) or Scoring(
+            questions=["What do its codes mean? Declare them."]
+        )
         item = DraftItem(cycle, column, scoring, column.item_name)
         if len(forms_by_key) > 1:
             item.forms = tuple(on_forms)

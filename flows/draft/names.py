@@ -1,7 +1,23 @@
 """What PISA, TIMSS, NAEP and people in general call their columns. The first name that a file has counts."""
 
-PERSONS = ("CNTSTUID", "StIDStd", "IDSTUD", "person", "person_id", "student", "student_id", "pid", "id")
-PERSONS += ("personid", "studentid", "subject", "subject_id", "candidate", "candidate_id", "user_id")
+PERSONS = (
+    "CNTSTUID",
+    "StIDStd",
+    "IDSTUD",
+    "person",
+    "person_id",
+    "student",
+    "student_id",
+    "pid",
+    "id",
+    "personid",
+    "studentid",
+    "subject",
+    "subject_id",
+    "candidate",
+    "candidate_id",
+    "user_id",
+)
 SCHOOLS = ("CNTSCHID", "SCHOOLID", "IDSCHOOL", "SCRPSU", "school", "school_id", "cluster")
 COUNTRIES = ("CNT", "IDCNTRY", "country")
 WEIGHTS = ("W_FSTUWT", "TOTWGT", "ORIGWT", "weight", "weights", "wgt", "wt", "pweight", "student_weight")

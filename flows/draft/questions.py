@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from trendlink.flows.draft.background import Scales, overall_scales
+from trendlink.flows.draft.background import ValueColumns, overall_scales
 from trendlink.flows.draft.items import DraftItem
 from trendlink.flows.draft.profile import Profile
 from trendlink.flows.draft.roles import id_columns
@@ -40,7 +40,7 @@ def layout_questions(file: Profile, items: Sequence[DraftItem], keys: Mapping[st
         )
 
 
-def published_questions(cycle: str, scales: Scales, items: Sequence[DraftItem]) -> Iterator[str]:
+def published_questions(cycle: str, scales: ValueColumns, items: Sequence[DraftItem]) -> Iterator[str]:
     if not scales:
         return
     domains = sorted({item.domain or ONE_DOMAIN for item in items})

@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from trendlink.flows.draft import roles
-from trendlink.flows.draft.background import Scales, background_columns, person_columns, plausible_values
+from trendlink.flows.draft.background import (
+    ValueColumns,
+    background_columns,
+    person_columns,
+    plausible_values,
+)
 from trendlink.flows.draft.items import NO_ITEMS, DraftItem, cycle_items, key_column, match_items
 from trendlink.flows.draft.profile import Profile, profile
 from trendlink.flows.draft.questions import layout_questions, published_questions
@@ -54,7 +59,7 @@ class _DraftCycle:
     keys: dict[str, Any]  # of its table in the study file
     items: list[DraftItem]
     left_out: dict[str, list[str]]  # its other columns, by the reason
-    scales: Scales
+    scales: ValueColumns
 
 
 def draft(paths: Sequence[Path], folder: Path, encoding: str | None = None) -> Draft:

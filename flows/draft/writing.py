@@ -57,7 +57,9 @@ def _value(value: Any, multiline: bool = False) -> Any:
         table.update(value)
         return table
     if isinstance(value, list):
-        return tomlkit.item(value).multiline(multiline or len(str(value)) > LINE_LENGTH)
+        array = tomlkit.array()
+        array.extend(value)
+        return array.multiline(multiline or len(str(value)) > LINE_LENGTH)
     return value
 
 

@@ -20,7 +20,7 @@ from trendlink.schemas.cycle import CODES, responses_schema, role_of
 from trendlink.schemas.items import OTHER_FORMS, ItemTable
 from trendlink.schemas.items.schema import item_frame
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
-from trendlink.schemas.spelling import code, folded, form_key, natural
+from trendlink.schemas.spelling import SYSTEM_MISSING, code, folded, form_key, natural
 from trendlink.schemas.study import Cycle
 
 
@@ -54,7 +54,7 @@ def read_cycle(cycle: Cycle, item_table: ItemTable, problems: Problems | None = 
     codes, code_ids = _code_table(book, np.concatenate([file.codes for file in files]))
 
     columns = {role: column for file in (*files, *students) for role, column in file.columns.items()}
-    notes = list(_file_notes(cycle, files, students))
+    notes = [*_file_notes(cycle, files, students), *_idle_points(cycle, book)]
     if ids := [role for role in named_roles(cycle) if role_of(role) == "id"]:
         listed = pl.concat([file.persons for file in students], how="diagonal") if students else None
         persons, numbers = match_by_id(rows, listed, ids, columns, bool(cycle.long), faults)
@@ -234,6 +234,21 @@ def _file_notes(
                 f"{file.name} has rows for {some(sorted(file.unread))}, which the item table does not use."
             )
             yield Note("unlisted_items", message)
+
+
+def _idle_points(cycle: Cycle, book: CodeBook) -> Iterator[Note]:
+    """Converting a statistics package's file to another format empties its system-missing cells."""
+    placed = (placement for form in book.placements.values() for placement in form)
+    declaring = {
+        each.item for each in placed if SYSTEM_MISSING in each.declared_blanks and not each.unsure_blank
+    }
+    codes = {code for item, *_, code in book.numbers if item in declaring}
+    if codes and SYSTEM_MISSING not in codes:
+        message = (
+            f'The item table declares the code ".", which no cell of {some(cycle.files)} has. If such cells '
+            'were saved empty, set blank = "omitted" under [missing].'
+        )
+        yield Note("unused_point", message)
 
 
 def _value_labels(persons: pl.DataFrame, files: Sequence[FileContents]) -> pl.DataFrame:

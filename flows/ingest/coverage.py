@@ -1,6 +1,7 @@
 """Checks that the item table's items and forms occur somewhere in the study's cycles."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from trendlink.schemas.items import ItemTable
 from trendlink.schemas.problems import Problem, Refusal, some
@@ -31,5 +32,10 @@ def require_forms_found(item_table: ItemTable, forms: Mapping[str, Iterable[str]
         if others and all(keys[cycle].isdisjoint(row.forms) for cycle in cycles):
             rule = "no person has this form, and some have a form that no row names"
             fix = "Correct the name, with double quotes if it holds a space, or delete the row."
-            place = {"file": item_table.file, "row": row.row, "column": "form", "value": " ".join(row.forms)}
+            place: dict[str, Any] = {
+                "file": item_table.file,
+                "row": row.row,
+                "column": "form",
+                "value": " ".join(row.forms),
+            }
             raise Refusal(Problem(**place, rule=rule, hint=f"They have {some(others)}.", fix=fix))

@@ -36,7 +36,7 @@ def needs_whole_test(rules: Rules) -> bool:
 def settle(outcomes: ScoreArray, items: Items, present: BoolArray, raw: RawCycle, rules: Rules) -> None:
     """Replace each BLANK of the persons who took part, in place, and derive "not reached" if asked to."""
     for form, rows in _forms(raw, present):
-        named_form = form if form in rules["forms"] else OTHER_FORMS
+        named_form = form if form and form in rules["forms"] else OTHER_FORMS
         on_form = {
             name: item["forms"][named_form] for name, item in items.items() if named_form in item["forms"]
         }

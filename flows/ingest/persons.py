@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import polars as pl
 
@@ -40,7 +41,7 @@ def typed_persons(
             cell = written[name][index[0]]
             value = None if cell is None or not str(cell).strip() else str(cell)
             rule = rule if value else f"the cell is empty, but {rule}"
-            place = {"file": table.source.name, "column": table.columns[positions[name]]}
+            place: dict[str, Any] = {"file": table.source.name, "column": table.columns[positions[name]]}
             row, others = written[ROW][index[0]], len(index) - 1
             problems.append(Problem(**place, row=row, value=value, rule=rule, fix=fix, others=others))
 

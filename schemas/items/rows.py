@@ -20,10 +20,10 @@ YES, NO = ("1", "TRUE", "YES", "Y", "T"), ("0", "FALSE", "NO", "N", "F")
 _SETTLE_STUDY = "Settle it, then delete it from `questions`."
 _SETTLE_ITEM = "Settle it, then empty its cells in the column `question`."
 
-Cells = Mapping[str, str]  # a row's cells that are not empty, by column
+RowCells = Mapping[str, str]  # a row's cells that are not empty, by column
 
 
-def item_table(study: Study, rows: Sequence[tuple[int, Cells]]) -> ItemTable:
+def item_table(study: Study, rows: Sequence[tuple[int, RowCells]]) -> ItemTable:
     """The table with these numbered rows, checked against the study."""
     problems = Problems(
         Problem(file=study.file.name, rule="a question is open", hint=question, fix=_SETTLE_STUDY)
@@ -78,7 +78,7 @@ def item_table(study: Study, rows: Sequence[tuple[int, Cells]]) -> ItemTable:
 
 
 def _blank_codes(
-    written: Cells, blanks: Collection[str], dot_fills_cells: bool, study: Study
+    written: RowCells, blanks: Collection[str], dot_fills_cells: bool, study: Study
 ) -> tuple[dict[str, str], str | None]:
     """The cells of a row that declare a lone NA or the like as a missing code, and the code that is in doubt.
 
@@ -102,18 +102,18 @@ def _cycle_names(study: Study, written: set[str]) -> dict[str, str]:
     return names | {cycle.name: cycle.name for cycle in study.cycles}
 
 
-def _refusal(cells: Cells, column: str, rule: str, fix: str) -> Refusal:
+def _refusal(cells: RowCells, column: str, rule: str, fix: str) -> Refusal:
     return Refusal(Problem(column=column, value=cells.get(column), rule=rule, fix=fix))
 
 
-def _is_used(cells: Cells) -> bool:
+def _is_used(cells: RowCells) -> bool:
     use = code(cells.get("use", "1"))
     if use not in YES + NO:
         raise _refusal(cells, "use", "an item is either used or not", "Write 1 or 0.")
     return use in YES
 
 
-def _location(cells: Cells) -> dict[str, Any]:
+def _location(cells: RowCells) -> dict[str, Any]:
     """The fields of an ItemLocation."""
     return {
         "cycle": cells.get("cycle"),
@@ -123,7 +123,7 @@ def _location(cells: Cells) -> dict[str, Any]:
     }
 
 
-def _item(row: int, cells: Cells, unsure_blank: str | None) -> Item:
+def _item(row: int, cells: RowCells, unsure_blank: str | None) -> Item:
     if "item" not in cells:
         raise _refusal(cells, "item", "the item has no name", "Name it, or delete the row.")
     if failed := [column for column in COLUMNS if re.fullmatch(ERROR_CELL, cells.get(column, ""))]:
@@ -170,7 +170,7 @@ def _item(row: int, cells: Cells, unsure_blank: str | None) -> Item:
     )
 
 
-def _whole_number(cells: Cells, column: str, lowest: int, highest: int) -> int | None:
+def _whole_number(cells: RowCells, column: str, lowest: int, highest: int) -> int | None:
     if column not in cells:
         return None
     text = code(cells[column])
@@ -180,7 +180,7 @@ def _whole_number(cells: Cells, column: str, lowest: int, highest: int) -> int |
     return int(text)
 
 
-def _codes(cells: Cells, column: str) -> list[str]:
+def _codes(cells: RowCells, column: str) -> list[str]:
     if (codes := parse_codes(cells.get(column, ""))) is None:
         rule = "a quotation mark is not closed, or text follows it"
         raise _refusal(cells, column, rule, 'Write the codes as in 9 "no answer".')
@@ -188,7 +188,7 @@ def _codes(cells: Cells, column: str) -> list[str]:
 
 
 def _scores(
-    cells: Cells, keys: list[str], max_score: int, options: int | None, missing: Collection[str]
+    cells: RowCells, keys: list[str], max_score: int, options: int | None, missing: Collection[str]
 ) -> dict[str, int]:
     """The score of each code, from the row's score map or else its key."""
     if (pairs := parse_score_map(cells.get("score_map", ""))) is None:

@@ -72,6 +72,11 @@ def test_or_it_is_refused(tmp_path, header, row, codes, message):
     assert message in str(refusal(study(tmp_path, header, row, codes)))
 
 
+def test_a_declared_point_that_no_cell_has_is_noted(tmp_path):
+    [note] = raw_and_scored(study(tmp_path, "omitted", ".", ["1", None]))[0].notes
+    assert 'set blank = "omitted"' in note.message
+
+
 NUMBERS = pl.DataFrame({"id": [1, 2, 3, 4], "q": [1.0, None, 8.0, 7.0], "z": 1.0})
 
 
