@@ -116,13 +116,6 @@ def distractor_table(choices: Choices, weights: FloatArray, rest: RestScores) ->
     )
 
 
-def count_schools(scores: ScoreArray, schools: IntArray | None) -> pl.Series:
-    """For each item, the schools in which anyone has a score on it; null where schools are unknown."""
-    if schools is None:
-        return pl.Series("n_schools", [None] * scores.shape[1], pl.Int64)
-    return pl.Series("n_schools", _schools_seen(scores, schools).sum(axis=0), pl.Int64)
-
-
 def _correlation(moments: FloatArray, x: FloatArray, xx: FloatArray, xy: FloatArray) -> FloatArray:
     """Pearson's correlation from weighted sums. `moments` has those of 1, y and y²."""
     total, y, yy = moments
@@ -171,12 +164,3 @@ def _rest_sums(
             sums[1, i, row[i]] += weights[p] * rest
             sums[2, i, row[i]] += weights[p] * rest * rest
     return totals, sums
-
-
-@kernel
-def _schools_seen(scores: ScoreArray, schools: IntArray) -> np.ndarray:
-    seen = np.zeros((schools.max() + 1, scores.shape[1]), np.bool_)
-    for p in range(len(scores)):
-        for i in range(scores.shape[1]):
-            seen[schools[p], i] |= scores[p, i] >= 0
-    return seen

@@ -37,4 +37,3 @@ class Delivery(Frozen):
     groups: pl.DataFrame = field(default_factory=pl.DataFrame)  # text, one column for each grouping
     senate: pl.Series | None = None  # each person's stratum of the senate weights, as text
     forms: pl.Series | None = None  # each person's form, where the study names it
-    schools: IntArray | None = None  # (n_persons,), numbered from 0

@@ -4,6 +4,7 @@ Both are shifts of difficulty in logits, from the residuals of `fit.score_residu
 are linearised under the sampling design, with the item parameters held.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,16 +12,17 @@ import polars as pl
 from scipy import sparse, special
 
 from irt_core._base.arrays import FloatArray, IntArray
-from irt_core.review.classical import count_schools
 from irt_core.review.fit import FittedCycle, score_residuals
 from irt_core.sampling import SamplingDesign
 
-FEWEST_PERSONS = 10  # in a group and outside it, for an item to get a row
+FEWEST_PERSONS = 10  # in a group, for it to get rows
+# In a group and outside it, for an item to get a row. With less, one step can overshoot far.
+LEAST_INFORMATION = 3
 MOST_GROUPS = 200  # of a grouping: the largest get rows
 DIF_COLUMNS = pl.Schema(
     dict.fromkeys(("grouping", "group_value", "item"), pl.String)
     | dict.fromkeys(("n_persons", "n_schools", "n_others", "n_other_schools"), pl.Int64)
-    | dict.fromkeys(("dif", "standard_error", "p_value"), pl.Float64)
+    | dict.fromkeys(("dif", "standard_error", "p_value", "least_variance"), pl.Float64)
 )
 
 
@@ -53,68 +55,72 @@ class _Sums:
 def group_dif(
     fitted: FittedCycle, design: SamplingDesign, groupings: list[pl.Series], schools: IntArray | None
 ) -> pl.DataFrame:
-    """For each group and item: how much harder it is than for equally able persons of the other groups."""
-    scores, weights, spread = fitted.responses.scores, fitted.weights, sparse.csc_array(design.spread())
-    tables = [pl.DataFrame(schema=DIF_COLUMNS)]
-    for column in groupings:
-        by_value = (
-            pl.DataFrame({"value": column}).with_row_index().group_by("value").agg("index").sort("value")
+    """For each group and item: how much harder it is than for equally able persons of the other groups.
+
+    `least_variance` is that of a simple random sample, which few schools cannot make too small.
+    """
+    spread = sparse.csc_array(design.spread())
+    tables = [table for column in groupings for table in _dif_in(column, fitted, design, spread, schools)]
+    return pl.concat([pl.DataFrame(schema=DIF_COLUMNS), *tables])
+
+
+def _dif_in(
+    column: pl.Series,
+    fitted: FittedCycle,
+    design: SamplingDesign,
+    spread: sparse.csc_array,
+    schools: IntArray | None,
+) -> Iterator[pl.DataFrame]:
+    """One table for each group of a grouping. `spread` is the design's, by columns."""
+    sizes = (
+        column.drop_nulls().rename("value").value_counts().sort("count", "value", descending=[True, False])
+    )
+    values = sizes.head(MOST_GROUPS).filter(pl.col("count") >= FEWEST_PERSONS)["value"].sort().to_list()
+    if len(sizes) < 2 or not values:
+        return
+    numbers = column.replace_strict(values, range(len(values)), default=len(values)).fill_null(len(values))
+    members = [np.flatnonzero(numbers == number) for number in range(len(values) + 1)]
+    cells, n_items = score_residuals(fitted, members), len(fitted.responses.items)
+
+    def sums(rows: IntArray) -> _Sums:
+        return _Sums.of(
+            tuple(each[rows] for each in cells), fitted.weights[rows], sparse.csr_array(spread[:, rows])
         )
-        members = {value: rows.to_numpy() for value, rows in zip(*by_value.get_columns(), strict=True)}
-        labelled = np.flatnonzero(column.is_not_null())
-        largest = sorted(
-            (value for value in members if value is not None), key=lambda value: -len(members[value])
-        )
-        values = sorted(value for value in largest[:MOST_GROUPS] if len(members[value]) >= FEWEST_PERSONS)
-        if len(largest) < 2 or not values:
-            continue
-        others = np.flatnonzero(~column.is_in(values).fill_null(False))
-        cells = score_residuals(fitted, [*(members[value] for value in values), others])
 
-        def sums(rows: IntArray, cells: tuple[sparse.csr_array, ...] = cells) -> _Sums:
-            return _Sums.of(
-                tuple(each[rows] for each in cells), weights[rows], sparse.csr_array(spread[:, rows])
-            )
+    def counts(rows: IntArray) -> tuple[IntArray, FloatArray, IntArray | None]:
+        """By item: persons, unweighted information and, by school and item, persons."""
+        information = cells[1][rows]
+        by_school = None
+        if schools is not None:
+            places = schools[rows].repeat(np.diff(information.indptr)) * n_items + information.indices
+            by_school = np.bincount(places, minlength=(schools.max() + 1) * n_items).reshape(-1, n_items)
+        return np.bincount(information.indices, minlength=n_items), information.sum(axis=0), by_school
 
-        def sizes(rows: IntArray) -> tuple[IntArray, pl.Series]:
-            part = scores[rows]
-            part.flags.writeable = False  # as the kernel was compiled for
-            return np.count_nonzero(part >= 0, axis=0), count_schools(
-                part, None if schools is None else schools[rows]
-            )
-
-        everyone, (n_all, all_schools) = sums(labelled), sizes(labelled)
-        for value in values:
-            group, (n_persons, n_schools) = sums(members[value]), sizes(members[value])
-            (shift, deviations), (other_shift, other_deviations) = group.shift(), (everyone - group).shift()
-            dif, error = shift - other_shift, np.linalg.norm(deviations - other_deviations, axis=0)
-            with np.errstate(invalid="ignore", divide="ignore"):
-                p_value = 2 * special.stdtr(design.degrees_of_freedom, -np.abs(dif / error))
-            # The others are in every school that the group lacks, and in those that it shares with them.
-            other_schools = all_schools - n_schools
-            if schools is not None:
-                other_schools += len(
-                    np.intersect1d(
-                        schools[members[value]], schools[np.setdiff1d(labelled, members[value], True)]
-                    )
-                )
-            columns = [
-                column.name,
-                value,
-                pl.Series(fitted.responses.items),
-                n_persons,
-                n_schools,
-                n_all - n_persons,
-                other_schools,
-                dif,
-                error,
-                p_value,
-            ]
-            table = pl.DataFrame(dict(zip(DIF_COLUMNS, columns, strict=True)), DIF_COLUMNS).fill_nan(None)
-            tables.append(
-                table.filter(pl.min_horizontal("n_persons", "n_others") >= FEWEST_PERSONS).drop_nulls("dif")
-            )
-    return pl.concat(tables)
+    labelled = np.flatnonzero(column.is_not_null())
+    everyone, (n_all, all_information, all_by_school) = sums(labelled), counts(labelled)
+    for value, rows in zip(values, members, strict=False):
+        group, (n_persons, information, by_school) = sums(rows), counts(rows)
+        (shift, deviations), (other_shift, other_deviations) = group.shift(), (everyone - group).shift()
+        dif, error = shift - other_shift, np.linalg.norm(deviations - other_deviations, axis=0)
+        n_schools = n_other_schools = None
+        if by_school is not None and all_by_school is not None:
+            n_schools, n_other_schools = np.count_nonzero([by_school, all_by_school - by_school], axis=1)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            table = {
+                "grouping": column.name,
+                "group_value": value,
+                "item": pl.Series(fitted.responses.items),
+                "n_persons": n_persons,
+                "n_schools": n_schools,
+                "n_others": n_all - n_persons,
+                "n_other_schools": n_other_schools,
+                "dif": dif,
+                "standard_error": error,
+                "p_value": 2 * special.stdtr(design.degrees_of_freedom, -np.abs(dif / error)),
+                "least_variance": 1 / information + 1 / (all_information - information),
+            }
+        is_known = np.minimum(information, all_information - information) >= LEAST_INFORMATION
+        yield pl.DataFrame(table, DIF_COLUMNS).fill_nan(None).filter(is_known).drop_nulls("dif")
 
 
 def hide_small(dif: pl.DataFrame, min_persons: int, min_schools: int) -> pl.DataFrame:

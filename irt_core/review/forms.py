@@ -41,11 +41,7 @@ def find_forms(delivery: Delivery) -> tuple[tuple[str, ...], IntArray]:
 
 
 def form_tables(
-    responses: Responses,
-    weights: FloatArray,
-    names: tuple[str, ...],
-    forms: IntArray,
-    schools: IntArray | None,
+    responses: Responses, weights: FloatArray, names: tuple[str, ...], forms: IntArray
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return each form's reliability, and each item's persons and facility on each form.
 
@@ -69,13 +65,7 @@ def form_tables(
         k = int(on_form.sum())
         total = variance + (k - 1) * covariance
         reliabilities.append(
-            (
-                name,
-                len(rows),
-                None if schools is None else len(np.unique(schools[rows])),
-                k,
-                k * covariance / total if k > 1 and total > 1e-12 else None,
-            )
+            (name, len(rows), k, k * covariance / total if k > 1 and total > 1e-12 else None)
         )
         n_persons = persons.sum(axis=1)
         facilities += [
@@ -87,7 +77,7 @@ def form_tables(
             )
             for i in np.flatnonzero(on_form)
         ]
-    counts = dict.fromkeys(("n_persons", "n_schools", "n_items"), pl.Int64)
+    counts = dict.fromkeys(("n_persons", "n_items"), pl.Int64)
     by_form = pl.Schema({"form": pl.String, **counts, "alpha": pl.Float64})
     by_item = pl.Schema({"form": pl.String, "item": pl.String, "n_persons": pl.Int64, "facility": pl.Float64})
     return pl.DataFrame(reliabilities, by_form, orient="row"), pl.DataFrame(facilities, by_item, orient="row")

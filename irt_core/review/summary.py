@@ -10,7 +10,7 @@ from scipy import sparse
 from irt_core._base.arrays import FloatArray, Frozen, IntArray, ScoreArray
 from irt_core.data.sample import MISSING
 from irt_core.review import pairs
-from irt_core.review.classical import count_schools, distractor_table, item_tables, rest_scores
+from irt_core.review.classical import distractor_table, item_tables, rest_scores
 from irt_core.review.delivery import Answers, Delivery
 from irt_core.review.forms import find_forms, form_tables
 
@@ -26,7 +26,7 @@ class Share:
 
 @dataclass(frozen=True, eq=False)
 class DomainSummary(Frozen):
-    # The view item_statistics, with n_schools and, for the checks: difficulty and median_correlation with
+    # The view item_statistics, and for the checks difficulty and median_correlation with
     # their variances (see pairs.py), and discrimination (the item-rest correlation, allowing for routing).
     items: pl.DataFrame
     categories: pl.DataFrame
@@ -76,7 +76,6 @@ def summarise(delivery: Delivery) -> CycleSummary:
         blank_rates.append(pairs.blank_rate(pair_counts))
         domains[name] = DomainSummary(
             items.with_columns(
-                count_schools(responses.scores, delivery.schools),
                 difficulty=difficulties,
                 difficulty_variance=variances,
                 median_correlation=pl.Series(correlations).fill_nan(None),
@@ -87,7 +86,7 @@ def summarise(delivery: Delivery) -> CycleSummary:
             ),
             categories,
             None if answers.choices is None else distractor_table(answers.choices, weights, rest),
-            *form_tables(responses, weights, form_names, forms, delivery.schools),
+            *form_tables(responses, weights, form_names, forms),
             pairs.copied_items(pair_counts, responses.items),
             int(np.count_nonzero(responses.answered & (weights > 0))),
             _credit_counts(*counts[name][2:]),

@@ -27,7 +27,6 @@ class Describe(Step):
     answers: dict[str, Ref]
     sorting: Ref
     groups: Ref
-    schools: Ref
     keyed: tuple[str, ...]  # the items that have a key
 
     @classmethod
@@ -46,7 +45,6 @@ class Describe(Step):
                 answers={domain: score.ref("answers") for domain, score in scores.items()},
                 sorting=first.ref("sorting"),
                 groups=first.ref("groups"),
-                schools=first.ref("schools"),
                 keyed=tuple(sorted(keyed.intersection(read.facts.get("items", ())))),
             )
             plan.add(step)
@@ -73,7 +71,6 @@ class Describe(Step):
                 job.load(self.groups),
                 senate=persons.get_column("senate", default=None),
                 forms=persons.get_column("form", default=None),
-                schools=job.load(self.schools),
             )
         )
         tables = {

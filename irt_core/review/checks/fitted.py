@@ -81,13 +81,18 @@ def changed_dif(dif: pl.DataFrame, before: pl.DataFrame, cycle: str, versus: str
         bias = float(drifting["change"].sum()) / len(items)
         stops = many(surplus, len(items)) and surplus > len(drifting) / 2 and abs(bias) > DIF_BIAS
         names = tuple(drifting["item"])
+        remedy = "Check their translation and print, and drop them in this cycle if they have changed."
+        if stops:
+            remedy += (
+                " Their drift passes for a change of the group. A jurisdiction with versions of its own needs"
+                " its own link: give it a study of its own."
+            )
         yield Finding(
             "group_drift",
             Severity.STOP if stops else Severity.WARNING,
             f"{len(names)} of {len(items)} items have drifted since {versus} for {value} "
             f'in "{grouping}" alone: {listed(names)}',
-            "That passes for a change of the group. Check their translation and print, and drop them in this "
-            "cycle. A jurisdiction with versions of its own needs its own link: give it a study of its own.",
+            remedy,
             statistics=f"Their median drift there is {np.median(drifting['change']):+.1f} logits.",
             cycle=cycle,
             versus=versus,
@@ -110,9 +115,8 @@ def position_effect(effect: float, standard_error: float) -> Iterator[Finding]:
 
 def _judged(dif: pl.DataFrame) -> pl.DataFrame:
     """The rows with enough persons, with a variance that few schools cannot make too small."""
-    least = 4 / pl.col("n_persons") + 4 / pl.col("n_others")
     rows = dif.drop_nulls("dif").filter(pl.min_horizontal("n_persons", "n_others") >= PERSONS_FOR_DIF)
     # Of two groups, the second mirrors the first.
     groups = pl.col("group_value")
     rows = rows.filter(((groups.n_unique() > 2) | (groups == groups.min())).over("grouping"))
-    return rows.with_columns(variance=pl.max_horizontal(pl.col("standard_error") ** 2, least))
+    return rows.with_columns(variance=pl.max_horizontal(pl.col("standard_error") ** 2, "least_variance"))

@@ -8,5 +8,5 @@ CERTAIN = 4.0  # standard errors, for a finding that stops an update
 
 
 def many(n_faulty: int, n_items: int) -> bool:
-    """Whether faulty items point to a fault of the delivery: a tenth and at least three, or a quarter."""
-    return n_faulty >= max(3, min(n_items / 10, 20)) or n_faulty >= max(2, n_items / 4)
+    """Whether faulty items point to a fault of the delivery: a tenth and at least three, or a sixth."""
+    return n_faulty >= max(3, min(n_items / 10, 20)) or n_faulty >= max(2, n_items / 6)

@@ -185,7 +185,7 @@ def test_a_panel_whose_ids_do_not_recur():
 )
 def test_only_drift_in_one_direction_biases_a_group(drift, severity):
     rows = {"grouping": "country", "group_value": "D", "item": ITEMS, "n_persons": 2000, "n_others": 6000}
-    before = pl.DataFrame(rows | {"dif": np.sin(COLUMNS), "standard_error": 0.06})
+    before = pl.DataFrame(rows | {"dif": np.sin(COLUMNS), "standard_error": 0.06, "least_variance": 0.003})
     now = before.with_columns(pl.col("dif") + np.r_[drift, np.zeros(28)] - np.sum(drift) / N_ITEMS)
     findings = list(fitted.changed_dif(now, before, "b", "a"))
     assert [(each.severity, each.evidence[2:]) for each in findings] == (

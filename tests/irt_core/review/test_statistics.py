@@ -152,7 +152,7 @@ def test_the_errors_of_dif_follow_the_sampling_design():
 
 def test_dif_of_too_few_persons_or_schools_is_null_on_both_sides():
     groupings = [
-        pl.Series("few", ["x"] * 20 + ["y"] * 1480),
+        pl.Series("few", ["x"] * 25 + ["y"] * 1475),
         pl.Series("one school", ["x"] * 50 + ["y"] * 1450),
     ]
     groupings.append(pl.Series("sex", ["f", "m"] * 750))
