@@ -56,7 +56,8 @@ def item_tables(answers: Answers, weights: FloatArray) -> tuple[pl.DataFrame, pl
     """
     responses = answers.responses
     persons, weight = tally(responses.scores, weights)
-    presented, presented_weight = tally(answers.outcomes, weights)
+    is_complete = np.array_equal(answers.outcomes, responses.scores)
+    presented, presented_weight = (persons, weight) if is_complete else tally(answers.outcomes, weights)
     with np.errstate(invalid="ignore", divide="ignore"):
         shares = weight / weight.sum(axis=1, keepdims=True)
         rates = presented_weight / presented_weight.sum(axis=1, keepdims=True)

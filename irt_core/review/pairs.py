@@ -7,10 +7,11 @@ import polars as pl
 from scipy import linalg, special
 
 from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray, ScoreArray
+from irt_core._base.compiled import kernel
 from irt_core.data.sample import MISSING
 
-# Persons beyond this number add nothing that a check could use, so a systematic sample stands for them.
-MOST_PERSONS = 40_000
+# Persons beyond this number add nothing that a check could use, so a sample stands for them.
+MOST_PERSONS = 20_000
 PRIOR_PRECISION = 0.05  # of a difficulty, so that a constant item has one
 
 
@@ -28,14 +29,19 @@ def passes(outcomes: ScoreArray, max_scores: IntArray) -> BoolArray:
     return np.asarray(outcomes >= ((max_scores + 1) // 2).astype(np.int8))
 
 
+def spread_sample(n_rows: int, size: int) -> IntArray:
+    """About `size` rows, or all. Steps of the golden ratio keep in time with no rotation of booklets."""
+    return np.flatnonzero(np.arange(n_rows) * (np.sqrt(5) - 1) / 2 % 1 < size / max(n_rows, 1))
+
+
 def count_pairs(outcomes: ScoreArray, max_scores: IntArray) -> PairCounts:
-    outcomes = outcomes[:: -(-len(outcomes) // MOST_PERSONS)]
-    masks = outcomes != MISSING, outcomes >= 0, passes(outcomes, max_scores)
-    presented, answered, passed = (packed(mask.T) for mask in masks)
-    passed_and_answered = _in_common(passed, answered)
+    presented, answered, passed = _person_sets(
+        outcomes, spread_sample(len(outcomes), MOST_PERSONS), (max_scores + 1) // 2
+    )
+    both_answered, passed_and_answered = _in_common(answered, answered), _in_common(passed, answered)
     return PairCounts(
-        _in_common(presented, presented),
-        _in_common(answered, answered),
+        both_answered if np.array_equal(presented, answered) else _in_common(presented, presented),
+        both_answered,
         passed_and_answered,
         passed_and_answered - _in_common(passed, passed),
     )
@@ -118,6 +124,27 @@ def copied_items(pairs: PairCounts, items: tuple[str, ...]) -> pl.DataFrame:
     return pl.DataFrame({"item": names[first], "other": names[second], "n_persons": n_persons})
 
 
+@kernel
+def _person_sets(outcomes: ScoreArray, rows: IntArray, pass_marks: IntArray) -> np.ndarray:
+    """(3, n_items, n_words): as bits, who among `rows` was given, has answered and has passed each item."""
+    sets = np.zeros((3, len(pass_marks), (len(rows) + 63) // 64), np.uint64)
+    words = np.empty((3, len(pass_marks)), np.uint64)
+    for word in range(sets.shape[2]):
+        words[:] = 0
+        for bit, person in enumerate(rows[64 * word : 64 * word + 64]):
+            row, shift = outcomes[person], np.uint64(bit)
+            for i in range(len(row)):
+                words[0, i] |= np.uint64(row[i] != MISSING) << shift
+                words[1, i] |= np.uint64(row[i] >= 0) << shift
+                words[2, i] |= np.uint64(row[i] >= pass_marks[i]) << shift
+        sets[:, :, word] = words
+    return sets
+
+
 def _in_common(rows: np.ndarray, columns: np.ndarray) -> FloatArray:
     """The size of the intersection of each pair of bit sets."""
-    return np.array([np.bitwise_count(row & columns).sum(axis=1, dtype=np.uint32) for row in rows], float)
+    sizes = np.zeros((len(rows), len(columns)))
+    for i, row in enumerate(rows):
+        start = i if rows is columns else 0
+        sizes[i, start:] = np.bitwise_count(row & columns[start:]).sum(axis=1, dtype=np.uint16)
+    return np.maximum(sizes, sizes.T) if rows is columns else sizes

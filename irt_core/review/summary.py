@@ -63,7 +63,7 @@ def summarise(delivery: Delivery) -> CycleSummary:
     counts = {name: _person_counts(answers) for name, answers in delivery.domains.items()}
     presented, answered, scored, credited = sum(counts.values())
     present = answered > 0
-    sampled = np.flatnonzero(present)[:: max(-(-np.count_nonzero(present) // N_SAMPLED), 1)]
+    sampled = np.flatnonzero(present)[pairs.spread_sample(int(present.sum()), N_SAMPLED)]
     form_names, forms = find_forms(delivery)
     domains, blank_rates = {}, []
     for name, answers in delivery.domains.items():

@@ -55,10 +55,9 @@ def screened(*deliveries):
     """The findings of the last delivery."""
     *earlier, summary = map(summarise, deliveries)
     last = deliveries[-1]
-    strata = None if last.senate is None else np.unique(last.senate, return_inverse=True)[1]
     outcomes = {name: answers.outcomes for name, answers in last.domains.items()}
     return list(
-        screen(outcomes, last.design.weights, strata, summary, dict(zip("abc", earlier, strict=False)))
+        screen(outcomes, last.design.weights, last.senate, summary, dict(zip("abc", earlier, strict=False)))
     )
 
 

@@ -11,7 +11,7 @@ from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.describe import Describe
 from trendlink.flows.pipeline.steps.read import Read
-from trendlink.flows.pipeline.steps.score import SampleRef, Score
+from trendlink.flows.pipeline.steps.score import Score
 from trendlink.schemas.items import ONE_DOMAIN
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Screen(Step):
     summaries: dict[str, Ref]
     sortings: dict[str, Ref]
     persons: dict[str, Ref]  # only where the same persons recur
-    sample: SampleRef
+    design: Ref
     answers: dict[str, Ref]  # by domain
     expected: dict[str, dict[str, Any]]  # by domain: the fields of ExpectedItems but `published`
     history: CycleHistory
@@ -53,7 +53,7 @@ class Screen(Step):
                 summaries={cycle: step.ref("summary") for cycle, step in so_far.items()},
                 sortings={cycle: step.sorting for cycle, step in so_far.items()},
                 persons={cycle: persons[cycle] for cycle in so_far if cycle in persons},
-                sample=next(iter(describe.samples.values())),
+                design=next(iter(describe.samples.values())).design,
                 answers=describe.answers,
                 expected=_expected_items(plan, read),
                 history=plan.inputs.histories.get(read.cycle, CycleHistory()),
@@ -78,14 +78,16 @@ class Screen(Step):
         from irt_core.review.checks.screen import screen
 
         earlier = {cycle: job.load(ref) for cycle, ref in self.summaries.items()}
-        summary, sample = earlier.pop(self.cycle), self.sample.load(job)
+        summary, weights = earlier.pop(self.cycle), job.load(self.design).weights
+        sortings = {cycle: job.load(ref) for cycle, ref in self.sortings.items()}
+        senate = sortings[self.cycle]["persons"].get_column("senate", default=None)
         outcomes = {domain: job.load(ref)["outcomes"] for domain, ref in self.answers.items()}
         n_persons = {name: domain.n_persons for name, domain in summary.domains.items()}
         findings = [
-            *screen(outcomes, sample.design.weights, sample.senate, summary, earlier),
+            *screen(outcomes, weights, senate, summary, earlier),
             *losses.shrunken_cycle(n_persons, self.history.n_persons),
             *self._lost_items(summary, earlier),
-            *self._changed_labels(job),
+            *self._changed_labels(sortings),
         ]
         if self.persons:
             ids = {cycle: job.load(ref)["person"] for cycle, ref in self.persons.items()}
@@ -99,13 +101,13 @@ class Screen(Step):
             expected = ExpectedItems(**fields, published=self.history.items)
             yield from lost_items(domain, expected, summary, next(reversed(earlier.values()), None))
 
-    def _changed_labels(self, job: Job) -> Iterator[Finding]:
+    def _changed_labels(self, sortings: dict[str, dict[str, Any]]) -> Iterator[Finding]:
         """Each file's value labels against those of the last file before it that has any."""
         from irt_core.review.checks.labels import changed_labels
 
         last: dict[str, tuple[str, str, dict[str, str]]] = {}
-        for cycle, ref in self.sortings.items():
-            by_file = job.load(ref)["value_labels"].group_by("grouping", "file", maintain_order=True)
+        for cycle, sorting in sortings.items():
+            by_file = sorting["value_labels"].group_by("grouping", "file", maintain_order=True)
             for (column, file), rows in by_file:
                 labels = dict(rows["value", "label"].rows())
                 if cycle == self.cycle and column in last:

@@ -21,12 +21,17 @@ LARGE_GROUP = 0.08
 WEIGHT_RATIO, WEIGHT_GAP = 25, 6
 
 
-def dominating_weights(weights: FloatArray, strata: IntArray | None) -> Iterator[Finding]:
+def dominating_weights(weights: FloatArray, senate: pl.Series | None) -> Iterator[Finding]:
     """A few weights that stand apart from all others, and cost a fifth of the effective sample size.
 
     Strata of the senate weights may have weights of quite different sizes, so each is judged alone.
     """
-    for stratum in [weights] if strata is None else [weights[strata == each] for each in np.unique(strata)]:
+    strata = (
+        [weights]
+        if senate is None
+        else [weights[(senate == each).to_numpy()] for each in senate.unique().sort()]
+    )
+    for stratum in strata:
         ordered = np.sort(stratum[stratum > 0])[::-1]
         if len(ordered) < FEWEST_PERSONS:
             continue

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
+from irt_core._base.arrays import FloatArray, ScoreArray
 from irt_core.review.checks import agreement, copies, items, persons
 from irt_core.review.findings import Finding, Severity
 from irt_core.review.summary import CycleSummary
@@ -14,15 +14,15 @@ from irt_core.review.summary import CycleSummary
 def screen(
     outcomes: Mapping[str, ScoreArray],
     weights: FloatArray,
-    strata: IntArray | None,
+    senate: pl.Series | None,
     summary: CycleSummary,
     earlier: Mapping[str, CycleSummary],
 ) -> Iterator[Finding]:
     """Check a cycle alone and against the `earlier` ones, which are in their order.
 
-    `outcomes` is by domain, and `strata` numbers those of the senate weights.
+    `outcomes` is by domain, and `senate` has each person's stratum of the senate weights.
     """
-    yield from persons.dominating_weights(weights, strata)
+    yield from persons.dominating_weights(weights, senate)
     yield from copies.copied_rows(outcomes, weights, summary, summary, None)
     for name, cycle in earlier.items():
         whole = list(copies.copied_cycle(summary, cycle, name))
