@@ -12,7 +12,8 @@ GUESSING = {
     "half of the items": {"guessing": 0.2, "guessing_share": 0.5},
     "all, hard items": {"guessing": 0.2, "mean_difficulty": 1.5},
 }
-CELLS = [*((guessing, 3000) for guessing in GUESSING), ("none", 1000), ("half of the items", 1000)]
+CELLS = [*((guessing, 3000) for guessing in GUESSING), ("half of the items", 1000)]
+COMPARED = ("none", "all items")  # with the 2PL
 PIECE = 50  # data sets
 PREAMBLE = """# The default model under guessing
 
@@ -31,7 +32,7 @@ def replicate(cell, first, n_sets, seed):
     rows = []
     for number in range(first, first + n_sets):
         data = simulate(Conditions(persons=persons, change=0.6, **GUESSING[guessing]), [seed, cell, number])
-        for model in ("auto", "2pl"):
+        for model in ("auto", "2pl") if guessing in COMPARED else ("auto",):
             trend = irt_core.estimate_trend(data.responses, model=model)
             linked = trend.item_parameters.filter(pl.col("item").is_duplicated())
             for change in trend.changes.iter_rows(named=True):

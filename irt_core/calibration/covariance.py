@@ -129,7 +129,7 @@ class Sandwich:
                 self._gradient_rows(place)
                 meat = self._meat[place]
             else:
-                meat = self._fitted.stages[place.stage].curvature.hessians[place.group]
+                meat = self._fitted.stages[place.stage].curvature.hessians[place.member]
             return rows @ meat @ rows.T
         deviations = self.deviations(influence, cycle)
         return deviations.T @ deviations
@@ -164,7 +164,7 @@ class Sandwich:
 
     def _gradient_rows(self, place: Place) -> FloatArray:
         if place not in self._rows:
-            c = self._fitted.stages[place.stage].cycles[place.group]
+            c = self._fitted.stages[place.stage].cycles[place.member]
             design = self._fitted.cycles[c].sample.design
             needs_meat = self._enters_once(c) and not self._is_simple(c)
             # Pooled rows would add noise to the covariance, so its meat then comes from the units themselves.

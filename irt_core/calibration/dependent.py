@@ -49,7 +49,7 @@ def dependent_vcov(
         sensitivity = sensitivities(x.fitted, entry_gradients(x.fitted, entries))
         influence = np.zeros((n_persons, len(entries)))
         for place in x.fitted.item_places:
-            c = x.fitted.stages[place.stage].cycles[place.group]
+            c = x.fitted.stages[place.stage].cycles[place.member]
             weights, shape = x.fitted.cycles[c].sample.design.weights, (n_persons, len(keys[c]))
             persons = sparse.csr_array((weights, (keys[c], np.arange(len(weights)))), shape=shape)
             gradients = gradient_sums(x.fitted, place, persons).totals

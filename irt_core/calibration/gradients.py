@@ -27,7 +27,7 @@ def gradient_sums(
     """Sum by the rows of an (n_rows, all persons) matrix that is in the units of the design's weights."""
     stage, data = fitted.stages[place.stage], fitted.data(place)
     params = stage.solution.point.params[fitted.part(place)]
-    columns = data.in_fit_weights(weights, fitted.cycles[stage.cycles[place.group]].sample.design.weights)
+    columns = data.in_fit_weights(weights, fitted.cycles[stage.cycles[place.member]].sample.design.weights)
     totals, squares = np.zeros((columns.shape[0], len(params))), np.zeros((len(params), len(params)))
     mean, by_square = np.zeros((2, len(params)))
     for persons, positions, gradients in person_gradients(data, params):

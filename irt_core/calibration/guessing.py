@@ -21,6 +21,7 @@ from irt_core.engine.posterior import posteriors
 ASYMPTOTES = np.array([0.0, 0.07, 0.14, 0.21, 0.28, 0.36, 0.46, 0.58])  # at which the likelihood is profiled
 N_STRATA = 20  # of the posterior mean, over ± REACH SDs of the cycle
 REACH = 2.8
+SHAPE_KNOTS = np.linspace(-2.4, 2.4, 7)  # in SDs of the cycle
 SHARES = np.linspace(0.05, 1, 20)  # of the items that may have guessing
 
 
@@ -55,6 +56,18 @@ def mixture(log_factors: FloatArray) -> tuple[float, FloatArray]:
     return float(total - np.log(len(SHARES))), np.exp(evidence - total) @ np.exp(with_guessing - either)
 
 
+def improved_shape(data: CycleData, params: FloatArray) -> FloatArray:
+    """One outer-product step towards the most likely `CycleData.shape`, a sum of smooth steps along θ."""
+    basis = np.tanh((data.nodes[:, None] - params[-2]) / np.exp(params[-1]) - SHAPE_KNOTS)
+    centred = basis - np.exp(data.log_prior(params)) @ basis
+    gradient, information = np.zeros(len(SHAPE_KNOTS)), np.eye(len(SHAPE_KNOTS))  # the 1 damps the step
+    for persons, _, _, posterior in posteriors(data, params):
+        scores = posterior @ centred
+        gradient += data.weights[persons] @ scores
+        information += scores.T * data.weights[persons] @ scores
+    return np.asarray(data.log_shape + basis @ np.linalg.solve(information, gradient))
+
+
 def _pooled_posteriors(data: CycleData, params: FloatArray, tested: BoolArray) -> FloatArray:
     """(tested items, 2, N_STRATA, n_nodes): the weighted sum of the posteriors, by answer and stratum."""
     rows = np.where(tested, np.cumsum(tested) - 1, -1)
@@ -66,7 +79,7 @@ def _pooled_posteriors(data: CycleData, params: FloatArray, tested: BoolArray) -
             _pool(rows[items], scores * weights, weights, posterior, z, pooled)
     else:
         curves = kernels.item_curves(data.layout, params, data.nodes)
-        prior = kernels.log_prior(data.nodes, params[-2], params[-1])
+        prior = data.log_prior(params)
         _pool_by_total(data.patterns, data.weights, curves, prior, data.nodes, rows, z, pooled)
     return pooled
 
@@ -110,13 +123,10 @@ def _pool_by_total(
 
     Totals are rounded to about 0.4 of their SD given θ, which adds 1.5% to their variance.
     """
-    totals = np.empty(len(weights))
+    totals = np.zeros(len(weights))
     for block in range(len(patterns.person_start) - 1):
-        shared, weight = (
-            prior.copy(),
-            weights[patterns.person_start[block] : patterns.person_start[block + 1]],
-        )
-        items, scores = sum_block(patterns, block, curves, shared, totals)
+        weight = weights[patterns.person_start[block] : patterns.person_start[block + 1]]
+        items, scores, shared = sum_block(patterns, block, curves, prior, totals)
         width = 1e-3
         for i in items:
             width += curves.slope[i] ** 2

@@ -11,7 +11,7 @@ from irt_core._base.arrays import BoolArray
 from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
 from irt_core.calibration import strategies
-from irt_core.calibration.guessing import log_bayes_factors, mixture
+from irt_core.calibration.guessing import improved_shape, log_bayes_factors, mixture
 from irt_core.calibration.prepare import PreparedCycle, prepare
 from irt_core.calibration.stages import Fitted, Place, Stage
 from irt_core.data.frames import check_names
@@ -27,12 +27,20 @@ T = TypeVar("T")
 WORTH_TRYING, CONVINCING = -1.0, 1.0
 MULTIPLE_CHOICE_ODDS = 20  # multiplies a multiple-choice item's odds, once its test shows guessing
 MOST_ROUNDS = 4
+# Guessing must gain this many times the log-likelihood that a free shape of the distribution gains, or else
+# be convincing under that shape too. With a skewness of 1 and no guessing, the ratio is about 1.
+BEYOND_SHAPE = 1.35
+SHAPE_ROUNDS = 5
 ROUGH = 0.01  # the tolerance of the fits that only serve the choice
 
 
 class SeparateFit(NamedTuple):
     cycle: PreparedCycle
     stage: Stage
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self.stage.solution.point.log_likelihoods[0])
 
     @property
     def fitted(self) -> Fitted:
@@ -175,8 +183,18 @@ def _with_guessing_chosen(
     if not chosen.any():
         return plain
     fit = _solved(fit.cycle.with_guessing(settled | chosen))
-    return (
-        fit
-        if fit.stage.solution.point.log_likelihoods[0] > plain.stage.solution.point.log_likelihoods[0]
-        else plain
-    )
+    # An ability distribution that is skewed to the right looks like guessing too, and the 3PL would bias it.
+    gain, reshaped = fit.log_likelihood - plain.log_likelihood, _with_free_shape(plain)
+    explains_more = gain > BEYOND_SHAPE * (reshaped.log_likelihood - plain.log_likelihood)
+    if gain > 0 and (explains_more or any(evidence > CONVINCING for _, evidence, _ in judged(reshaped))):
+        return fit
+    return plain
+
+
+def _with_free_shape(fit: SeparateFit) -> SeparateFit:
+    """Refit roughly under an ability distribution that need not be normal."""
+    for _ in range(SHAPE_ROUNDS):
+        data = fit.stage.model.cycles[0]
+        reshaped = replace(data, shape=improved_shape(data, fit.stage.params))
+        fit = _solved(replace(fit.cycle, data=reshaped), ROUGH)
+    return fit

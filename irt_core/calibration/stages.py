@@ -30,7 +30,7 @@ class Place(NamedTuple):
     """One cycle in one stage."""
 
     stage: int
-    group: int  # the position among the stage's cycles
+    member: int  # the position among the stage's cycles
 
 
 class HeldParams(NamedTuple):
@@ -150,10 +150,10 @@ class Fitted:
         return [stage.params for stage in self.stages]
 
     def data(self, place: Place) -> CycleData:
-        return self.stages[place.stage].model.cycles[place.group]
+        return self.stages[place.stage].model.cycles[place.member]
 
     def part(self, place: Place) -> slice:
-        return self.stages[place.stage].model.part(place.group)
+        return self.stages[place.stage].model.part(place.member)
 
     def moments(self, places: Sequence[Place], params: Sequence[FloatArray]) -> FloatArray:
         """(2, n_places): means and SDs."""

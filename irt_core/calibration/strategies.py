@@ -235,7 +235,7 @@ def finished(
         if not cycle.has_reporting_fit:
             continue
         source, sample = stages[place.stage], cycle.sample
-        part, calibrated = source.model.part(place.group), source.model.cycles[place.group]
+        part, calibrated = source.model.part(place.member), source.model.cycles[place.member]
         data = cycle_data(cycle.name, sample, sample.scoring or sample.responses, cycle.options, senate=False)
         data = replace(data, layout=calibrated.layout, nodes=calibrated.nodes)
         constraints, start = (

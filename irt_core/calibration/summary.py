@@ -164,7 +164,7 @@ def _recalibrated(
         parameters = fitted.parameters(params)
         unstable = (parameters.a < floor) | ((parameters.a > SLOPE_LIMIT) & (full.a <= SLOPE_LIMIT))
         place = fitted.item_places[c]
-        emptied = (solutions[place.stage].model.cycles[place.group].counts == 0) & (
+        emptied = (solutions[place.stage].model.cycles[place.member].counts == 0) & (
             fitted.data(place).counts > 0
         )
         unstable[c, columns[c]] |= emptied.any(axis=1) & full.present[c, columns[c]]
@@ -236,7 +236,7 @@ def calibration_table(fitted: Fitted, notes: list[str | None]) -> pl.DataFrame:
                 "n_without_response": len(design.weights) - len(weights),
                 "n_items": int((fitted.data(place).layout.steps > 0).sum()),
                 "log_likelihood": float(
-                    (stage.selection or stage.solution.point).log_likelihoods[place.group]
+                    (stage.selection or stage.solution.point).log_likelihoods[place.member]
                 ),
                 "latent_mean": float(latent[0, c]),
                 "latent_sd": float(latent[1, c]),

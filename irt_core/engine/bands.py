@@ -17,6 +17,8 @@ def dense(band: FloatArray) -> FloatArray:
 def factor(band: FloatArray, design: sparse.csr_array) -> FloatArray:
     """The Cholesky factor of AᵀMA, for A = `design`."""
     product = _sandwich(band, design.indptr, design.indices, design.data, design.shape[1])
+    # The ridge serves a parameter on which a replicate leaves no weight.
+    product[:, 0] = product[:, 0] * (1 + 1e-12) + 1e-12
     return np.asarray(dpbtrf(product.T, lower=1, overwrite_ab=1)[0])
 
 
@@ -48,6 +50,4 @@ def _sandwich(
                             )
         if not filling:
             product = np.zeros((size, width))
-    # The ridge serves a parameter on which a replicate leaves no weight.
-    product[:, 0] = product[:, 0] * (1 + 1e-12) + 1e-12
     return product

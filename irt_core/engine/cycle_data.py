@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
-from irt_core.engine.kernels import ItemLayout, most_information
+from irt_core.engine.kernels import ItemLayout, log_prior, most_information, reweighted
 from irt_core.engine.parameterization import make_layout
 from irt_core.engine.patterns import Patterns, category_counts
 
@@ -26,6 +26,16 @@ class CycleData:
     layout: ItemLayout
     nodes: FloatArray  # equally spaced
     wanted: BoolArray | None = None  # (n_items,): if set, only these get score vectors and information
+    # (n_nodes,): the log ratio of the distribution's density to the normal one. Only tests of shape set it.
+    shape: FloatArray | None = None
+
+    @property
+    def log_shape(self) -> FloatArray:
+        return np.zeros(len(self.nodes)) if self.shape is None else self.shape
+
+    def log_prior(self, params: FloatArray) -> FloatArray:
+        """The log of the node weights, which sum to 1."""
+        return reweighted(log_prior(self.nodes, params[-2], params[-1]), self.log_shape)
 
     def with_layout(self, steps: IntArray, guessing: BoolArray) -> "CycleData":
         return replace(self, layout=make_layout(steps, guessing & (self.max_scores == 1)))

@@ -183,7 +183,7 @@ def _score_functions(data: CycleData, params: FloatArray) -> _ScoreFunctions:
     baseline[positions[reversed_items[guessing]]] += per_point[reversed_items[guessing]]
     per_point[reversed_items[guessing]] *= -1
 
-    sd, prior = np.exp(params[-1]), np.exp(kernels.log_prior(nodes, params[-2], params[-1]))
+    sd, prior = np.exp(params[-1]), np.exp(data.log_prior(params))
     z = (nodes - params[-2]) / sd
     baseline[-2], baseline[-1] = (z - prior @ z) / sd, z * z - prior @ (z * z)
     return _ScoreFunctions(baseline, items, guessing, per_point, reversed_items)

@@ -3,7 +3,8 @@
 A cycle's parameters are one vector, `params`: for each item its slope a, its intercepts ν_1..ν_M and, with
 guessing, logit c; then the mean and log SD of ability. P(X = m | θ) ∝ exp(m·a·θ − ν_m).
 
-The kernels are serial and release the GIL, so that threads can run different fits.
+The kernels are serial and release the GIL, so that threads can run different fits. They are written as
+plain loops, which numba compiles several times faster than array expressions.
 """
 
 from typing import NamedTuple
@@ -54,7 +55,10 @@ def item_curves(layout: ItemLayout, params: FloatArray, nodes: FloatArray) -> It
     n_items, n_nodes = len(layout.steps), len(nodes)
     slope = np.zeros(n_items)
     normaliser, guessing_logit = np.zeros((n_items, n_nodes)), np.zeros((n_items, n_nodes))
-    probability = np.zeros((n_items, layout.steps.max() + 1, n_nodes))
+    most_steps = 0
+    for steps in layout.steps:
+        most_steps = max(most_steps, steps)
+    probability = np.zeros((n_items, most_steps + 1, n_nodes))
     for i in range(n_items):
         steps, first = layout.steps[i], layout.first[i]
         if steps == 0:
@@ -87,73 +91,85 @@ def item_curves(layout: ItemLayout, params: FloatArray, nodes: FloatArray) -> It
 @kernel
 def log_prior(nodes: FloatArray, mean: float, log_sd: float) -> FloatArray:
     """The log of normal node weights that sum to 1."""
-    values = -0.5 * ((nodes - mean) * np.exp(-log_sd)) ** 2
-    values -= values.max()
-    return values - np.log(np.exp(values).sum())
+    values, scale = np.zeros(len(nodes)), np.exp(-log_sd)
+    for k in range(len(nodes)):
+        values[k] = -0.5 * ((nodes[k] - mean) * scale) ** 2
+    return reweighted(values, np.zeros(len(nodes)))
 
 
-@kernel(fastmath=True, inline="always")
+@kernel
+def reweighted(log_weights: FloatArray, log_factors: FloatArray) -> FloatArray:
+    """The log of node weights times factors, scaled to sum to 1."""
+    values, top, total = np.zeros(len(log_weights)), -np.inf, 0.0
+    for k in range(len(values)):
+        values[k] = log_weights[k] + log_factors[k]
+        top = max(top, values[k])
+    for k in range(len(values)):
+        total += np.exp(values[k] - top)
+    for k in range(len(values)):
+        values[k] -= top + np.log(total)
+    return values
+
+
+@kernel(fastmath=True)
 def sum_block(
-    patterns: Patterns, block: int, curves: ItemCurves, shared: FloatArray, totals: FloatArray
-) -> tuple[IntArray, np.ndarray]:
-    """Subtract the block's normalisers from `shared`, and set `totals` to each person's Σ a·x.
+    patterns: Patterns, block: int, curves: ItemCurves, prior: FloatArray, totals: FloatArray
+) -> tuple[IntArray, np.ndarray, FloatArray]:
+    """Set `totals` to each person's Σ a·x.
 
-    Return the block's items and their stored scores.
+    Return the block's items, their stored scores, and the log `prior` less the items' normalisers.
     """
     n = patterns.person_start[block + 1] - patterns.person_start[block]
     items = patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]
     scores = patterns.scores[patterns.score_start[block] : patterns.score_start[block + 1]].reshape(-1, n)
-    totals[:n] = 0.0
+    shared = np.zeros(len(prior))
+    for k in range(len(prior)):
+        shared[k] = prior[k]
+    for p in range(n):
+        totals[p] = 0.0
     for j in range(len(items)):
         slope = curves.slope[items[j]] * patterns.score_unit[items[j]]
         normaliser, row = curves.normaliser[items[j]], scores[j]
         for k in range(len(shared)):
             shared[k] -= normaliser[k]
-        for p in range(n):
+        for p in range(n if slope else 0):
             totals[p] += slope * row[p]
-    return items, scores
+    return items, scores, shared
 
 
 @kernel(fastmath=True)
-def _guessing_scores(
-    patterns: Patterns, layout: ItemLayout, items: IntArray, scores: np.ndarray
-) -> tuple[IntArray, FloatArray]:
-    """A block's 3PL items, and their (items, persons) scores in points."""
-    chosen, points = np.empty(len(items), np.int64), np.empty(scores.shape)
-    n = 0
+def _log_linear_terms(
+    patterns: Patterns,
+    layout: ItemLayout,
+    curves: ItemCurves,
+    items: IntArray,
+    scores: np.ndarray,
+    totals: FloatArray,
+    shared: FloatArray,
+    nodes: FloatArray,
+) -> tuple[FloatArray, FloatArray]:
+    """Write a block's log of prior times likelihood as statisticsᵀ @ functions.
+
+    The rows of (n, persons) `statistics` are 1, the totals, and the scores of the block's 3PL items.
+    """
+    n = 2
+    for i in items:
+        n += layout.guessing[i]
+    statistics, functions = np.empty((n, scores.shape[1])), np.empty((n, len(nodes)))
+    for p in range(scores.shape[1]):
+        statistics[0, p], statistics[1, p] = 1.0, totals[p]
+    for k in range(len(nodes)):
+        functions[0, k], functions[1, k] = shared[k], nodes[k]
+    n = 2
     for j in range(len(items)):
         if layout.guessing[items[j]]:
-            unit, row, out = patterns.score_unit[items[j]], scores[j], points[n]
-            for p in range(len(row)):
-                out[p] = unit * row[p]
-            chosen[n] = items[j]
-            n += 1
-    return chosen[:n], points[:n]
-
-
-@kernel(fastmath=True)
-def _log_joint(
-    curves: ItemCurves,
-    guessed: IntArray,
-    points: FloatArray,
-    shared: FloatArray,
-    totals: FloatArray,
-    nodes: FloatArray,
-) -> FloatArray:
-    """(persons, n_nodes): the sum of the block's shared terms, the totals' and the 3PL items'."""
-    if len(guessed):
-        logits = np.empty((len(guessed), len(nodes)))
-        for j in range(len(guessed)):
+            unit, answers, points = patterns.score_unit[items[j]], scores[j], statistics[n]
+            for p in range(len(answers)):
+                points[p] = unit * answers[p]
             for k in range(len(nodes)):
-                logits[j, k] = curves.guessing_logit[guessed[j], k]
-        out = points.T @ logits
-    else:
-        out = np.zeros((points.shape[1], len(nodes)))
-    for p in range(len(out)):
-        row, total = out[p], totals[p]
-        for k in range(len(nodes)):
-            row[k] += shared[k] + total * nodes[k]
-    return out
+                functions[n, k] = curves.guessing_logit[items[j], k]
+            n += 1
+    return statistics, functions
 
 
 @kernel(fastmath=True)
@@ -166,43 +182,25 @@ def block_log_likelihoods(
     prior: FloatArray,
 ) -> FloatArray:
     """(persons, n_nodes): the log of prior times likelihood, up to each person's constant Σ ν_x."""
-    shared, totals = prior.copy(), np.empty(BLOCK_SIZE)
-    items, scores = sum_block(patterns, block, curves, shared, totals)
-    guessed, points = _guessing_scores(patterns, layout, items, scores)
-    return _log_joint(curves, guessed, points, shared, totals, nodes)
+    totals = np.zeros(BLOCK_SIZE)
+    items, scores, shared = sum_block(patterns, block, curves, prior, totals)
+    statistics, functions = _log_linear_terms(patterns, layout, curves, items, scores, totals, shared, nodes)
+    return np.dot(statistics.T, functions)
 
 
-@kernel(fastmath=True, inline="always")
+@kernel(fastmath=True)
 def _small_exp(x: float) -> float:
-    """exp(x) for x ≤ 0, to 14 digits, and 0 below −34. Unlike the library's exp it vectorises."""
-    y = max(x, -34.0) / 64
-    series = 1 / 87178291200  # Taylor's, to the 14th power
-    for factorial in (
-        6227020800,
-        479001600,
-        39916800,
-        3628800,
-        362880,
-        40320,
-        5040,
-        720,
-        120,
-        24,
-        6,
-        2,
-        1,
-        1,
-    ):
-        series = series * y + 1 / factorial
-    for _ in range(6):
-        series *= series
-    return series if x > -34 else 0.0
+    """exp(x) for x ≤ 0, to 12 digits, and 0 below −34. Unlike the library's exp it vectorises."""
+    y = (max(x, -34.0) + 17) / 64
+    value = 1 / 120 + y * (1 / 720 + y * (1 / 5040 + y * (1 / 40320 + y * (1 / 362880 + y / 3628800))))
+    value = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * value))))
+    return value**64 * np.exp(-17.0) if x > -34 else 0.0
 
 
 @kernel(fastmath=True)
 def normalise(values: FloatArray) -> FloatArray:
     """Turn each row of logs into probabilities, in place, and return the logs of the rows' sums."""
-    logs, flat = np.empty(len(values)), values.reshape(-1)
+    logs, flat = np.zeros(len(values)), values.reshape(-1)
     for p in range(len(values)):
         row = values[p]
         top = row[0]
@@ -225,6 +223,40 @@ def normalise(values: FloatArray) -> FloatArray:
 
 
 @kernel(fastmath=True)
+def _guessing_posteriors(
+    statistics: FloatArray, functions: FloatArray, weights: FloatArray, nodes: FloatArray
+) -> tuple[float, FloatArray, FloatArray]:
+    """Return the log-likelihood, the weighted posterior means, and statistics @ weighted posteriors.
+
+    The posteriors are held node by node, so that every loop vectorises across the persons.
+    """
+    posterior, n = np.dot(functions.T, statistics), len(weights)
+    top, scale, means, log_likelihood = np.zeros(n), np.zeros(n), np.zeros(n), 0.0
+    for p in range(n):
+        top[p] = posterior[0, p]
+    for k in range(len(nodes)):
+        row = posterior[k]
+        for p in range(n):
+            top[p] = row[p] if row[p] > top[p] else top[p]
+    for k in range(len(nodes)):
+        row, node = posterior[k], nodes[k]
+        for p in range(n):
+            row[p] = _small_exp(row[p] - top[p])
+        for p in range(n):
+            scale[p] += row[p]
+            means[p] += row[p] * node
+    for p in range(n):
+        log_likelihood += weights[p] * (top[p] + np.log(scale[p]))
+        scale[p] = weights[p] / scale[p]
+        means[p] *= scale[p]
+    for s in range(len(statistics)):
+        row = statistics[s]
+        for p in range(n):
+            row[p] *= scale[p]
+    return log_likelihood, means, np.dot(statistics, posterior.T)
+
+
+@kernel(fastmath=True)
 def _geometric_posteriors(
     totals: FloatArray, weights: FloatArray, shared: FloatArray, nodes: FloatArray, mass: FloatArray
 ) -> tuple[float, FloatArray]:
@@ -240,8 +272,10 @@ def _geometric_posteriors(
     width = 600 / (spacing * padded)
     base, base_moment, sums = np.zeros(padded), np.zeros(padded), np.zeros(padded)
     members = np.empty(n, np.int64)
-    ratio, z, moment, means = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
-    log_likelihood, low, highest = 0.0, totals.min(), totals.max()
+    ratio, z, moment, means = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
+    log_likelihood, low, highest = 0.0, totals[0], totals[0]
+    for total in totals:
+        low, highest = min(low, total), max(highest, total)
     while True:
         high = min(low + width, highest)
         centre, following, size = (low + high) / 2, highest, 0
@@ -305,36 +339,27 @@ def _expectations(
     seen = np.zeros((n_items, n_nodes))  # node masses of those who answered the item
     right = np.zeros((n_items, n_nodes))  # of those who solved it, under guessing only
     moment = np.zeros(n_items)  # Σ w·x·E[θ]
-    everyone, mass, shared, totals = (
-        np.zeros(n_nodes),
-        np.empty(n_nodes),
-        np.empty(n_nodes),
-        np.empty(BLOCK_SIZE),
-    )
-    log_likelihood = 0.0
+    everyone, totals, log_likelihood = np.zeros(n_nodes), np.zeros(BLOCK_SIZE), 0.0
     for block in range(len(patterns.person_start) - 1):
         weight = weights[patterns.person_start[block] : patterns.person_start[block + 1]]
-        shared[:], mass[:] = prior, 0.0
-        items, scores = sum_block(patterns, block, curves, shared, totals)
-        guessed, points = _guessing_scores(patterns, layout, items, scores)
-        if len(guessed):
-            posterior = _log_joint(curves, guessed, points, shared, totals, nodes)
-            logs, means = normalise(posterior), np.empty(len(weight))
-            for p in range(len(weight)):
-                row, w, mean = posterior[p], weight[p], 0.0
-                for k in range(n_nodes):
-                    row[k] *= w
-                    mass[k] += row[k]
-                    mean += row[k] * nodes[k]
-                means[p] = mean
-                log_likelihood += w * logs[p]
-            solved = points @ posterior
-            for j in range(len(guessed)):
-                for k in range(n_nodes):
-                    right[guessed[j], k] += solved[j, k]
+        items, scores, shared = sum_block(patterns, block, curves, prior, totals)
+        has_guessing = False
+        for i in items:
+            has_guessing |= layout.guessing[i]
+        if has_guessing:
+            statistics, functions = _log_linear_terms(
+                patterns, layout, curves, items, scores, totals, shared, nodes
+            )
+            part, means, sums = _guessing_posteriors(statistics, functions, weight, nodes)
+            mass, n = sums[0], 2
+            for i in items:
+                for k in range(n_nodes if layout.guessing[i] else 0):
+                    right[i, k] += sums[n, k]
+                n += layout.guessing[i]
         else:
+            mass = np.zeros(n_nodes)
             part, means = _geometric_posteriors(totals[: len(weight)], weight, shared, nodes, mass)
-            log_likelihood += part
+        log_likelihood += part
         for j in range(len(items)):
             total, answers, answered = 0.0, scores[j], seen[items[j]]
             for p in range(0 if layout.guessing[items[j]] else len(weight)):
@@ -342,7 +367,8 @@ def _expectations(
             moment[items[j]] += total * patterns.score_unit[items[j]]
             for k in range(n_nodes):
                 answered[k] += mass[k]
-        everyone += mass
+        for k in range(n_nodes):
+            everyone[k] += mass[k]
     return log_likelihood, seen, right, moment, everyone
 
 
@@ -411,7 +437,8 @@ def _guessing_terms(
 
 @kernel
 def _distribution_terms(
-    z: FloatArray,
+    nodes: FloatArray,
+    mean: float,
     sd: float,
     prior: FloatArray,
     mass: FloatArray,
@@ -419,14 +446,21 @@ def _distribution_terms(
     gradient: FloatArray,
     band: FloatArray,
 ) -> None:
-    """Derivatives in the mean and the log SD. They allow for the rescaling of the node weights."""
-    expected = mass.sum() * prior
-    excess = mass - expected
-    linear, square = (z - (prior * z).sum()) / sd, z * z - (prior * z * z).sum()
-    gradient[0], gradient[1] = (mass * linear).sum(), (mass * square).sum()
-    band[0, 0] = (expected * linear * linear).sum()
-    band[0, 1] = (expected * linear * square).sum() + observed * 2 * gradient[0]
-    band[1, 0] = (expected * square * square).sum() + observed * 2 * (excess * z * z).sum()
+    """Derivatives in the mean and the log SD. They allow for the rescaling of the log `prior`'s weights."""
+    total = first = second = 0.0
+    for k in range(len(nodes)):
+        z = (nodes[k] - mean) / sd
+        total += mass[k]
+        first += np.exp(prior[k]) * z
+        second += np.exp(prior[k]) * z * z
+    for k in range(len(nodes)):
+        z, expected = (nodes[k] - mean) / sd, total * np.exp(prior[k])
+        linear, square = (z - first) / sd, z * z - second
+        gradient[0] += mass[k] * linear
+        gradient[1] += mass[k] * square
+        band[0, 0] += expected * linear * linear
+        band[0, 1] += expected * linear * square + observed * 2 * mass[k] * linear
+        band[1, 0] += expected * square * square + observed * 2 * (mass[k] - expected) * z * z
 
 
 @kernel
@@ -436,6 +470,7 @@ def likelihood(
     counts: FloatArray,
     layout: ItemLayout,
     nodes: FloatArray,
+    shape: FloatArray,
     params: FloatArray,
     observed: bool,
     gradient: FloatArray,
@@ -443,10 +478,11 @@ def likelihood(
 ) -> float:
     """Return the log-likelihood. Fill the zeroed `gradient`, and `band` with the complete-data information.
 
-    That information is the expected one, which is never indefinite, unless `observed` is set.
+    That information is the expected one, which is never indefinite, unless `observed` is set. `shape`
+    is that of `CycleData.log_shape`.
     """
     curves = item_curves(layout, params, nodes)
-    prior = log_prior(nodes, params[-2], params[-1])
+    prior = reweighted(log_prior(nodes, params[-2], params[-1]), shape)
     value, seen, right, moment, mass = _expectations(patterns, weights, layout, curves, nodes, prior)
     for i in range(len(layout.steps)):
         start, end = layout.first[i], layout.first[i + 1]
@@ -460,9 +496,8 @@ def likelihood(
                 item_gradient[m] = -counts[i, m]
                 value -= counts[i, m] * params[start + m]
             _partial_credit_terms(p, seen[i], nodes, item_gradient, item_band)
-    sd = np.exp(params[-1])
     _distribution_terms(
-        (nodes - params[-2]) / sd, sd, np.exp(prior), mass, observed, gradient[-2:], band[-2:]
+        nodes, params[-2], np.exp(params[-1]), prior, mass, observed, gradient[-2:], band[-2:]
     )
     return value
 
@@ -480,10 +515,11 @@ def add_priors(
 
     A parameter that several cycles share `carries_prior` in the first alone, so that its prior counts once.
     """
-    limits = np.full(len(params), np.inf)
-    limits[-1] = LOG_SD_LIMIT
-    value = 0.0
-    for i in np.flatnonzero(layout.steps):
+    limits, value = np.zeros(len(params)), 0.0
+    limits[-2], limits[-1] = np.inf, LOG_SD_LIMIT
+    for i in range(len(layout.steps)):
+        if layout.steps[i] == 0:
+            continue
         first = layout.first[i]
         limits[first] = SLOPE_LIMIT
         for m in range(1, layout.steps[i] + 1):
@@ -517,8 +553,8 @@ def most_information(patterns: Patterns, layout: ItemLayout, params: FloatArray,
     """The highest test information of any person at any node; guessing, which lowers it, is ignored."""
     probability = item_curves(layout, params, nodes).probability
     information = np.zeros((len(layout.steps), len(nodes)))
-    for i in np.flatnonzero(layout.steps):
-        for k in range(len(nodes)):
+    for i in range(len(layout.steps)):
+        for k in range(len(nodes) if layout.steps[i] else 0):
             mean = square = 0.0
             for m in range(1, layout.steps[i] + 1):
                 mean += m * probability[i, m, k]
@@ -530,5 +566,6 @@ def most_information(patterns: Patterns, layout: ItemLayout, params: FloatArray,
         for item in patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]:
             for k in range(len(nodes)):
                 total[k] += information[item, k]
-        most = max(most, total.max())
+        for k in range(len(nodes)):
+            most = max(most, total[k])
     return most

@@ -96,7 +96,7 @@ class Model:
         log_likelihoods, value = np.empty(len(self.cycles)), 0.0
         for c, data in enumerate(self.cycles):
             part = self.part(c)
-            inputs = (data.patterns, data.weights, data.counts, data.layout, data.nodes)
+            inputs = (data.patterns, data.weights, data.counts, data.layout, data.nodes, data.log_shape)
             outputs = (gradient[part], band[part])
             log_likelihoods[c] = kernels.likelihood(*inputs, params[part], observed, *outputs)
             value += log_likelihoods[c] + kernels.add_priors(

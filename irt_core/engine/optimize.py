@@ -101,10 +101,9 @@ def _search(model: Model, point: Point, step: FloatArray, slope: float) -> tuple
     return None, used
 
 
-@kernel
 def _trusted_length(x: FloatArray, step: FloatArray) -> float:
     """At most 1, and no parameter moves by more than 1 plus half its size."""
-    return 1 / max(1.0, (np.abs(step) / (1 + 0.5 * np.abs(x))).max())
+    return 1 / max(1.0, float((np.abs(step) / (1 + 0.5 * np.abs(x))).max()))
 
 
 def _direction(
@@ -115,30 +114,35 @@ def _direction(
     precondition: Callable[[FloatArray], FloatArray],
 ) -> FloatArray:
     """The two-loop recursion of L-BFGS, over the stored moves and their changes of the gradient."""
-    rest, shares = _first_loop(gradient, moves, changes, n_pairs)
-    return _second_loop(precondition(rest), shares, moves, changes, n_pairs)
-
-
-@kernel
-def _first_loop(
-    gradient: FloatArray, moves: FloatArray, changes: FloatArray, n_pairs: int
-) -> tuple[FloatArray, FloatArray]:
     rest, shares = gradient.copy(), np.zeros(MEMORY)
-    for age in range(min(n_pairs, MEMORY)):
-        k = (n_pairs - 1 - age) % MEMORY
-        shares[k] = (moves[k] * rest).sum() / (moves[k] * changes[k]).sum()
-        rest -= shares[k] * changes[k]
-    return rest, shares
-
-
-@kernel
-def _second_loop(
-    step: FloatArray, shares: FloatArray, moves: FloatArray, changes: FloatArray, n_pairs: int
-) -> FloatArray:
-    for number in range(max(n_pairs - MEMORY, 0), n_pairs):
-        k = number % MEMORY
-        step += (shares[k] - (changes[k] * step).sum() / (moves[k] * changes[k]).sum()) * moves[k]
+    _recursion(rest, shares, moves, changes, n_pairs, True)
+    step = precondition(rest)
+    _recursion(step, shares, moves, changes, n_pairs, False)
     return step
+
+
+@kernel(fastmath=True)
+def _recursion(
+    vector: FloatArray,
+    shares: FloatArray,
+    moves: FloatArray,
+    changes: FloatArray,
+    n_pairs: int,
+    first_loop: bool,
+) -> None:
+    """Update `vector` in place. The first loop runs from the newest pair, and sets `shares`."""
+    n_kept = min(n_pairs, MEMORY)
+    for turn in range(n_kept):
+        k = (n_pairs - 1 - turn if first_loop else n_pairs - n_kept + turn) % MEMORY
+        onto, along = (moves[k], changes[k]) if first_loop else (changes[k], moves[k])
+        product = curvature = 0.0
+        for s in range(len(vector)):
+            product += onto[s] * vector[s]
+            curvature += onto[s] * along[s]
+        factor = (0.0 if first_loop else shares[k]) - product / curvature
+        shares[k] = product / curvature
+        for s in range(len(vector)):
+            vector[s] += factor * along[s]
 
 
 def _safe_inverse(model: Model, point: Point) -> FloatArray:

@@ -53,7 +53,7 @@ def find_patterns(responses: Responses) -> Patterns:
         scores = scores * np.rint(1 / unit).astype(np.int8) + credited
     scores.flags.writeable = False  # numba would compile again for writable arrays
     pattern, sizes = _number_patterns(_items_seen(scores))
-    return Patterns(*_arrange(scores, pattern, sizes), unit)
+    return _arranged(scores, pattern, sizes, unit)
 
 
 @kernel
@@ -66,13 +66,15 @@ def _items_seen(scores: ScoreArray) -> np.ndarray:
     for start in range(0, n_persons, 128):
         strip = scores[start : start + 128]
         for w in range(seen.shape[1]):
-            word[:] = 0
+            for p in range(len(word)):
+                word[p] = 0
             for item in range(32 * w, min(32 * w + 32, n_items)):
                 bit = np.uint32(1 << (item - 32 * w))
                 column = strip[:, item]
                 for p in range(len(column)):
                     word[p] |= bit * np.uint32(column[p] >= 0)
-            seen[start : start + len(strip), w] = word[: len(strip)]
+            for p in range(len(strip)):
+                seen[start + p, w] = word[p]
     return seen
 
 
@@ -83,7 +85,7 @@ def _number_patterns(seen: np.ndarray) -> tuple[IntArray, IntArray]:
     size = 2 * n_persons + 1
     first = np.full(size, -1, np.int64)
     number = np.full(n_persons, -1, np.int64)
-    sizes = np.zeros(n_persons, np.int64)
+    sizes = np.full(n_persons, 0, np.int64)
     n_patterns = 0
     for p in range(n_persons):
         key, any_item = 0, False
@@ -109,50 +111,47 @@ def _number_patterns(seen: np.ndarray) -> tuple[IntArray, IntArray]:
     return number, sizes[:n_patterns]
 
 
+def _arranged(scores: ScoreArray, pattern: IntArray, sizes: IntArray, unit: FloatArray) -> Patterns:
+    """Cut the patterns into blocks, given each person's `pattern` and the patterns' sizes."""
+    ends, n_blocks = np.cumsum(sizes), (sizes + BLOCK_SIZE - 1) // BLOCK_SIZE
+    rows = np.zeros(sizes.sum(), np.int64)
+    _sort_by_pattern(pattern, ends - sizes, rows)
+    within = np.arange(n_blocks.sum()) - np.repeat(np.cumsum(n_blocks) - n_blocks, n_blocks)
+    person_start = np.append(np.repeat(ends - sizes, n_blocks) + BLOCK_SIZE * within, len(rows))
+    answered = scores[rows[person_start[:-1]]] >= 0
+    n_items = answered.sum(axis=1)
+    item_start, score_start = (np.append(0, np.cumsum(n)) for n in (n_items, n_items * np.diff(person_start)))
+    item_index, packed = np.ascontiguousarray(np.nonzero(answered)[1]), np.empty(score_start[-1], np.int8)
+    patterns = Patterns(rows, person_start, item_start, item_index, score_start, packed, unit)
+    _pack(scores, patterns)
+    return patterns
+
+
 @kernel
-def _arrange(
-    scores: ScoreArray, number: IntArray, sizes: IntArray
-) -> tuple[IntArray, IntArray, IntArray, IntArray, IntArray, ScoreArray]:
-    """Return the fields of `Patterns`, given each person's pattern `number` and the patterns' sizes."""
-    ends = np.cumsum(sizes)
-    cursor = ends - sizes
-    rows = np.empty(sizes.sum(), np.int64)
-    for p in range(len(number)):
-        if number[p] >= 0:
-            rows[cursor[number[p]]] = p
-            cursor[number[p]] += 1
+def _sort_by_pattern(pattern: IntArray, cursor: IntArray, rows: IntArray) -> None:
+    """A counting sort, in which `cursor` starts at each pattern's first place in `rows`."""
+    for p in range(len(pattern)):
+        if pattern[p] >= 0:
+            rows[cursor[pattern[p]]] = p
+            cursor[pattern[p]] += 1
 
-    n_blocks = ((sizes + BLOCK_SIZE - 1) // BLOCK_SIZE).sum()
-    person_start = np.zeros(n_blocks + 1, np.int64)
-    item_start, score_start = person_start.copy(), person_start.copy()
-    block = 0
-    for pattern in range(len(sizes)):
-        n_items = (scores[rows[ends[pattern] - 1]] >= 0).sum()
-        for start in range(ends[pattern] - sizes[pattern], ends[pattern], BLOCK_SIZE):
-            n = min(BLOCK_SIZE, ends[pattern] - start)
-            person_start[block + 1] = start + n
-            item_start[block + 1] = item_start[block] + n_items
-            score_start[block + 1] = score_start[block] + n * n_items
-            block += 1
 
-    item_index = np.empty(item_start[-1], np.int64)
-    packed = np.empty(score_start[-1], np.int8)
-    for block in range(n_blocks):
-        members = rows[person_start[block] : person_start[block + 1]]
-        items = np.flatnonzero(scores[members[0]] >= 0)
-        item_index[item_start[block] : item_start[block + 1]] = items
-        out = packed[score_start[block] : score_start[block + 1]].reshape(len(items), len(members))
-        for j in range(len(items)):
-            column = scores[:, items[j]]
+@kernel
+def _pack(scores: ScoreArray, patterns: Patterns) -> None:
+    """Fill `patterns.scores`."""
+    for block in range(len(patterns.person_start) - 1):
+        members = patterns.rows[patterns.person_start[block] : patterns.person_start[block + 1]]
+        for j in range(patterns.item_start[block + 1] - patterns.item_start[block]):
+            column = scores[:, patterns.item_index[patterns.item_start[block] + j]]
+            out = patterns.scores[patterns.score_start[block] + j * len(members) :]
             for p in range(len(members)):
-                out[j, p] = column[np.uint64(members[p])]
-    return rows, person_start, item_start, item_index, score_start, packed
+                out[p] = column[np.uint64(members[p])]
 
 
 @kernel(fastmath=True)
 def category_counts(patterns: Patterns, weights: FloatArray, max_scores: IntArray) -> FloatArray:
     """(n_items, highest score + 1): the weight on each score. `weights` follows `patterns.rows`."""
-    counts = np.zeros((len(max_scores), max_scores.max() + 1))
+    counts = np.zeros((len(max_scores), max(max_scores) + 1))
     for block in range(len(patterns.person_start) - 1):
         weight = weights[patterns.person_start[block] : patterns.person_start[block + 1]]
         items = patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]

@@ -20,7 +20,7 @@ def posteriors(
     """For each block: what `patterns.blocks` gives, and the (persons, n_nodes) posteriors."""
     patterns, layout, nodes = data.patterns, data.layout, data.nodes
     curves = kernels.item_curves(layout, params, nodes)
-    prior = kernels.log_prior(nodes, params[-2], params[-1])
+    prior = data.log_prior(params)
     for block, (persons, items, scores) in enumerate(blocks(patterns)):
         posterior = kernels.block_log_likelihoods(patterns, block, layout, curves, nodes, prior)
         kernels.normalise(posterior)

@@ -63,10 +63,6 @@ class Analysis:
         anchor = tuple(self.link.anchor or ()) if self.link else ()
         return {"exclude": self.exclude, "free_items": self.strategy.free_items, "anchor": anchor}
 
-    @property
-    def summary(self) -> str:
-        return self.describe(["2PL" if self.model == "auto" else self.model.upper()])
-
     def describe(self, models: Iterable[str]) -> str:
         """The method in a few words, given the `models` that the items really have."""
         steps = ["/".join(sorted(set(models))), f"{self.calibration.replace('_', ' ')} calibration"]

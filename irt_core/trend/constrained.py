@@ -235,7 +235,7 @@ def _refitted(stage: Stage, solution: Solution) -> Stage:
 
     The full fit's derivatives overstate that noise under drift, and would cancel the linking error.
     """
-    refitted = replace(stage, solution=solution, selection=None)
+    refitted = stage.refitted(solution)
     try:
         refitted.curvature  # noqa: B018
     except IrtError:

@@ -164,7 +164,10 @@ class Trend(Result):
 
     def _display(self) -> tuple[str, pl.DataFrame]:
         table = self.table.drop("reason") if self.table["reason"].is_null().all() else self.table
-        return f"Trend against {self.reference} ({self.analysis.summary})", table
+        return (
+            f"Trend against {self.reference} ({self.analysis.describe(self.item_parameters['model'])})",
+            table,
+        )
 
 
 def trend_changes(

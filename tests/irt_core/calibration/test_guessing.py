@@ -11,7 +11,7 @@ from irt_core.calibration.guessing import ASYMPTOTES, log_bayes_factors
 from irt_core.calibration.summary import fit_cycle
 from irt_core.data.frames import to_samples
 from irt_core.options.fit import FitOptions
-from support.irt import items_of, log_likelihoods, make_groups, make_items, probabilities
+from support.irt import answer, items_of, log_likelihoods, make_groups, make_items, probabilities
 
 
 def hard(items):
@@ -119,3 +119,9 @@ def test_what_auto_cannot_honour_is_refused(data, options, message):
 
 def test_irtlinks_default_stays_the_2pl(data):
     assert with_guessing(irt_core.calibrate([data["1"]], conventions="irtlink"), "1") == set()
+
+
+def test_a_skewed_distribution_is_not_taken_for_guessing():
+    rng = np.random.default_rng(0)
+    frame = answer(make_items(30), (rng.gamma(4, size=4000) - 4) / 2, rng)
+    assert with_guessing(irt_core.calibrate([frame]), "1") == set()
