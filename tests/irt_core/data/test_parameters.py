@@ -11,7 +11,7 @@ def test_blocks_give_the_standard_error_of_a_mean_difference():
     table = pl.DataFrame({"group": [1, 1, 2, 2], "item": list("ABAB"), "b": [0.1, 0.5, -0.2, 0.4]})
     matrices = {1: [[0.04, 0.01], [0.01, 0.02]], 2: np.diag([0.03, 0.05])}
     vcov = Covariance.from_blocks(([(g, item, "b") for item in "AB"], own) for g, own in matrices.items())
-    errors = linking_error(link_groups(table, vcov=vcov, fixed_scale=True))
+    errors = linking_error(link_groups(table, method="mgm", vcov=vcov, fixed_scale=True))
     assert errors.sampling[1, 1] == pytest.approx((0.08 + 0.08) / 4)
 
 

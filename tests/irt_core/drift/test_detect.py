@@ -61,7 +61,7 @@ def test_the_earlier_curve_shows_the_whole_drift_and_the_pooled_one_half():
 def test_the_rmsd_of_partial_credit_is_that_of_the_linked_category_curves():
     items = make_items(6, partial_credit=2)
     fit = calibrate(groups_of(items, changed(items, ["I06"], tau=(-1.0, 1.0))))
-    link, z = link_groups(fit), np.linspace(-6, 6, 601)
+    link, z = link_groups(fit, method="mgm"), np.linspace(-6, 6, 601)
     first = probabilities(link.mu[1] + link.sigma[1] * z, **items_of(fit.parameters, "1")["I06"])
     second = probabilities(z, **items_of(fit.parameters, "2")["I06"])
     expected = np.sqrt(np.average(((first - second) ** 2).mean(axis=1), weights=stats.norm.pdf(z)))
@@ -167,7 +167,7 @@ def test_the_uniform_wald_test_is_the_links_own_effect_over_its_error():
     fit = calibrate(groups_of(items, shifted(items, ["I05"], 0.4)))
     wald, effects = (
         detect_dif(fit, "wald", dif_type="uniform", procedure="one_step").wald,
-        link_groups(fit).dif,
+        link_groups(fit, method="mgm").dif,
     )
     effects = wald.join(effects, on=["group", "item"])
     assert len(effects) == 10
