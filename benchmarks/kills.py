@@ -23,10 +23,16 @@ from timing import print_table
 from trendlink.flows.cli import main
 
 VIEWS = ("trend", "estimates", "changes", "item_parameters", "linking_errors", "sensitivity")
-LAST_STEP = "tabulate"
 # The processes start with their libraries loaded, so that no kill is spent on an import.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["trendlink.flows.pipeline.steps", "trendlink.schemas.results"])
+PROCESSES.set_forkserver_preload(
+    [
+        "trendlink.flows.api.operations",
+        "irt_core.trend.estimate",
+        "irt_core.reporting.results",
+        "pandera.polars",
+    ]
+)
 
 
 def trendlink(*words):
@@ -50,12 +56,12 @@ def logged_update(study, log):
         main(["update", str(study), "--direct"])
 
 
-def interrupted(study, seconds, after):
-    """Kill an update so long after it reports the step `after`, or after it starts. Returns its progress."""
+def interrupted(study, seconds, n_steps):
+    """Kill an update so long after it has reported that many steps. Returns its progress."""
     (log := study / "log").touch()
     process = PROCESSES.Process(target=logged_update, args=(study, log))
     process.start()
-    while after and after not in log.read_text() and process.is_alive():
+    while len(steps_in(log.read_text())) < n_steps and process.is_alive():
         time.sleep(0.01)
     start = time.monotonic()
     process.join(seconds)
@@ -75,10 +81,12 @@ def run(n_kills, seed, folder):
         shutil.rmtree(folder / "study", ignore_errors=True)
         return shutil.copytree(start, folder / "study")
 
-    spans = {after: interrupted(fresh(), None, after)[1] for after in (None, LAST_STEP)}
+    progress, whole, _ = interrupted(fresh(), None, 0)
+    n_steps = len(steps_in(progress))
+    spans = {0: whole, n_steps: interrupted(fresh(), None, n_steps)[1]}
     old, new = figures(start), figures(folder / "study")
     while outcomes.total() < n_kills:
-        study, after = fresh(), LAST_STEP if outcomes.total() % 2 else None
+        study, after = fresh(), n_steps if outcomes.total() % 2 else 0
         progress, seconds, was_killed = interrupted(study, rng.uniform(0, spans[after]), after)
         if not was_killed:
             spans[after] = 1.1 * seconds

@@ -43,6 +43,7 @@ from trendlink.flows.cli.printing import remark
 from trendlink.flows.cli.process import set_up_process
 from trendlink.flows.orchestration.flow import update_flow
 from trendlink.flows.warehouse.store import private_folder
+from trendlink.flows.warehouse.system import OWNER_WRITES
 from trendlink.schemas.problems import Problem, Refusal
 
 POLL_SECONDS = 2
@@ -91,7 +92,7 @@ def serve(name: str, update: ScheduledUpdate, schedule: Schedule, port: int | No
 @contextmanager
 def _sole_server(private: Path) -> Iterator[None]:
     try:
-        lock = FileLock(private / "serve.lock", mode=0o600).acquire(timeout=0)
+        lock = FileLock(private / "serve.lock", mode=OWNER_WRITES).acquire(timeout=0)
     except Timeout:
         rule = "another `serve` is updating this warehouse"
         raise Refusal(Problem(file=str(private.parent), rule=rule, fix="Stop that one first.")) from None

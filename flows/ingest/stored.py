@@ -1,7 +1,6 @@
 """A cycle as it is stored: enough to score it again, and to place a code, without its files."""
 
 import json
-import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,7 +65,6 @@ def write_cycle(raw: RawCycle, target: Path) -> None:
         "responses": raw.responses,
     }
     with duckdb.connect(target, config=OFFLINE | {"storage_compatibility_version": "v1.0.0"}) as connection:
-        os.chmod(target, 0o600)
         for name, frame in tables.items():
             connection.register("incoming", frame.to_arrow())
             connection.execute(f"CREATE TABLE {name} AS FROM incoming").fetchall()
