@@ -28,7 +28,7 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
         "trendlink.flows.api.operations",
-        "irt_core.trend.estimate",
+        "irt_core.trend.scale",
         "irt_core.reporting.results",
         "pandera.polars",
     ]

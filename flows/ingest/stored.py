@@ -9,6 +9,7 @@ import duckdb
 import polars as pl
 
 from trendlink.flows.ingest.notes import Note
+from trendlink.flows.warehouse import system
 from trendlink.flows.warehouse.files import OFFLINE
 from trendlink.schemas.problems import Problem, Refusal
 from trendlink.schemas.study_file import Replicates
@@ -65,6 +66,7 @@ def write_cycle(raw: RawCycle, target: Path) -> None:
         "responses": raw.responses,
     }
     with duckdb.connect(target, config=OFFLINE | {"storage_compatibility_version": "v1.0.0"}) as connection:
+        system.restrict(target, system.OWNER_WRITES)
         for name, frame in tables.items():
             connection.register("incoming", frame.to_arrow())
             connection.execute(f"CREATE TABLE {name} AS FROM incoming").fetchall()
