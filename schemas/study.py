@@ -60,7 +60,7 @@ class Study(Settings):
     items: str  # the item table, relative to `folder`
     decisions: str | None = None  # their file, likewise
     blanks: tuple[str, ...]  # what stands for an empty cell in the item table
-    cycles: tuple[Cycle, ...]
+    cycles: tuple[Cycle, ...]  # those with responses
     same_persons: bool
     questions: tuple[str, ...]  # what a draft leaves open; `read_item_table` refuses while there are any
     common_scale: Scale
@@ -70,11 +70,37 @@ class Study(Settings):
     population_keys: dict[str, Any]
     blank: Literal["not_administered", "omitted"] = "not_administered"
     derive_not_reached: bool | str = False
+    published: str | None = None  # the file of published figures
+    linking_errors: str | None = None  # that of their linking errors
+    # The cycles that are published figures alone, with their places among all, from 0.
+    without_files: dict[str, int] = Field(default_factory=dict)
+    # The columns of published plausible values, by cycle and domain.
+    published_values: dict[str, dict[str, tuple[str, ...]]] = Field(default_factory=dict)
+    bridges: dict[str, str] = Field(default_factory=dict)  # each with the cycle that it is equivalent to
     composites: dict[str, Composite] = Field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
         return self.file.parent
+
+    @property
+    def cycle_names(self) -> tuple[str, ...]:
+        """All cycles in their order, with and without responses."""
+        names = [cycle.name for cycle in self.cycles]
+        for name, place in self.without_files.items():
+            names.insert(place, name)
+        return tuple(names)
+
+    @property
+    def tables(self) -> list[tuple[str, str]]:
+        """The role and name of each file that is neither the study file nor a cycle's."""
+        named = {
+            "decisions": self.decisions,
+            "published": self.published,
+            "linking_errors": self.linking_errors,
+        }
+        banks = (("bank", name) for name in dict.fromkeys(self.banks.values()))
+        return [("items", self.items), *banks, *((role, name) for role, name in named.items() if name)]
 
     def scale(self, domain: str) -> Scale:
         return self.domain_scales.get(domain, self.common_scale)
@@ -112,7 +138,7 @@ def load_study(path: Path | str) -> Study:
     file = study_file(path)
     written = _parsed(file)
     problems = Problems()
-    cycles = tuple(_cycles(written, file, problems))
+    listed = list(_cycles(written, file, problems))
     scale = written.scale
     study = Study(
         name=written.name or file.resolve().parent.name,
@@ -120,14 +146,23 @@ def load_study(path: Path | str) -> Study:
         items=written.items,
         decisions=written.decisions or (DECISIONS_FILE if (file.parent / DECISIONS_FILE).is_file() else None),
         blanks=written.data.blanks,
-        cycles=cycles,
+        cycles=tuple(cycle for _, cycle in listed if cycle),
+        published=scale.published,
+        linking_errors=scale.linking_errors,
+        without_files={str(keys.name): place for place, (keys, cycle) in enumerate(listed) if cycle is None},
+        published_values={
+            cycle.name: keys.published_values for keys, cycle in listed if cycle and keys.published_values
+        },
+        bridges={cycle.name: keys.equivalent_to for keys, cycle in listed if cycle and keys.equivalent_to},
         same_persons=written.same_persons,
         questions=written.questions,
         common_scale=Scale(**overlaid(scale, scale, Scale)),
-        domain_scales={name: Scale(**overlaid(scale, own, Scale)) for name, own in scale.domains.items()},
+        domain_scales={
+            name: Scale(**overlaid(scale, stated, Scale)) for name, stated in scale.domains.items()
+        },
         composites={
-            name: own.model_copy(update=overlaid(scale, own, Levels))
-            for name, own in scale.composites.items()
+            name: stated.model_copy(update=overlaid(scale, stated, Levels))
+            for name, stated in scale.composites.items()
         },
         missing={
             use: Treatments(**overlaid(written.missing, getattr(written.missing, use), Treatments))
@@ -199,11 +234,13 @@ def _keys_at(place: tuple[str | int, ...]) -> list[str]:
     return list(model.model_fields)
 
 
-def _cycles(written: StudyFile, file: Path, problems: Problems) -> Iterator[Cycle]:
+def _cycles(written: StudyFile, file: Path, problems: Problems) -> Iterator[tuple[ListedCycle, Cycle | None]]:
+    """Each cycle as it is written, and with its files found; None if it is published figures alone."""
+
     def fault(rule: str, fix: str) -> None:
         problems.append(Problem(file=file.name, rule=rule, fix=fix))
 
-    def found(patterns: tuple[str, ...], but: set[Path]) -> tuple[str, ...]:
+    def files_at(patterns: tuple[str, ...], but: set[Path]) -> tuple[str, ...]:
         names: list[str] = []
         for pattern in patterns:
             matches = _matches(folder, pattern, but)
@@ -214,11 +251,15 @@ def _cycles(written: StudyFile, file: Path, problems: Problems) -> Iterator[Cycl
 
     folder, data, listed = file.parent, written.data, written.cycles
     banks = [keys["bank"] for keys in written.analyses.values() if isinstance(keys.get("bank"), str)]
-    students = [name.replace("{cycle}", "*") for own in (data, *listed) for name in own.students]
+    students = [name.replace("{cycle}", "*") for layout in (data, *listed) for name in layout.students]
+    published = filter(None, [written.scale.published, written.scale.linking_errors])
     catalogs = [layout.catalog for layout in (data, *listed) if layout.catalog]
     settings = {
         file,
-        *(folder / name for name in (written.items, written.decisions or DECISIONS_FILE, *banks, *catalogs)),
+        *(
+            folder / name
+            for name in (written.items, written.decisions or DECISIONS_FILE, *banks, *catalogs, *published)
+        ),
     }
     not_responses = settings | {folder / name for each in students for name in _matches(folder, each, set())}
     if bool(listed) == bool(data.files):
@@ -226,21 +267,35 @@ def _cycles(written: StudyFile, file: Path, problems: Problems) -> Iterator[Cycl
         fault(rule, 'Give either files = "..." under [data], or one [[cycles]] table for each cycle.')
         return
     if not listed:
-        each_file = [(name, cycle_name(name)) for name in found(data.files, not_responses)]
+        each_file = [(name, cycle_name(name)) for name in files_at(data.files, not_responses)]
         listed = tuple(ListedCycle(name=name, file=(path,)) for path, name in each_file)
-    for number, own in enumerate(listed, 1):
-        if bool(own.file) == bool(own.files):
-            fault(f"cycles[{number}] needs either file or files", 'Give one of them: file = "2019.csv".')
+    for number, entry in enumerate(listed, 1):
+        if entry.name and written.scale.published and not (entry.file or entry.files):
+            if idle := sorted(entry.model_fields_set - {"name"}):
+                fault(
+                    f'the cycle "{entry.name}" has no file, and so takes no {idle[0]}',
+                    "Give its file, or remove that.",
+                )
+            yield entry, None
             continue
-        files = found(own.file or own.files, not_responses)
-        if own.name is None and len(files) > 1:
+        if bool(entry.file) == bool(entry.files):
+            fault(
+                f"cycles[{number}] needs either file or files",
+                'Give one of them: file = "2019.csv". '
+                "A cycle without responses needs `published` under [scale].",
+            )
+            continue
+        files = files_at(entry.file or entry.files, not_responses)
+        if entry.name is None and len(files) > 1:
             fault(f"cycles[{number}] has several files and no name", 'Name it: name = "2019".')
         if files:
-            name = own.name or cycle_name(files[0])
-            keys = overlaid(data, own, Data)
-            own_students = found(tuple(each.replace("{cycle}", name) for each in keys["students"]), settings)
-            keys.update(files=files, students=own_students)
-            yield Cycle(**keys, name=name, folder=folder)
+            name = entry.name or cycle_name(files[0])
+            keys = overlaid(data, entry, Data)
+            student_files = files_at(
+                tuple(each.replace("{cycle}", name) for each in keys["students"]), settings
+            )
+            keys.update(files=files, students=student_files)
+            yield entry, Cycle(**keys, name=name, folder=folder)
 
 
 def _matches(folder: Path, pattern: str, but: set[Path]) -> list[str]:
@@ -291,7 +346,8 @@ def _conflicts(study: Study) -> Iterator[tuple[str, str]]:
             f'the decisions "{study.decisions}" are no file',
             "Correct the path, which starts at the study file.",
         )
-    names = [cycle.name for cycle in study.cycles]
+    yield from _continuation_faults(study)
+    names = study.cycle_names
     for name, count in Counter(names).items():
         if count > 1:
             fix = "Rename one, or list the files of one cycle together: [[cycles]] with files = [...]."
@@ -312,6 +368,29 @@ def _conflicts(study: Study) -> Iterator[tuple[str, str]]:
             )
         if cycle.replicates and cycle.replicates.columns and not cycle.weight:
             yield "replicate weights need the full weight", 'Name its column: weight = "W_FSTUWT".'
+
+
+def _continuation_faults(study: Study) -> Iterator[tuple[str, str]]:
+    """Those of published cycles and bridges."""
+    for name in filter(None, [study.published, study.linking_errors]):
+        if _matches(study.folder, name, set()) != [name]:
+            yield f'no file is found at "{name}"', "Correct the path, which starts at the study file."
+    names, has_published = [cycle.name for cycle in study.cycles], study.published or study.published_values
+    if not names:
+        yield "no cycle has responses", 'Give one its file: file = "2019.csv".'
+    if study.linking_errors and not has_published:
+        yield (
+            "linking_errors are those of published cycles, and there are none",
+            "Name `published`, or remove it.",
+        )
+    for bridge, earlier in study.bridges.items():
+        if earlier not in names[: names.index(bridge)]:
+            rule = f'"{bridge}" is equivalent to "{earlier}", which is no earlier cycle with responses'
+            yield rule, "List the sample with the old mode first, and give the one after it `equivalent_to`."
+    for name, keys in study.analysis_keys.items():
+        if keys.get("conventions") == "irtlink" and (has_published or study.bridges):
+            rule = f"[analyses.{name}] follows irtlink, which has no published cycles and no bridges"
+            yield rule, "Remove its `conventions`."
 
 
 def _idle_labels(study: Study) -> Iterator[tuple[str, str]]:

@@ -36,6 +36,11 @@ def _span(value: Any) -> tuple[int, int]:
     return int(ends[1]), int(ends[2] or ends[1])
 
 
+def _by_domain(value: Any) -> Any:
+    """A study without domains has one, which is named all."""
+    return value if isinstance(value, dict) else {"all": value}
+
+
 def _switch_or_column(value: Any) -> bool | str:
     if not (isinstance(value, bool) or (isinstance(value, str) and value.strip())):
         raise ValueError("must be true, false, or the item table's column for the timed parts of a form")
@@ -196,6 +201,8 @@ class Data(Layout):
 class ListedCycle(Data):
     name: Label | None = None
     file: Names = ()
+    published_values: Annotated[dict[Label, Names], BeforeValidator(_by_domain)] = {}
+    equivalent_to: Label | None = None
 
 
 class Levels(Settings):
@@ -221,6 +228,8 @@ class Composite(Levels):
 
 
 class Scales(Scale):
+    published: Name | None = None
+    linking_errors: Name | None = None
     domains: dict[Label, Scale] = {}
     composites: dict[Label, Composite] = {}
 

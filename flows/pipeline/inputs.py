@@ -12,6 +12,7 @@ import polars as pl
 
 from trendlink.flows.ingest.readers import read_bank, read_item_table
 from trendlink.flows.ingest.readers.decisions import read_decisions
+from trendlink.flows.ingest.readers.published import read_published_tables
 from trendlink.flows.pipeline.history import CycleHistory, cycle_histories
 from trendlink.flows.warehouse.files import sha256_of
 from trendlink.flows.warehouse.results import Results
@@ -21,6 +22,8 @@ from trendlink.schemas import limits
 from trendlink.schemas.decisions import Decisions
 from trendlink.schemas.items import ItemTable
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
+from trendlink.schemas.published import LINKING_ERRORS, PUBLISHED
+from trendlink.schemas.results import TABLES
 from trendlink.schemas.study import Study, load_study
 
 HASHES = "hashes.json"
@@ -31,6 +34,23 @@ class InputFile(NamedTuple):
     hash: str
     n_bytes: int
     stamp: list[int] | None  # what tells that it has not changed since it was hashed
+
+
+class Carried(NamedTuple):
+    """Released rows of the two views, which a version keeps as they are."""
+
+    estimates: pl.DataFrame
+    changes: pl.DataFrame
+
+    @classmethod
+    def none(cls) -> "Carried":
+        tables = (TABLES[name].columns for name in cls._fields)
+        return cls(
+            *(pl.DataFrame(schema={key: column.dtype for key, column in table.items()}) for table in tables)
+        )
+
+    def of(self, analysis: str, domain: str) -> "Carried":
+        return Carried(*(rows.filter(analysis=analysis, domain=domain) for rows in self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +64,9 @@ class Inputs:
     recomputation: str | None = None  # the mark of the last --recompute, which enters every id
     decisions: Decisions = field(default_factory=Decisions)
     histories: dict[str, CycleHistory] = field(default_factory=dict)  # by cycle
+    published: pl.DataFrame = field(default_factory=PUBLISHED.to_frame)
+    linking_errors: pl.DataFrame = field(default_factory=LINKING_ERRORS.to_frame)
+    carried: Carried = field(default_factory=Carried.none)
 
     @cached_property
     def file_hashes(self) -> dict[str, list[str]]:
@@ -60,6 +83,8 @@ class Inputs:
             "banks": self.banks,
             "files": {name: [file.hash, file.n_bytes] for name, file in self.files.items()},
             "references": self.references,
+            "published": (self.published, self.linking_errors),
+            "carried": tuple(self.carried),
             "decisions": self.decisions.model_dump_json(),
             "histories": {cycle: history.model_dump_json() for cycle, history in self.histories.items()},
         }
@@ -79,11 +104,14 @@ class Inputs:
             "analysis_keys": analyses,
             "population_keys": {key: json.loads(text) for key, text in population},
         }
-        review: dict[str, Any] = {}
-        if "decisions" in store.check(step_id).digests:  # format 2 had no review
-            review["decisions"] = Decisions.model_validate_json(store.load(step_id, "decisions"))
+        later: dict[str, Any] = {}  # the parts that format 2 lacks
+        if "decisions" in store.check(step_id).digests:
+            later["decisions"] = Decisions.model_validate_json(store.load(step_id, "decisions"))
             histories = store.load(step_id, "histories").items()
-            review["histories"] = {cycle: CycleHistory.model_validate_json(text) for cycle, text in histories}
+            later["histories"] = {cycle: CycleHistory.model_validate_json(text) for cycle, text in histories}
+        if "published" in store.check(step_id).digests:
+            later["published"], later["linking_errors"] = store.load(step_id, "published")
+            later["carried"] = Carried(*store.load(step_id, "carried"))
         return cls(
             study.model_copy(update=resolved),
             ItemTable.model_validate_json(store.load(step_id, "items")),
@@ -93,7 +121,7 @@ class Inputs:
                 for name, (hashed, size) in store.load(step_id, "files").items()
             },
             store.load(step_id, "references"),
-            **review,
+            **later,
         )
 
 
@@ -127,13 +155,15 @@ def gather(
         for name, file in files.items()
         if file.stamp and file.stamp[2] < started - CLOCK_TICK * 1e9
     }
-    small = (study.file.name, study.items, *study.banks.values(), *filter(None, [study.decisions]))
+    published, linking_errors = read_published_tables(study, items)
+    small = (study.file.name, *(name for _, name in study.tables))
     require_unchanged(study.folder, {name: files[name] for name in small})
     files[study.items] = files[study.items]._replace(hash=store.keyed(files[study.items].hash))
     references = dict(last.view("scales").select("domain", "reference").rows()) if last else {}
     recomputation = last.view("versions")["recomputation"][0] if last else None
     inputs = Inputs(study, items, banks, files, references, reusable, recomputation, decisions)
-    return replace(inputs, histories=cycle_histories(last, store, inputs.file_hashes, items))
+    histories = cycle_histories(last, store, inputs.file_hashes, items)
+    return replace(inputs, histories=histories, published=published, linking_errors=linking_errors)
 
 
 def remember_hashes(store: Store, inputs: Inputs) -> None:
@@ -143,11 +173,7 @@ def remember_hashes(store: Store, inputs: Inputs) -> None:
 
 
 def paths_of(study: Study) -> dict[str, Path]:
-    small = {
-        name: study.folder / name
-        for name in (study.file.name, study.items, *study.banks.values(), study.decisions)
-        if name
-    }
+    small = {name: study.folder / name for name in (study.file.name, *(name for _, name in study.tables))}
     data = {name: path for cycle in study.cycles for name, path in cycle.paths.items()}
     if not small[study.items].is_file():
         read_item_table(study)  # which refuses in the reader's words

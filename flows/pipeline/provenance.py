@@ -106,7 +106,7 @@ def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
         for kind, rule in treatments.model_dump().items()
     }
     rules |= study.model_dump(include={"blank", "derive_not_reached"}, exclude_defaults=True)
-    orders = {"cycles": [cycle.name for cycle in study.cycles], "headline": next(iter(study.analyses))}
+    orders = {"cycles": study.cycle_names, "headline": next(iter(study.analyses))}
     yield "study", {"name": study.name, **orders, "same_persons": study.same_persons} | rules
     for decision in plan.inputs.decisions.rows:
         yield f"decision to {decision.subject}", {"reason": decision.reason}
@@ -119,7 +119,11 @@ def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
             if not getattr(cycle, key)
         }
         layout = cycle.model_dump(mode="json", exclude={"name", "folder", "files", "students", *unset})
-        yield f"cycle {cycle.name}", layout
+        ties = {
+            "published_values": study.published_values.get(cycle.name),
+            "equivalent_to": study.bridges.get(cycle.name),
+        }
+        yield f"cycle {cycle.name}", layout | ties
     for scale in reported_scales(plan):
         if scale.key.analysis == orders["headline"]:
             yield f"scale {scale.name}", _scale(scale) | {"kind": None}  # which the others imply
@@ -137,12 +141,8 @@ def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _files(plan: Plan) -> Iterator[dict[str, Any]]:
     study = plan.inputs.study
-    listed: list[tuple[str, str | None, str]] = [
-        ("study", None, study.file.name),
-        ("items", None, study.items),
-    ]
-    listed += [("bank", None, name) for name in dict.fromkeys(study.banks.values())]
-    listed += [("decisions", None, study.decisions)] if study.decisions else []
+    listed: list[tuple[str, str | None, str]] = [("study", None, study.file.name)]
+    listed += [(role, None, name) for role, name in study.tables]
     for cycle in study.cycles:
         listed += [("responses", cycle.name, name) for name in cycle.files]
         listed += [("students", cycle.name, name) for name in cycle.students]

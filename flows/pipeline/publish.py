@@ -10,6 +10,7 @@ import polars as pl
 from trendlink.flows.audit.causes import causes, summary
 from trendlink.flows.audit.integrity import table_digests
 from trendlink.flows.audit.releases import require_releases_kept
+from trendlink.flows.pipeline.carried import with_carried
 from trendlink.flows.pipeline.environment import environment, stamp
 from trendlink.flows.pipeline.gate import lesser_lines, reviewed_findings
 from trendlink.flows.pipeline.inputs import gather, remember_hashes
@@ -61,6 +62,8 @@ def run_update(
         with writing(warehouse) as store:
             with newest(warehouse) as last:
                 inputs = retrying(partial(gather, study, store, last, remove, settle))
+                if not recompute:
+                    inputs = with_carried(inputs, last, store)
                 number, fingerprint = _identity(last)
             if recompute:
                 # The same mark until it is published, so that an interrupted recomputation resumes.
@@ -100,7 +103,8 @@ def next_plan(study: Path, warehouse: Path, remove: Collection[str] = ()) -> tup
     """Return the plan, the newest version's number or 0, and whether that is current. Nothing is written."""
     with newest(warehouse) as last:
         store = Store.of(warehouse)
-        plan = make_plan(retrying(partial(gather, study, store, last, remove)), store)
+        inputs = retrying(partial(gather, study, store, last, remove))
+        plan = make_plan(with_carried(inputs, last, store), store)
         number, fingerprint = _identity(last)
     return plan, number, plan.is_done and plan.fingerprint == fingerprint
 
@@ -122,7 +126,7 @@ def publish(plan: Plan, number: int, n_computed: int, revise: str | None, prefec
     tables["versions"] = pl.DataFrame([version]).rename({"computed_at": "created_at"})
     with store.scratch() as scratch, publishing(store.private.parent, scratch) as draft:
         if number == 1:
-            changes = f"First version, of {some(cycle.name for cycle in study.cycles)}."
+            changes = f"First version, of {some(study.cycle_names)}."
         else:
             changes = summary(causes(Results(draft, number - 1).view, tables.__getitem__))
         tables["versions"] = tables["versions"].with_columns(summary=pl.lit(changes))

@@ -4,9 +4,10 @@ from collections import defaultdict
 
 import polars as pl
 
+from trendlink.flows.pipeline.derived import with_derived
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.scales import ReportedScale, reported_scales
-from trendlink.flows.pipeline.steps.link import references
+from trendlink.flows.pipeline.scales import reported_scales
+from trendlink.flows.pipeline.steps.link import Link
 from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.warehouse.disclosure import suppress_small
 from trendlink.schemas.results import TABLES
@@ -18,22 +19,18 @@ _CYCLES = {"group": "cycle", "from_group": "from_cycle", "to_group": "to_cycle"}
 
 def figure_tables(plan: Plan) -> dict[str, pl.DataFrame]:
     """The tables that the plan's steps publish, with the rows of all analyses and domains."""
-    pieces, reference_cycles = defaultdict(list), references(plan)
-    for (analysis, domain), tables in _tables_by_scope(plan).items():
-        if domain in reference_cycles:
-            tables = {
-                name: _in_points(name, rows, plan.inputs.study.scale(domain)) for name, rows in tables.items()
-            }
-        if domain is not None and "trend" in tables:
-            tables["trend"] = _with_intervals(tables["trend"], tables["changes"], reference_cycles[domain])
+    pieces, by_scope = defaultdict(list), _tables_by_scope(plan)
+    scales = {(scale.key.analysis, scale.name): scale for scale in reported_scales(plan)}
+    points = {link.key.domain: link.scale for link in plan.of(Link)}
+    for (analysis, domain), tables in by_scope.items():
+        if domain in points:
+            tables = {name: _in_points(name, rows, points[domain]) for name, rows in tables.items()}
+        if scale := scales.get((analysis, str(domain))):
+            samples = by_scope[analysis, scale.domains[0]]["trend"]
+            tables = with_derived(tables, scale.reference, samples)
         for name, rows in tables.items():
             pieces[name].append(labelled(rows, plan, analysis, domain))
     tables = {name: pl.concat(rows, how="diagonal_relaxed").fill_nan(None) for name, rows in pieces.items()}
-    derived = (scale for scale in reported_scales(plan) if scale.domains != [scale.name])
-    trends = [
-        labelled(_derived_trend(tables, scale), plan, scale.key.analysis, scale.name) for scale in derived
-    ]
-    tables["trend"] = pl.concat([tables["trend"], *trends], how="diagonal_relaxed")
     tables |= {
         name: _with_group_labels(tables[name], plan) for name in ("estimates", "changes") if name in tables
     }
@@ -52,7 +49,8 @@ def _tables_by_scope(plan: Plan) -> dict[tuple[str | None, str | None], dict[str
                 rows = rows.with_columns(cycle=pl.lit(step.key.cycle))
             for_each = step.key.analysis is None and "analysis" in TABLES[name].columns
             for analysis in analyses if for_each else [step.key.analysis]:
-                pieces.setdefault((analysis, step.key.domain), {}).setdefault(name, []).append(rows)
+                of_scope = pieces.setdefault((analysis, step.key.domain), {})
+                of_scope[name] = [*([] if step.replaces_tables else of_scope.get(name, [])), rows]
     return {
         scope: {name: pl.concat(rows, how="diagonal_relaxed") for name, rows in pieces[scope].items()}
         for scope in sorted(pieces, key=lambda scope: [None, *analyses].index(scope[0]))
@@ -69,7 +67,7 @@ def labelled(table: pl.DataFrame, plan: Plan, analysis: str | None, domain: str 
 
 
 def ordered(table: pl.DataFrame, plan: Plan) -> pl.DataFrame:
-    order = {cycle.name: place for place, cycle in enumerate(plan.inputs.study.cycles, 1)}
+    order = {name: place for place, name in enumerate(plan.inputs.study.cycle_names, 1)}
     return table.with_columns(
         pl.col(name)
         .cast(pl.String)
@@ -102,49 +100,5 @@ def _in_points(name: str, table: pl.DataFrame, scale: Scale) -> pl.DataFrame:
     return table.with_columns(
         pl.col(key) * scale.sd + (scale.mean if column.on_scale == "location" else 0)
         for key, column in TABLES[name].columns.items()
-        if column.on_scale
-    )
-
-
-def _derived_trend(tables: dict[str, pl.DataFrame], scale: ReportedScale) -> pl.DataFrame:
-    """A subscale's or composite's rows of `trend`, from its estimates and changes."""
-    scope = {"analysis": scale.key.analysis, "domain": scale.name, "grouping": "all"}
-    estimates, changes = (tables[name].filter(**scope) for name in ("estimates", "changes"))
-    means, errors = changes.filter(statistic="mean"), ("standard_error", "linking_error", "total_error")
-    from_reference = pl.concat(
-        means.filter(pl.col(end) == scale.reference).select(*errors, "reason", cycle=other)
-        for end, other in (("from_cycle", "to_cycle"), ("to_cycle", "from_cycle"))
-    )
-    methods = tables["trend"].filter(analysis=scale.key.analysis, domain=scale.domains[0])
-    trend = (
-        estimates.filter(statistic="mean")
-        .select("cycle", "n_persons", mean="estimate", sd=estimates.filter(statistic="sd")["estimate"])
-        .join(from_reference, "cycle", "left", maintain_order="left")
-        .join(methods["cycle", "sampling_method"], "cycle", "left", maintain_order="left")
-    )
-    trend = _with_intervals(trend, changes, scale.reference)
-    return trend.with_columns(
-        *(pl.when("is_reference").then(0.0).otherwise(name).alias(name) for name in errors),
-        change=pl.when(pl.col("is_reference") | pl.col("standard_error").is_not_null()).then("change"),
-    )
-
-
-def _with_intervals(trend: pl.DataFrame, changes: pl.DataFrame, reference: str) -> pl.DataFrame:
-    """Add each change's interval and test. They come from `changes`, so that one quantity has one value."""
-    means, test = changes.filter(grouping="all", statistic="mean"), ("degrees_of_freedom", "p_value")
-    later = means.filter(from_cycle=reference).select(
-        pl.col("to_cycle").alias("cycle"), "lower", "upper", *test
-    )
-    earlier = means.filter(to_cycle=reference).select(
-        pl.col("from_cycle").alias("cycle"),
-        (-pl.col("upper")).alias("lower"),
-        (-pl.col("lower")).alias("upper"),
-        *test,
-    )
-    trend = trend.drop("lower", "upper", *test, strict=False)
-    return trend.join(
-        pl.concat([later, earlier]), on="cycle", how="left", maintain_order="left"
-    ).with_columns(
-        change=pl.col("mean") - pl.col("mean").filter(pl.col("cycle") == reference).first(),
-        is_reference=pl.col("cycle") == reference,
+        if column.on_scale and key in table.columns
     )

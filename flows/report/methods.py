@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from irt_core.options.link import MOMENT_METHODS
+from trendlink.flows.report.continuation import scale_sentences
 from trendlink.flows.report.scope import Scope, counted, listed
 
 REFERENCES = {
@@ -81,14 +82,14 @@ Options = dict[str, Any]
 
 
 def paragraph(scope: Scope) -> str:
-    linked = len(scope.cycles) > 1
+    linked = len(scope.with_responses) > 1
     release = scope.views["versions"]["trendlink_version"][0]
     conventions = ", under the conventions of irtlink" if scope.options["conventions"] == "irtlink" else ""
     return " ".join(
         [
             *_scaling(scope),
             *(_linking(scope) if linked or scope.options["bank"] else ()),
-            f"The reporting scale fixes the mean and standard deviation of {scope.reference}.",
+            *scale_sentences(scope),
             *_population(scope),
             *_errors(scope, linked),
             f"The computations used trendlink {release}{conventions}.",
@@ -103,10 +104,10 @@ def references(paragraphs: Iterable[str]) -> list[str]:
 
 def _where(scope: Scope, setting: str) -> str | None:
     """The phrase " in A and B" for the cycles that have a setting; empty if all do, and None if none does."""
-    cycles = [cycle for cycle in scope.cycles if scope.setting(f"cycle {cycle}", setting)]
+    cycles = [cycle for cycle in scope.with_responses if scope.setting(f"cycle {cycle}", setting)]
     if not cycles:
         return None
-    return "" if cycles == scope.cycles else f" in {listed(cycles)}"
+    return "" if cycles == scope.with_responses else f" in {listed(cycles)}"
 
 
 def _scaling(scope: Scope) -> Iterator[str]:
@@ -154,7 +155,7 @@ def _linking(scope: Scope) -> Iterator[str]:
         )
     elif calibration == "fixed":
         source = (
-            "an item bank's values, taken as known, or at their values from earlier cycles"
+            "an item bank's values, or at their values from earlier cycles"
             if options["bank"]
             else "their values from earlier cycles"
         )
@@ -237,7 +238,7 @@ def _drift(scope: Scope) -> str:
 
 def _population(scope: Scope) -> Iterator[str]:
     predictors = ["the reporting groups"] if _where(scope, "groups") is not None else []
-    conditioning = (scope.setting(f"cycle {cycle}", "conditioning") or {} for cycle in scope.cycles)
+    conditioning = (scope.setting(f"cycle {cycle}", "conditioning") or {} for cycle in scope.with_responses)
     if any(any(columns.values()) for columns in conditioning):
         predictors.append("further background variables")
     model = f" from a latent regression that included {listed(predictors)}" if predictors else ""

@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib import style
 
-from trendlink.flows.report import population, provenance, scales, trend
+from trendlink.flows.report import continuation, population, provenance, scales, trend
 from trendlink.flows.report.blocks import Block, Bullets, Cell, Section, Table, section
 from trendlink.flows.report.link import link
 from trendlink.flows.report.scope import WHOLE, Scope, Views, capital, errors_key, listed, missing
@@ -102,6 +102,7 @@ def _overview(scopes: list[Scope]) -> Table:
 def _domain(scope: Scope) -> Iterator[Block]:
     yield from scales.definition(scope)
     yield from section("The trend" if scope.main_pairs else "The mean", trend.trend(scope))
+    yield from section("The mode effect", continuation.mode_effects(scope))
     yield from section("Where the uncertainty comes from", trend.uncertainty(scope))
     yield from section("The trend under other methods", trend.sensitivity(scope))
     yield from population.groups(scope)

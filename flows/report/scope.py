@@ -48,6 +48,12 @@ class Scope:
     def cycles(self) -> list[str]:
         return self.view("trend").sort("cycle_order")["cycle"].to_list()
 
+    @cached_property
+    def with_responses(self) -> list[str]:
+        """The cycles, without those that are published figures alone."""
+        calibrated = self.views["calibrations"]["cycle"]
+        return [cycle for cycle in self.cycles if cycle in calibrated]
+
     @property
     def reference(self) -> str:
         return str(self.scale["reference"])

@@ -7,6 +7,7 @@ import polars as pl
 
 from irt_core.plots import series
 from trendlink.flows.report.blocks import Block, Bullets, CaptionedChart, Cell, Exhibit, Note, Table
+from trendlink.flows.report.continuation import is_standardised, scale_sentences
 from trendlink.flows.report.scope import (
     WHOLE,
     Scope,
@@ -30,7 +31,7 @@ def headline(scope: Scope) -> list[str]:
     if last["mean"] is None:
         return [f"The mean of {last['cycle']} is not shown ({last['reason']})."]
     level = f"The mean in {last['cycle']} was {scope.points(last['mean'])} points"
-    level += ", which is set by the scale." if last["is_reference"] and scope.is_domain else "."
+    level += ", which is set by the scale." if last["is_reference"] and is_standardised(scope) else "."
     if not scope.main_pairs:
         return [level, "There is one cycle so far, and so no trend yet."]
     changes = mean_changes(scope)
@@ -61,9 +62,7 @@ def trend(scope: Scope) -> Iterator[Block]:
     head = ["Cycle", "Persons", "Mean", "SD", f"Change from {scope.reference}", "95% interval of the change"]
     width = len(head) if changes else 4
     key = "In brackets: the standard error within that cycle."
-    if scope.is_domain:
-        mean, sd = (scope.points(scope.scale[name]) for name in ("mean", "sd"))
-        key += f" The scale gives {scope.reference} a mean of {mean} and an SD of {sd}."
+    key = " ".join([key, *scale_sentences(scope)])
     table = Table(
         "Mean and standard deviation (SD) in each cycle",
         head[:width],
@@ -101,7 +100,7 @@ def uncertainty(scope: Scope) -> Iterator[Block]:
 
 def _errors(scope: Scope, changes: dict[tuple[str, str], ViewRow]) -> Iterator[Block]:
     links = scope.view("linking_errors", statistic="mean")
-    n_units = {(start, end): n for start, end, n in links["from_cycle", "to_cycle", "n_units"].rows()}
+    n_units = {(start, end): n for start, end, n in links["from_cycle", "to_cycle", "n_units"].rows() if n}
     text = (
         "A change is uncertain for two reasons. Other persons could have been sampled (the sampling error), "
         "and other items could have linked the cycles (the linking error). "
@@ -131,7 +130,7 @@ def _errors(scope: Scope, changes: dict[tuple[str, str], ViewRow]) -> Iterator[B
             *([f"{scope.unit.title()}s"] if n_units else []),
         ],
         [
-            [name, *_error_cells(scope, row), *([Cell(str(n_units[pair]))] if n_units else [])]
+            [name, *_error_cells(scope, row), *([Cell(str(n_units.get(pair, "–")))] if n_units else [])]
             for name, (pair, row) in zip(names, changes.items(), strict=True)
         ],
         "Before rounding, the squares of the two errors add up to the square of the total error. "
@@ -242,14 +241,15 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
         charts.append(
             CaptionedChart(figure, f"{caption} The bars are not 95% intervals: they leave sampling out.")
         )
+    cycles = [cycle for cycle in scope.cycles if cycle != scope.reference and cycle in scope.with_responses]
     note = "In brackets: the linking error."
     if len(others):
         note += " The study's other analyses, in the last rows, do not count in the range above."
     table = Table(
         f"The mean's change from {scope.reference} under each method",
-        ["Method", *(cycle for cycle in scope.cycles if cycle != scope.reference)],
+        ["Method", *cycles],
         [
-            [rows["name"][0], *(_method_cell(scope, row) for row in rows.iter_rows(named=True))]
+            [rows["name"][0], *(_method_cell(scope, rows.filter(cycle=cycle)) for cycle in cycles)]
             for rows in every.partition_by("name")
         ],
         note,
@@ -257,7 +257,8 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
     yield Exhibit(charts, table)
 
 
-def _method_cell(scope: Scope, row: ViewRow) -> Cell:
+def _method_cell(scope: Scope, rows: pl.DataFrame) -> Cell:
+    row = rows.row(0, named=True)
     if row["change"] is None:
         return missing(row)
     error = "" if row["linking_error"] is None else f"({scope.error(row['linking_error'])})"

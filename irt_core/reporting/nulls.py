@@ -16,6 +16,7 @@ class NullCode(StrEnum):
     ABSENT_GROUP = "absent_group"
     TOO_MANY_GROUPS = "too_many_groups"
     COLLINEAR = "collinear"
+    NOT_PUBLISHED = "not_published"
     NOT_ESTIMABLE = "not_estimable"
     NO_LINKING_ERROR = "no_linking_error"
     NO_VARIATION = "no_variation"

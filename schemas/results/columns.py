@@ -68,7 +68,15 @@ MOMENTS = {
 TRUNCATED = {
     "truncated": flag("Whether the corrected linking variance was below 0, and counts as 0.", nullable=True)
 }
-SAMPLING = {"sampling_method": text("Which sampling error the cycle's design gives.")}
+SOURCE = {
+    "source": text(
+        "computed, published (by other software), or carried (from a release, where today's would differ).",
+        default="computed",
+    )
+}
+SAMPLING = {
+    "sampling_method": text("Which sampling error the cycle's design gives; published without responses.")
+}
 REASON = {"reason": text("Why a figure in this row is NULL.", nullable=True)}
 CODED_REASON = REASON | {"reason_code": text("A code for that reason.", nullable=True)}
 CODE = {

@@ -11,6 +11,7 @@ from trendlink.schemas.results.columns import (
     MOMENTS,
     PAIR,
     SAMPLING,
+    SOURCE,
     TEST,
     TRUNCATED,
 )
@@ -23,11 +24,11 @@ TABLES = {
         ["cycle"],
         ANALYSIS_AND_DOMAIN | CYCLE,
         {
-            "is_reference": flag("Whether this cycle defines the scale."),
+            "is_reference": flag("Whether the changes are measured from this cycle."),
             "n_persons": persons("Persons with a response and a weight above 0; NULL if suppressed."),
         },
         amended(MOMENTS | amended(CHANGE_ERRORS, on_scale="difference"), frozen=True),
-        INTERVAL | TEST | SAMPLING | CODED_REASON,
+        INTERVAL | TEST | SAMPLING | CODED_REASON | SOURCE,
     ),
     "estimates": table(
         "One row for each cycle, group or gap, and statistic, from plausible values.",
@@ -46,7 +47,8 @@ TABLES = {
         },
         INTERVAL
         | {"p_value": proportion("For a gap: two-sided, against no gap.", rounding=Rounding.P_VALUE)}
-        | CODED_REASON,
+        | CODED_REASON
+        | SOURCE,
     ),
     "changes": table(
         "One row for each pair of cycles, group or gap, and statistic: its change with all errors.",
@@ -57,6 +59,6 @@ TABLES = {
             "from_n_persons": persons("Persons behind the earlier figure."),
             "estimate": number("The later figure less the earlier.", rounding=Rounding.FIGURE, frozen=True),
         },
-        amended(CHANGE_ERRORS, frozen=True) | TRUNCATED | INTERVAL | TEST | CODED_REASON,
+        amended(CHANGE_ERRORS, frozen=True) | TRUNCATED | INTERVAL | TEST | CODED_REASON | SOURCE,
     ),
 }

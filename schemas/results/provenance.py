@@ -12,12 +12,13 @@ TABLES = {
         [],
         DOMAIN,
         {
-            "reference": text("The cycle that defines the scale."),
+            "reference": text("The cycle that the trend's changes are measured from."),
             "mean": number(
-                "That cycle's mean. A subscale has its domain's, and a composite its domains' weighted sum.",
+                "score = mean + sd * the scale of linked_b: by default the reference's mean. A subscale has "
+                "its domain's, and a composite its domains' weighted sum.",
                 rounding=Rounding.EXACT,
             ),
-            "sd": nonnegative("That cycle's SD, likewise.", rounding=Rounding.EXACT),
+            "sd": nonnegative("See mean: by default the reference's SD.", rounding=Rounding.EXACT),
             "levels": typed(
                 pl.List(pl.Float64), "The lower bounds of the proficiency levels.", rounding=Rounding.EXACT
             ),
@@ -51,7 +52,8 @@ TABLES = {
     "inputs": table(
         "One row for each file that the version was made from.",
         ["role", "cycle", "file"],
-        {"role": text("study, items, bank, decisions, responses or students.")} | ANY_CYCLE,
+        {"role": text("study, items, bank, published, linking_errors, decisions, responses or students.")}
+        | ANY_CYCLE,
         {
             "file": text("Its path, as the study file gives it."),
             "hash": text("Its SHA-256. That of the item table is keyed, since the table holds the keys."),

@@ -1,9 +1,7 @@
 """Links the same calibrations by the other methods."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-
-import polars as pl
 
 from irt_core.options.analysis import Analysis
 from irt_core.options.scale import ScaleDefinition
@@ -30,13 +28,16 @@ class Compare(Step):
     @classmethod
     def plan(cls, plan: Plan) -> None:
         for link in plan.of(Link):
+            definition = link.definition
+            if definition.on_bank:
+                definition = replace(definition, on_bank=False, matched=link.first_cycle)
             plan.add(
                 cls(
                     key=link.key,
                     fits=link.fits,
                     analysis=link.analysis,
                     after=(link.ref(),),
-                    definition=link.matched_to_it(),
+                    definition=definition,
                     testlets=link.testlets,
                     unlinked=link.unlinked,
                 )
@@ -59,6 +60,4 @@ class Compare(Step):
         table = compare_methods(
             fits, self.analysis, self.definition, testlets=self.testlets, unlinked=self.unlinked
         )
-        first = pl.col("mean").filter(pl.col("group") == pl.col("tie")).first()
-        table = table.with_columns(change=pl.col("mean") - first)
         return StepOutput({"sensitivity": table})

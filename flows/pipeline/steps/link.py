@@ -8,11 +8,19 @@ import polars as pl
 
 from irt_core.options.analysis import Analysis
 from irt_core.options.scale import LinkKind, Matched, ScaleDefinition
-from trendlink.flows.pipeline.continuation import is_on_bank, reference_cycle
+from trendlink.flows.pipeline.continuation import (
+    is_on_bank,
+    matched_cycles,
+    reference_cycle,
+    reporting_scale,
+    scale_faults,
+)
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.calibrate import Calibrate
+from trendlink.flows.pipeline.steps.published import Published
 from trendlink.flows.pipeline.steps.score import SampleRef, Score, scores_by_domain
+from trendlink.schemas.problems import Problems
 from trendlink.schemas.study_file import Scale
 
 if TYPE_CHECKING:
@@ -27,8 +35,17 @@ DIGITS = 10
 class Link(Step):
     kind = "link"
     version = 2
-    follows = (Calibrate,)
-    tables = ("calibrations", "item_parameters", "item_drift", "trend", "linking_errors", "unit_influence")
+    follows = (Calibrate, Published)
+    tables = (
+        "calibrations",
+        "item_parameters",
+        "item_drift",
+        "trend",
+        "linking_errors",
+        "unit_influence",
+        "scale_links",
+        "mode_effects",
+    )
 
     fits: dict[str, Ref]  # by cycle
     samples: dict[str, SampleRef]
@@ -44,6 +61,9 @@ class Link(Step):
     @classmethod
     def plan(cls, plan: Plan) -> None:
         inputs, study, table = plan.inputs, plan.inputs.study, plan.inputs.items
+        if all(score.record for score in plan.of(Score)):
+            cycles = {domain: list(scores) for domain, scores in scores_by_domain(plan).items()}
+            Problems(scale_faults(inputs, cycles)).refuse_any()
         for name, analysis in study.analyses.items():
             for domain, scores in scores_by_domain(plan).items():
                 reference = reference_cycle(inputs, domain, list(scores))
@@ -118,19 +138,19 @@ class Link(Step):
             "item_parameters": trend.item_parameters,
             "item_drift": trend.item_drift,
             "unit_influence": trend.unit_influence,
+            "scale_links": trend.scale_links,
+            "mode_effects": trend.mode_effects,
             "errors": trend.errors,
         }
         parameters = {f"parameters:{cycle}": trend.parameters.of_group(cycle) for cycle in trend.groups}
         return StepOutput(parts | parameters, facts)
 
-    def matched_to_it(self) -> ScaleDefinition:
-        """The definition that puts another method's trend on this one's scale."""
-        if not self.definition.on_bank:
-            return self.definition
+    @property
+    def first_cycle(self) -> dict[str, Matched]:
+        """The moments by which another method's trend comes onto this one's scale."""
         first = self.definition.reference
         moments = self.facts.get(first, {"mean": 0.0, "sd": 1.0})
-        matched = {first: Matched(moments["mean"], moments["sd"], LinkKind.HEADLINE)}
-        return replace(self.definition, on_bank=False, matched=matched)
+        return {first: Matched(moments["mean"], moments["sd"], LinkKind.HEADLINE)}
 
     def parameters(self, cycle: str) -> Ref:
         """The cycle's item parameters, on the scale of its calibration."""
@@ -146,14 +166,22 @@ def _continued(
     plan: Plan, analysis: str, domain: str, cycles: list[str], reference: str
 ) -> tuple[ScaleDefinition, Scale, tuple[Ref, ...]]:
     """What sets the scale, its constants, and the steps whose facts have gone into those."""
-    study = plan.inputs.study
-    definition, scale = ScaleDefinition(reference), study.scale(domain)
-    if not is_on_bank(study, domain):
-        return definition, scale, ()
+    inputs, study, published = plan.inputs, plan.inputs.study, plan.of(Published, domain=domain)
+    of_values = {step.cycle: (step.facts.get("mean", 0.0), step.facts.get("sd", 1.0)) for step in published}
+    matched = matched_cycles(inputs, analysis, domain, cycles, of_values)
+    bridges = {bridge: other for bridge, other in study.bridges.items() if {bridge, other} <= set(cycles)}
+    origin = reference if reference in cycles else next(iter(matched or cycles))
+    definition, scale = (
+        ScaleDefinition(origin, False, matched, bridges),
+        reporting_scale(inputs, domain, of_values),
+    )
+    after = tuple(step.ref() for step in published)
+    if matched or not is_on_bank(study, domain):
+        return definition, scale, after
     if analysis == next(iter(study.analyses)):
-        return replace(definition, on_bank=True), scale, ()
+        return replace(definition, on_bank=True), scale, after
     headline = plan.of(Link, domain=domain)[0]
-    return headline.matched_to_it(), scale, (headline.ref(),)
+    return replace(definition, matched=headline.first_cycle), scale, (headline.ref(),)
 
 
 def _unlinked(plan: Plan, scores: Mapping[str, Score]) -> tuple[tuple[str, str], ...]:

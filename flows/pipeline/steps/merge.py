@@ -1,0 +1,101 @@
+"""Lays published and carried figures over the computed ones, and gives the changes between them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from irt_core.options.scale import Matched, ScaleDefinition
+from trendlink.flows.pipeline.continuation import published_cycles, whole_moments
+from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
+from trendlink.flows.pipeline.steps.published import Published
+from trendlink.flows.pipeline.steps.tabulate import Tabulate
+from trendlink.schemas.published import FIGURE
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Merge(Step):
+    kind = "merge"
+    version = 1
+    follows = (Tabulate, Published)
+    tables = ("estimates", "changes")
+    replaces_tables = True
+
+    estimates: Ref
+    changes: Ref
+    from_values: tuple[Ref, ...]  # the figures of published plausible values
+    published: pl.DataFrame
+    linking_errors: pl.DataFrame
+    carried_estimates: pl.DataFrame
+    carried_changes: pl.DataFrame
+    cycles: tuple[str, ...]  # all of the study's
+    equivalent: dict[str, str]
+    same_persons: bool
+
+    @classmethod
+    def plan(cls, plan: Plan) -> None:
+        inputs, study = plan.inputs, plan.inputs.study
+        for tables in [step for step in plan.steps if "changes" in step.tables]:
+            analysis, domain = str(tables.key.analysis), str(tables.key.domain)
+            carried = inputs.carried.of(analysis, domain)
+            if not (published_cycles(inputs, domain) or len(carried.estimates) or study.bridges):
+                continue
+            # The row for a domain comes last, and so wins over one for all.
+            errors = inputs.linking_errors.filter(pl.col("domain").fill_null(domain) == domain).sort("domain")
+            step = cls(
+                key=tables.key,
+                estimates=tables.ref("estimates"),
+                changes=tables.ref("changes"),
+                from_values=tuple(step.ref("figures") for step in plan.of(Published, domain=domain)),
+                published=inputs.published.filter(domain=domain),
+                linking_errors=errors,
+                carried_estimates=carried.estimates,
+                carried_changes=carried.changes,
+                cycles=study.cycle_names,
+                equivalent=study.bridges,
+                same_persons=study.same_persons,
+            )
+            plan.add(step)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        carried = self.carried_estimates["cycle"].unique(maintain_order=True).to_list()
+        keys = ("cycles", "equivalent", "same_persons")
+        return {key: getattr(self, key) for key in keys} | {"carried": carried}
+
+    @property
+    def private_settings(self) -> Any:
+        frames = (self.published, self.linking_errors, self.carried_estimates, self.carried_changes)
+        return [frame.write_ndjson() for frame in frames]
+
+    def run(self, job: Job) -> StepOutput:
+        from irt_core.reporting.history import History, completed_estimates, with_history
+
+        estimates, changes = job.load(self.estimates), job.load(self.changes)
+        # A release comes before a published table, and that before published plausible values.
+        sources = [
+            self.carried_estimates,
+            completed_estimates(self.published),
+            *map(job.load, self.from_values),
+        ]
+        fixed = pl.concat(sources, how="diagonal_relaxed").unique(
+            ["cycle", *FIGURE], keep="first", maintain_order=True
+        )
+        computed = [cycle for cycle in self.cycles if cycle in estimates["cycle"]]
+        equivalent = {
+            bridge: other for bridge, other in self.equivalent.items() if {bridge, other} <= set(computed)
+        }
+        # On a bank's metric no cycle is matched, and published linking errors may lead to the first one.
+        matched = [cycle for cycle in whole_moments(fixed) if cycle in computed] or computed[:1]
+        scale = ScaleDefinition(computed[0], False, dict.fromkeys(matched, Matched(0, 1)), equivalent)
+        history = History(
+            cycles=tuple(cycle for cycle in self.cycles if cycle in computed or cycle in fixed["cycle"]),
+            ties={cycle: tie for cycle, tie in scale.ties(computed).items() if cycle != tie},
+            equivalent=equivalent,
+            estimates=fixed,
+            changes=self.carried_changes,
+            linking_errors=self.linking_errors,
+            same_persons=self.same_persons,
+        )
+        return StepOutput(dict(zip(self.tables, with_history(estimates, changes, history), strict=True)))
