@@ -70,6 +70,7 @@ class Study(Settings):
     population_keys: dict[str, Any]
     blank: Literal["not_administered", "omitted"] = "not_administered"
     derive_not_reached: bool | str = False
+    figures_to_prefect: bool = False
     published: str | None = None  # the file of published figures
     linking_errors: str | None = None  # that of their linking errors
     # The cycles that are published figures alone, with their places among all, from 0.
@@ -155,6 +156,7 @@ def load_study(path: Path | str) -> Study:
         },
         bridges={cycle.name: keys.equivalent_to for keys, cycle in listed if cycle and keys.equivalent_to},
         same_persons=written.same_persons,
+        figures_to_prefect=written.figures_to_prefect,
         questions=written.questions,
         common_scale=Scale(**overlaid(scale, scale, Scale)),
         domain_scales={

@@ -253,6 +253,7 @@ class StudyFile(Settings):
     items: Name = "items.csv"
     decisions: Name | None = None  # None: DECISIONS_FILE, if it exists
     same_persons: Switch = False
+    figures_to_prefect: Switch = False
     questions: Names = ()
     data: Data = Field(default_factory=Data)
     cycles: tuple[ListedCycle, ...] = ()

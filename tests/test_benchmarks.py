@@ -25,7 +25,9 @@ def test_they_reach_irt_core_by_its_public_names_only():
         imports = re.findall(
             r"(?:from|import) irt_core\..*|from irt_core import .*", script.read_text("utf-8")
         )
-        assert set(imports) <= {"from irt_core import sampling"}, script.name
+        # Published figures come in through a study, and a thousand studies would take an hour.
+        history = "from irt_core.reporting.history import History, completed_estimates, with_history"
+        assert set(imports) <= {"from irt_core import sampling", history}, script.name
 
 
 def test_a_simulation_gives_the_same_table_on_any_number_of_processes_and_when_resumed(tmp_path):
