@@ -10,6 +10,7 @@ import pytest
 import irt_core
 from irt_core import sampling
 from support import SHARED_DATA, needs_shared_data
+from support.inputs import with_omissions_as_zeros
 from trendlink.flows.ingest import ingest_cycle
 from trendlink.flows.ingest.readers import read_item_table
 from trendlink.flows.ingest.scoring import score_cycle
@@ -19,7 +20,7 @@ from trendlink.schemas.study import load_study
 @needs_shared_data
 @pytest.mark.parametrize("name", ["datadif", "kb36", "timss-nzl", "timss-tur-mode", "eat-trends", "pisa-tur"])
 def test_concurrent_results_match(name, tmp_path):
-    study = load_study(SHARED_DATA / name)
+    study = load_study(with_omissions_as_zeros(SHARED_DATA / name, tmp_path / "study"))
     table = read_item_table(study)
     for cycle in study.cycles:
         ingest_cycle(cycle, table, tmp_path / f"{cycle.name}.duckdb")

@@ -1,4 +1,4 @@
-"""`update` on the six third-party studies, unchanged, against the results of other software."""
+"""`update` on the six third-party studies, against the results of other software."""
 
 import json
 from functools import cache
@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 from support import SHARED_DATA, needs_shared_data
+from support.inputs import with_omissions_as_zeros
 from support.warehouse import finished, own_prefect, started, update
 from trendlink.flows.warehouse.results import open_results
 
@@ -40,7 +41,7 @@ def views(tmp_path_factory):
     @cache
     def warehouse(study):
         folder = tmp_path_factory.mktemp(study) / "warehouse"
-        words = SHARED_DATA / study, "--warehouse", folder
+        words = with_omissions_as_zeros(SHARED_DATA / study, folder.parent / "study"), "--warehouse", folder
         if study == "pisa-tur":
             ran = finished(started("update", *words, env=own_prefect(folder.parent / "prefect")))
             assert ran.status == 0, ran.err

@@ -1,5 +1,6 @@
 """Small studies written to a folder, and what trendlink reads from them."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,21 @@ def refusal(folder):
     with pytest.raises(Refusal) as caught:
         scored(folder)
     return caught.value
+
+
+def with_omissions_as_zeros(study, folder):
+    """A copy of a study whose score maps give 0 to the omitted codes; the study itself if it has none.
+
+    Other software scored the few persons who omitted every item, whom trendlink takes to be absent.
+    """
+    items = pl.read_csv(study / "items.csv", infer_schema=False)
+    if "omitted" not in items.columns:
+        return study
+    shutil.copytree(study, folder, copy_function=shutil.copyfile).chmod(0o700)
+    zeros = pl.col("omitted").fill_null("").str.replace_all(r"(\S+)", "${1}:0")
+    items = items.with_columns(score_map=pl.col("score_map") + " " + zeros).drop("omitted")
+    items.write_csv(folder / "items.csv")
+    return folder
 
 
 def booklet_scores(seed, n_persons=1500, n_items=12):
