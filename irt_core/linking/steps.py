@@ -223,7 +223,9 @@ def _data_driven_eps(
         rows = np.concatenate([gradients[item, first], -gradients[item, second]], axis=2)
         variance = float(np.sum(rows @ blocks * rows) / len(item))
         # Slopes that were not estimated have no noise, and no residual for a loss to act on.
-        eps.append(eps_for_level(options.loss, variance, options.eps_level or 0) if variance > 0 else 1.0)
+        eps.append(
+            eps_for_level(str(options.loss), variance, options.eps_level or 0) if variance > 0 else 1.0
+        )
     if not variance > 0:
         raise IrtError(f'eps = "auto" needs sampling variances above 0, and the items of {name} have none.')
     return eps

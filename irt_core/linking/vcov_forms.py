@@ -77,7 +77,7 @@ def _by_position(
     except (TypeError, ValueError):
         raise IrtError(f"{what} must be a matrix of numbers, or a table with labels.") from None
     a, c, *location = range(len(table.columns))
-    order = [a, *location, c]
+    order = np.array([a, *location, c])
     estimated = ~np.isnan(table.values[np.ix_(rows, order)])
     estimated[:, -1] = table.values[rows, c] > 0
     if "tau1" in table.columns:

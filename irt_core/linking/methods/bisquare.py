@@ -183,7 +183,8 @@ def _m_estimate(
     # Start where each pair's weighted median is met as nearly as possible.
     precision = weights / (noise + TYPICAL_DRIFT)
     medians = np.array([weighted_median(differences[pair], precision[pair]) for pair in rows.pairs])
-    shifts = -np.linalg.solve(rows.normal_matrix(precision), rows.gradient(precision * medians[rows.pair]))
+    start = np.linalg.solve(rows.normal_matrix(precision), rows.gradient(precision * medians[rows.pair]))
+    shifts = -np.asarray(start, float)
     variance, length = noise, np.inf
     for iteration in range(_MOST_ITERATIONS):
         residuals = rows.shifted(differences, shifts)

@@ -128,7 +128,7 @@ class SimultaneousCurves(CurveCriterion):
         return float(weights @ losses.sum(axis=1)), step, definite and items_definite
 
     def improve_items(self, state: FloatArray, weights: FloatArray) -> tuple[float, FloatArray]:
-        """A common item has a basin start each of its cells. Move items to lower ones while any exist."""
+        """A common item has a local minimum near each of its cells. Move items to lower ones."""
         value, size = float(weights @ self.item_losses(state, weights)), 2 * self.n_cycles
         while True:
             best, lowest = state[size:].reshape(len(weights), -1), self.item_losses(state, weights)
