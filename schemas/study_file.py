@@ -1,6 +1,7 @@
 """The study file as it is written: its tables, keys and defaults."""
 
 import re
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -25,6 +26,12 @@ def _usable(name: str) -> str:
     if "\0" in name:
         raise ValueError("holds a control character")
     return name
+
+
+def _require_no_pattern(names: Iterable[str], remedy: str) -> None:
+    """polars takes a column's name for a pattern if it is * or stands between ^ and $."""
+    if patterns := [name for name in names if re.fullmatch(r"\*|\^.*\$", name, re.S)]:
+        raise ValueError(f'cannot have the name "{patterns[0]}", which reads as a pattern. {remedy}')
 
 
 def _span(value: Any) -> tuple[int, int]:
@@ -104,6 +111,7 @@ class Conditioning(Settings):
     def _each_once(self) -> Self:
         if len({*self.numbers, *self.categories}) < len(self.numbers) + len(self.categories):
             raise ValueError("names a column twice")
+        _require_no_pattern((*self.numbers, *self.categories), "Give the column another name with `rename`")
         return self
 
 
@@ -167,9 +175,10 @@ class Layout(Settings):
 
     @field_validator("groups")
     @classmethod
-    def _not_all(cls, groups: dict[str, Any]) -> dict[str, Any]:
+    def _usable_names(cls, groups: dict[str, Any]) -> dict[str, Any]:
         if "all" in groups:
             raise ValueError('cannot name a grouping "all", which stands for the whole population')
+        _require_no_pattern(groups, "Give the grouping another name")
         return groups
 
     @field_validator("encoding")

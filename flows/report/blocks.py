@@ -59,7 +59,7 @@ class Quote:
 
 
 @dataclass(frozen=True)
-class Note:
+class SmallPrint:
     """Small print."""
 
     text: str
@@ -80,7 +80,7 @@ class Section:
     labels_parts: bool = False  # whether its parts repeat its title, for a reader who lands in the middle
 
 
-Block = str | Table | Exhibit | Bullets | Quote | Note | Folded | Section
+Block = str | Table | Exhibit | Bullets | Quote | SmallPrint | Folded | Section
 
 
 def section(title: str, blocks: Iterable[Block]) -> list[Section]:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import polars as pl
 
 from irt_core.plots import series
-from trendlink.flows.report.blocks import Block, Bullets, CaptionedChart, Cell, Exhibit, Note, Table
+from trendlink.flows.report.blocks import Block, Bullets, CaptionedChart, Cell, Exhibit, SmallPrint, Table
 from trendlink.flows.report.continuation import is_standardised, scale_sentences
 from trendlink.flows.report.scope import (
     WHOLE,
@@ -95,7 +95,7 @@ def uncertainty(scope: Scope) -> Iterator[Block]:
     if changes := mean_changes(scope):
         yield from _errors(scope, changes)
     for cycle, note in scope.view("calibrations").select("cycle", "note").drop_nulls().rows():
-        yield Note(f"Technical note on {cycle}: {note}")
+        yield SmallPrint(f"Technical note on {cycle}: {note}")
 
 
 def _errors(scope: Scope, changes: dict[tuple[str, str], ViewRow]) -> Iterator[Block]:

@@ -47,6 +47,13 @@ def test_rename_gives_any_column_the_studys_name(tmp_path):
     assert "`rename` gives a column the name of another" in str(refusal(write_study(tmp_path, CSV, clash)))
 
 
+@pytest.mark.parametrize(
+    "keys", ['groups = { "^a.*$" = "region" }', 'groups = { "*" = "region" }', 'conditioning.numbers = "^w$"']
+)
+def test_a_name_that_reads_as_a_pattern_is_refused(tmp_path, keys):
+    assert "reads as a pattern" in str(refusal(write_study(tmp_path, keys=keys)))
+
+
 def test_labels_for_no_column_are_refused(tmp_path):
     study = write_study(tmp_path, keys=KEYS + '\nlabels = { regoin = { 1 = "x" } }')
     assert 'Did you mean "region"?' in str(refusal(study))

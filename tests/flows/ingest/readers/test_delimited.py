@@ -93,10 +93,10 @@ def test_a_named_encoding_is_used(tmp_path):
 def test_quotes_and_semicolons_in_names_stay_text(tmp_path):
     data = 'id,"a;""b""",it\'s,^.*$\n1,1,0,x\'); DROP TABLE persons;--\n2,0,1,"../""y"""\n'
     items = 'item,max_score\n"a;""b""",1\nit\'s,1\n'
-    keys = """person = "id"\ngroups = { '^g";.*$' = "^.*$" }"""
+    keys = """person = "id"\ngroups = { '^g";.*' = "^.*$" }"""
     found = content(write_study(tmp_path, data, keys, items))
     assert found["items"] == ('a;"b"', "it's")
-    assert found["groups"] == {'^g";.*$': ["x'); DROP TABLE persons;--", '../"y"']}
+    assert found["groups"] == {'^g";.*': ["x'); DROP TABLE persons;--", '../"y"']}
 
 
 @pytest.mark.parametrize(
