@@ -10,13 +10,24 @@ from trendlink.schemas.problems import Refusal
 
 if TYPE_CHECKING:
     from trendlink.flows.api.operations import check, erase, release, update, verify
-    from trendlink.flows.api.reading import open_warehouse
+    from trendlink.flows.api.reading import analyze, open_warehouse
     from trendlink.flows.orchestration.flow import update_flow
 
 __version__ = "0.3.0"
-__all__ = ["Refusal", "check", "erase", "open_warehouse", "release", "update", "update_flow", "verify"]
+__all__ = [
+    "Refusal",
+    "analyze",
+    "check",
+    "erase",
+    "open_warehouse",
+    "release",
+    "update",
+    "update_flow",
+    "verify",
+]
 
 _MODULES = dict.fromkeys(("check", "erase", "release", "update", "verify"), "api.operations") | {
+    "analyze": "api.reading",
     "open_warehouse": "api.reading",
     "update_flow": "orchestration.flow",
 }

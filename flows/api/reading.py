@@ -1,11 +1,11 @@
 """`open_warehouse`: one version's tables, queries and scored responses."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 import polars as pl
@@ -18,6 +18,7 @@ from trendlink.schemas.results import TABLES
 
 if TYPE_CHECKING:
     from irt_core.data.sample import Sample
+    from irt_core.reporting.analysis import Answer
 
 # PIVOT is several statements inside. Whatever passes as one of these, the connection cannot write.
 _QUERIES = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.MULTI)
@@ -52,6 +53,7 @@ class Warehouse:
 
     folder: Path
     _results: Results
+    _study_folder: Path
 
     @property
     def version(self) -> int:
@@ -80,6 +82,26 @@ class Warehouse:
             lines = " ".join(line for line in rest if line.strip(" ^") and not line.startswith("LINE"))
             fix = f"{lines} SHOW TABLES lists the views, and DESCRIBE trend the columns of one.".strip()
             raise Refusal(Problem(rule=f"the query failed: {first.rstrip('.!')}", fix=fix)) from None
+
+    def analyze(
+        self,
+        question: str,
+        *,
+        by: Sequence[str] | Mapping[str, str] = (),
+        analysis: str | None = None,
+        threads: int | None = None,
+        **options: Any,
+    ) -> "Answer":
+        """Answer a question in every cycle, with its changes, from private/. See `irt_core.analyze`.
+
+        A question whose terms the stored conditioning model lacks gets plausible values of its own.
+        """
+        from trendlink.flows.api.questions import analyze_version
+
+        store = Store.of(self.folder)
+        return analyze_version(
+            self._results, store, self._study_folder, question, by, analysis, threads, options
+        )
 
     def responses(self, domain: str | None = None) -> ScoredResponses:
         """A domain's scored responses, from private/. A study with one domain need not name it."""
@@ -115,7 +137,20 @@ def open_warehouse(
     """`version` is a number or a release's name, and by default the newest."""
     folder = warehouse_folder(study, warehouse)
     with open_results(folder, version) as results:
-        yield Warehouse(folder, results)
+        yield Warehouse(folder, results, warehouse_folder(study).parent)
+
+
+def analyze(
+    study: Path | str,
+    question: str,
+    *,
+    version: int | str | None = None,
+    warehouse: Path | str | None = None,
+    **options: Any,
+) -> "Answer":
+    """`Warehouse.analyze` in one call."""
+    with open_warehouse(study, version, warehouse=warehouse) as opened:
+        return opened.analyze(question, **options)
 
 
 def example_queries() -> dict[str, str]:

@@ -20,6 +20,7 @@ FAMILIES = (
     "review",
     "update",
     "read",
+    "analyze",
     "report",
     "export",
     "audit",

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from irt_core._base.arrays import FloatArray
-from irt_core.reporting.groups import BLANK, QuantileGrouping, cut_labels
+from irt_core.reporting.groups import BLANK, QuantileGrouping, cut_labels, labelled
 from trendlink.flows.ingest.background import without_missing_codes
 from trendlink.flows.ingest.notes import Note
 from trendlink.schemas import limits
@@ -33,7 +33,7 @@ def with_derived_groups(cycle: Cycle, persons: pl.DataFrame, notes: list[Note]) 
                 derived = index.alias(f"quantiles:{grouping.quantiles}:{name}")
             else:
                 intervals = np.searchsorted(grouping.cuts, index.to_numpy(), side="right")
-                derived = _labelled(
+                derived = labelled(
                     cut_labels(grouping.cuts), np.where(index.is_null(), BLANK, intervals)
                 ).alias(f"group:{name}")
             persons = pl.DataFrame([*(column for column in persons if column.name != index.name), derived])
@@ -54,7 +54,7 @@ def reporting_groups(persons: pl.DataFrame, weights: FloatArray) -> pl.DataFrame
         column.alias(column.name.partition(":")[2]) for column in persons if role_of(column.name) == "group"
     ]
     for name, grouping in quantile_indices(persons).items():
-        columns.append(_labelled(grouping.labels, grouping.codes(weights)).alias(name))
+        columns.append(labelled(grouping.labels, grouping.codes(weights)).alias(name))
     return pl.DataFrame(columns)
 
 
@@ -71,10 +71,6 @@ def _parts(persons: pl.DataFrame, name: str) -> pl.DataFrame:
         if role_of(column.name) == "crossed" and column.name.split(":", 2)[2] == name
     ]
     return pl.DataFrame(sorted(columns, key=lambda column: int(column.name.split(":")[1])))
-
-
-def _labelled(labels: list[str], codes: np.ndarray) -> pl.Series:
-    return pl.Series([*labels, None], dtype=pl.String).gather(np.where(codes == BLANK, len(labels), codes))
 
 
 def _require_distinct(cycle: Cycle, name: str, parts: pl.DataFrame, groups: pl.Series) -> None:

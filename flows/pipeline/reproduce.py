@@ -11,9 +11,10 @@ import polars as pl
 from trendlink.flows.audit.differences import Difference, differences
 from trendlink.flows.audit.integrity import require_intact
 from trendlink.flows.pipeline.inputs import Inputs
+from trendlink.flows.pipeline.plan import Plan, ReadSteps
 from trendlink.flows.pipeline.run import Runner, carry_out
 from trendlink.flows.pipeline.step import kinds_behind
-from trendlink.flows.pipeline.steps import kinds
+from trendlink.flows.pipeline.steps import kinds, make_plan
 from trendlink.flows.pipeline.tables import figure_tables
 from trendlink.flows.warehouse.disclosure import figures_of
 from trendlink.flows.warehouse.results import Results, open_results, require_unaltered
@@ -80,15 +81,10 @@ def verify_version(warehouse: Path, version: int | str | None, runner: Runner) -
         require_unaltered(warehouse)
         if results.erased_at is not None:
             return Verification(results.version, n_stored, erased_at=results.erased_at)
-        reading = lineage.filter(
-            pl.col("step").is_in([name for name, kind in kinds().items() if kind.reads_data])
-        )
-        read_steps = {
-            (kind, cycle): step_id for kind, cycle, step_id in reading["step", "cycle", "step_id"].rows()
-        }
+        read_steps = _read_steps(lineage)
         # Under a mark of its own no stored step has the id of a planned one, so all are computed anew.
         inputs = replace(Inputs.restored(results, store), recomputation=secrets.token_hex())
-        versions = dict(lineage.join(reading, "step", "anti")["step", "method_version"].rows())
+        versions = dict(lineage.filter(~_reads_data())["step", "method_version"].rows())
         changed = _changed_methods(versions, {name for name in versions if name in kinds()})
         with store.overlay() as overlay:
             try:
@@ -105,6 +101,23 @@ def verify_version(warehouse: Path, version: int | str | None, runner: Runner) -
         Problems(_unexplained(found, changed, results)).refuse_any()
     n_rows = sum(map(len, stored.values()))
     return Verification(results.version, n_stored, len(computed), n_rows, changed, tuple(found))
+
+
+def stored_plan(results: Results, store: Store) -> Plan:
+    """A version's plan under today's methods. The steps whose methods have changed since are not finished."""
+    inputs = replace(
+        Inputs.restored(results, store), recomputation=results.view("versions")["recomputation"][0]
+    )
+    return make_plan(inputs, store, _read_steps(results.view("lineage")))
+
+
+def _reads_data() -> pl.Expr:
+    return pl.col("step").is_in([name for name, kind in kinds().items() if kind.reads_data])
+
+
+def _read_steps(lineage: pl.DataFrame) -> ReadSteps:
+    rows = lineage.filter(_reads_data())["step", "cycle", "step_id"].rows()
+    return {(kind, cycle): step_id for kind, cycle, step_id in rows}
 
 
 def _changed_methods(then: dict[str, int], planned: set[str]) -> tuple[MethodChange, ...]:

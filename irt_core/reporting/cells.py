@@ -26,7 +26,7 @@ from irt_core.reporting.model_matrix import ModelMatrix
 from irt_core.reporting.nulls import NullCode, NullReason
 from irt_core.reporting.sample_data import SampleData
 from irt_core.reporting.subsamples import Subsample
-from irt_core.reporting.suppression import suppress
+from irt_core.reporting.suppression import suppress, unmeasured
 
 
 class Cells:
@@ -60,9 +60,11 @@ class Cells:
         units = None if units is None else units[self.population.persons]
         df = group_degrees_of_freedom(data.design, units, cells[:, None]) if len(filled) else np.empty(0)
         reasons = self._suppressed(cells, len(filled), data, options)
+        answered = [of_scale[self.population.persons] for of_scale in data.answered]
         for cell, labels in enumerate(product(*self.labels.values())):
             if (g := numbered[cell]) != BLANK:
-                groups.append(reasons[g] or ReportedGroup(partial(self._subsamples, cell), df[g]))
+                reason = reasons[g] or unmeasured(answered, self.members[0][cell], options.min_persons)
+                groups.append(reason or ReportedGroup(partial(self._subsamples, cell), df[g]))
                 continue
             where = ", ".join(f"{name} = {label}" for name, label in zip(self.labels, labels, strict=True))
             text = f"empty: no person with {where} has" if where else "empty: no person has"

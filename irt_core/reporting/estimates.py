@@ -1,6 +1,6 @@
 """One cycle's figures for the population, its reporting groups and their gaps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,28 +11,29 @@ from scipy import sparse
 from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
 from irt_core._base.errors import IrtError
 from irt_core.options.population import PopulationOptions
+from irt_core.reporting.crossing import quantile_groups, recut_subsample
 from irt_core.reporting.figures import CycleEstimates, ReportedGroup, estimate_figures
 from irt_core.reporting.groups import (
     ALL,
     BLANK,
     Grouping,
+    QuantileGrouping,
     columns_of,
     compared_pairs,
     group_degrees_of_freedom,
+    labelled,
     members_of,
     number_groups,
 )
-from irt_core.reporting.nulls import NullCode, NullReason
+from irt_core.reporting.nulls import NullReason
 from irt_core.reporting.relative import Anchors
 from irt_core.reporting.residuals import UnitResiduals
 from irt_core.reporting.statistics import Distribution, Variables, moments
 from irt_core.reporting.subsamples import Subsample
-from irt_core.reporting.suppression import suppress
+from irt_core.reporting.suppression import suppress, unmeasured
 from irt_core.sampling import SamplingDesign
 
 KEYS = ("grouping", "group_value", "versus", "statistic")
-# A group with fewer persons who answered is placed by other domains alone, with an error that nothing shows.
-LEAST_ANSWERED = 5
 _SUM = "sum"
 
 
@@ -90,8 +91,13 @@ def estimate_scale(
     levels: Sequence[float],
     options: PopulationOptions,
     threads: int = 1,
+    quantiles: Mapping[str, QuantileGrouping] | None = None,
 ) -> CycleEstimates:
-    """The figures of a weighted sum of domains, formed within each plausible value, or of one part alone."""
+    """The figures of a weighted sum of domains, formed within each plausible value, or of one part alone.
+
+    `quantiles` has the numbers behind those of the `groups` that are quantile groups. They are cut among the
+    persons with values, and again under each replicate.
+    """
     draws = {str(k): np.ascontiguousarray(part.in_points(design.weights).T) for k, part in enumerate(parts)}
     weights = {name: part.weight for name, part in zip(draws, parts, strict=True)}
     residuals = {name: part.residuals for name, part in zip(draws, parts, strict=True) if part.residuals}
@@ -101,7 +107,14 @@ def estimate_scale(
     values = variables[score].T
     persons = np.flatnonzero(~np.isnan(values[:, 0]) & (design.weights > 0))
     groupings = [Grouping(ALL, (ALL,), np.zeros(len(persons), np.int64))]
-    groupings += [Grouping.of(column) for column in columns_of(groups, len(values), persons)]
+    population, cut = Subsample.of(design, persons), {}
+    for column in columns_of(groups, len(values), persons):
+        if quantiles and (index := quantiles.get(column.name)):
+            cut[column.name] = quantile_groups(
+                index.values[None, persons], index.n_groups, population, population.is_replicated
+            )
+            column = labelled(index.labels, cut[column.name].codes[0]).alias(column.name)
+        groupings.append(Grouping.of(column))
     if any(grouping.name == ALL for grouping in groupings[1:]):
         raise IrtError(f'"{ALL}" names the whole population. Give the grouping another name.')
 
@@ -114,22 +127,27 @@ def estimate_scale(
     df = group_degrees_of_freedom(
         design, None if primary_units is None else primary_units[persons], memberships
     )
-    population = Subsample.of(design, persons)
     members = [
         positions for grouping in groupings for positions in members_of(grouping.codes, len(grouping.labels))
     ]
 
-    least = max(min(LEAST_ANSWERED, options.min_persons), 1)
-    for answered in (part.answered[persons] for part in parts if part.answered is not None):
-        unmeasured = NullReason(
-            f"fewer than {least} of its persons have answers on this scale", NullCode.NOT_ESTIMABLE
-        )
-        reasons = [
-            reason or (unmeasured if answered[positions].sum() < least else None)
-            for reason, positions in zip(reasons, members, strict=True)
-        ]
+    answered = [part.answered[persons] for part in parts if part.answered is not None]
+    reasons = [
+        reason or unmeasured(answered, positions, options.min_persons)
+        for reason, positions in zip(reasons, members, strict=True)
+    ]
+    # For each group, its level if it is a quantile group that is cut again under each replicate.
+    levels_of_groups = [
+        {cut[grouping.name]: int(label[1:]) - 1}
+        if grouping.name in cut and population.is_replicated
+        else None
+        for grouping in groupings
+        for label in grouping.labels
+    ]
 
     def subsamples(g: int) -> list[Subsample]:
+        if level := levels_of_groups[g]:
+            return [recut_subsample(population, np.arange(len(persons)), level, 0)]
         return [population.part(members[g])]
 
     reported: list[ReportedGroup | NullReason] = [

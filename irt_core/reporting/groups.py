@@ -66,6 +66,11 @@ def cut_labels(cuts: Sequence[float]) -> list[str]:
     return [f"below_{ends[0]}", *between, f"from_{ends[-1]}"]
 
 
+def labelled(labels: Sequence[str], codes: IntArray) -> pl.Series:
+    """Each person's group as text, and null for BLANK."""
+    return pl.Series([*labels, None], dtype=pl.String).gather(np.where(codes == BLANK, len(labels), codes))
+
+
 def members_of(codes: IntArray, n_groups: int) -> list[IntArray]:
     """Each group's persons, in ascending order."""
     sizes = np.bincount(codes - BLANK, minlength=n_groups + 1)

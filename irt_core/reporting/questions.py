@@ -125,7 +125,7 @@ def sample_figures(
         statistic,
         variables,
         groups,
-        anchors=Anchors(values, data.residuals, population) if anchored else None,
+        anchors=Anchors(values, data.residuals, population, data.composites) if anchored else None,
         sampling_draws=options.sampling_values,
         threads=threads,
     )

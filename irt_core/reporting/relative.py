@@ -82,7 +82,8 @@ class Anchors:
                 slope = 1.0 if values is total else _slope(values, total, subsample.weights)
                 derivatives = weights[name] * of_total * [1, slope]
             else:
-                derivatives = _central_differences(statistic, variables, subsample, name, fit, sd)
+                shares = {total: parts[name] for total, parts in self.weights.items() if name in parts}
+                derivatives = _central_differences(statistic, variables, subsample, name, shares, fit, sd)
             # Stretching the population about its mean stretches the group's fit and its residuals alike.
             about_mean = np.append(fit.coefficients, 1.0)
             about_mean[0] -= mean
@@ -172,18 +173,29 @@ def _with_shape_averaged(evaluation: Evaluation, derivatives: FloatArray) -> Eva
 
 
 def _central_differences(
-    statistic: Statistic, variables: Variables, subsample: Subsample, name: str, fit: _LinearFit, sd: float
+    statistic: Statistic,
+    variables: Variables,
+    subsample: Subsample,
+    name: str,
+    weights: Mapping[str, float],
+    fit: _LinearFit,
+    sd: float,
 ) -> FloatArray:
-    """(n_terms, n_basis + 1): derivatives in the fit's coefficients and in its log residual SD."""
+    """(n_terms, n_basis + 1): derivatives in the fit's coefficients and in its log residual SD.
+
+    `weights` has the weight of `name` in each variable that moves with it: itself, and the composites.
+    """
     plausible = {key: values[:_DIFFERENCED_DRAWS] for key, values in variables.plausible.items()}
     values, full_sample = plausible[name], subsample.without_replicates()
 
-    def at(moved: FloatArray) -> FloatArray:
-        changed = replace(variables, plausible=plausible | {name: moved})
+    def at(move: FloatArray) -> FloatArray:
+        changed = replace(
+            variables, plausible={key: old + weights.get(key, 0) * move for key, old in plausible.items()}
+        )
         return np.asarray(statistic.evaluate(changed, full_sample).draws.mean(axis=0))
 
     derivatives = []
-    for direction in (*fit.basis, values - fit.fitted):
+    for direction in (*fit.basis, values - _LinearFit.of(values, fit.basis, subsample.weights).fitted):
         step = _STEP * sd / (np.sqrt(np.mean(direction**2)) or 1.0)
-        derivatives.append((at(values + step * direction) - at(values - step * direction)) / (2 * step))
+        derivatives.append((at(step * direction) - at(-step * direction)) / (2 * step))
     return np.column_stack(derivatives)

@@ -30,6 +30,7 @@ class SampleData:
     published: Sequence[pl.Series] = ()  # groupings whose figures are known: no answer may complete them
     residuals: Mapping[str, UnitResiduals] = field(default_factory=dict)  # by variable
     composites: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # weights of other variables
+    answered: Sequence[BoolArray] = ()  # for each scale, who has an answer on it; the others are imputed
 
     def is_observed(self, expression: Expression) -> bool:
         """Whether it has no plausible values."""

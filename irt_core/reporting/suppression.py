@@ -11,6 +11,8 @@ from irt_core._base.arrays import BoolArray, IntArray
 from irt_core.reporting.groups import BLANK
 from irt_core.reporting.nulls import NullCode, NullReason
 
+# A group with fewer persons who answered is placed by other domains alone, with an error that nothing shows.
+LEAST_ANSWERED = 5
 COMPLEMENTARY = NullReason(
     "suppressed, so that a figure on too few persons or schools cannot be recovered by subtraction",
     NullCode.COMPLEMENTARY,
@@ -81,6 +83,14 @@ def suppress(
             if disclosure() is not None:
                 reasons[group] = COMPLEMENTARY
     return reasons
+
+
+def unmeasured(answered: Sequence[BoolArray], persons: IntArray, min_persons: int) -> NullReason | None:
+    """Why a group has no figures on a scale, if too few of its persons have answers on one of its parts."""
+    least = max(min(LEAST_ANSWERED, min_persons), 1)
+    if all(np.count_nonzero(of_part[persons]) >= least for of_part in answered):
+        return None
+    return NullReason(f"fewer than {least} of its persons have answers on this scale", NullCode.NOT_ESTIMABLE)
 
 
 def _cross(

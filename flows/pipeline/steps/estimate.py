@@ -25,6 +25,7 @@ class Estimate(Step):
     parts: dict[str, PartValues]
     design: Ref
     groups: Ref
+    quantiles: Ref
     schools: Ref
     levels: tuple[float, ...]
     options: PopulationOptions
@@ -40,6 +41,7 @@ class Estimate(Step):
                     parts=parts,
                     design=score.ref("design"),
                     groups=score.ref("groups"),
+                    quantiles=score.ref("quantiles"),
                     schools=score.ref("schools"),
                     levels=scale.levels,
                     options=plan.inputs.study.population,
@@ -56,23 +58,27 @@ class Estimate(Step):
 
     def run(self, job: Job) -> StepOutput:
         from irt_core.reporting.estimates import estimate_scale
+        from irt_core.reporting.groups import QuantileGrouping
 
         design, groups, schools = map(job.load, (self.design, self.groups, self.schools))
-        parts = [self._load(job, part) for part in self.parts.values()]
-        estimates = estimate_scale(parts, design, groups, schools, self.levels, self.options, job.threads)
+        quantiles = {name: QuantileGrouping(*stored) for name, stored in job.load(self.quantiles).items()}
+        parts = [load_part(job, part, self.cycle) for part in self.parts.values()]
+        estimates = estimate_scale(
+            parts, design, groups, schools, self.levels, self.options, job.threads, quantiles
+        )
         return StepOutput({"estimates": estimates})
 
-    def _load(self, job: Job, part: PartValues) -> "ScalePart":
-        from irt_core.reporting.estimates import ScalePart
-        from irt_core.reporting.residuals import unit_residuals
 
-        values, settings = job.load(part.values), part.settings
-        sample, parameters = part.dimension.sample.load(job), job.load(part.dimension.parameters)
-        residuals = unit_residuals(
-            sample, parameters, self.cycle, values, settings["testlets"], settings.get("items")
-        )
-        responses = sample.scoring or sample.responses
-        if "items" in settings:
-            responses = responses.take(items=np.flatnonzero(np.isin(responses.items, settings["items"])))
-        answered = responses.answered
-        return ScalePart(values, settings["mean"], settings["sd"], residuals, settings["weight"], answered)
+def load_part(job: Job, part: PartValues, cycle: str) -> "ScalePart":
+    """Its values, with the moments and the residuals that go with them."""
+    from irt_core.reporting.estimates import ScalePart
+    from irt_core.reporting.residuals import unit_residuals
+
+    values, settings = job.load(part.values), part.settings
+    sample, parameters = part.dimension.sample.load(job), job.load(part.dimension.parameters)
+    residuals = unit_residuals(sample, parameters, cycle, values, settings["testlets"], settings.get("items"))
+    responses = sample.scoring or sample.responses
+    if "items" in settings:
+        responses = responses.take(items=np.flatnonzero(np.isin(responses.items, settings["items"])))
+    answered = responses.answered
+    return ScalePart(values, settings["mean"], settings["sd"], residuals, settings["weight"], answered)

@@ -47,7 +47,7 @@ class Tabulate(Step):
         tables = [
             scale_tables(
                 {cycle: job.load(self.estimates[cycle]) for cycle in cycles},
-                [_load(job, part) for part in parts.values()],
+                [load_trend(job, part) for part in parts.values()],
             )
             for cycles, parts in self.runs
         ]
@@ -75,7 +75,7 @@ def _without_change(estimates: pl.DataFrame, earlier: str, later: str) -> pl.Dat
     )
 
 
-def _load(job: Job, part: PartTrend) -> "VariableTrend":
+def load_trend(job: Job, part: PartTrend) -> "VariableTrend":
     from irt_core.reporting.change_errors import VariableTrend
     from irt_core.trend.subscales import with_own_spread
 

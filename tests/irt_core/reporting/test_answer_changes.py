@@ -58,7 +58,7 @@ def test_a_gap_s_change_is_the_view_s_also_as_a_slope(cycles):
     gap = ask(cycles, "math", ["subgroup"], differences="subgroup").changes.drop_nulls("versus_subgroup")
     assert errors(gap.row(0, named=True)) == pytest.approx(errors(expected), rel=0.01)
     slope = ask(cycles, "math ~ C(subgroup, 'b')").changes.row(1, named=True)
-    assert errors(slope) == pytest.approx(errors(expected), rel=0.01)
+    assert errors(slope) == pytest.approx(errors(gap.row(0, named=True)), rel=1e-4)
 
 
 def test_the_link_s_scale_reaches_a_slope_in_proportion_and_cancels_from_a_correlation(cycles):

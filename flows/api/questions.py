@@ -1,0 +1,93 @@
+"""`analyze`: a question to one version of a warehouse."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from irt_core._base.errors import IrtError
+from irt_core.reporting.analysis import Answer
+from trendlink.flows.pipeline.answering import answer_question, stored_columns
+from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.questions import plan_question
+from trendlink.flows.pipeline.reproduce import stored_plan
+from trendlink.flows.pipeline.run import Runner, carry_out
+from trendlink.flows.pipeline.step import Job
+from trendlink.flows.pipeline.steps.read import Read
+from trendlink.flows.warehouse.files import sha256_of
+from trendlink.flows.warehouse.results import Results, select_rows
+from trendlink.flows.warehouse.store import Store
+from trendlink.schemas.problems import Problem, Refusal
+
+RECOMPUTED = (
+    "This version was made by earlier methods. Its stored data were analysed again by today's, so the answer "
+    "can differ from its views."
+)
+
+
+def analyze_version(
+    results: Results,
+    store: Store,
+    study_folder: Path,
+    question: str,
+    by: Sequence[str] | Mapping[str, str],
+    analysis: str | None,
+    threads: int | None,
+    options: Mapping[str, Any],
+) -> Answer:
+    results.require_private_data()
+    by = [by] if isinstance(by, str) else by
+    groupings = dict(by) if isinstance(by, Mapping) else {text: text for text in by}
+    if not all(isinstance(text, str) for text in (question, *groupings.values())):
+        fix = 'Ask as in analyze("math", by=["sex"]).'
+        raise Refusal(Problem(rule="a question and its groupings are text", fix=fix))
+    if fixed := sorted({"min_persons", "min_schools"} & set(options)):
+        rule = f"a question cannot set {fixed[0]}, which is the study's"
+        raise Refusal(Problem(rule=rule, fix="Remove it, or change it under [population]."))
+    analysis = select_rows(results.view("analyses"), analysis=analysis)["analysis"][0]
+    runner, plan, notes = Runner(threads), stored_plan(results, store), []
+    with ExitStack() as stack:
+        if not plan.is_done:
+            plan, _ = carry_out(plan.inputs, stack.enter_context(store.overlay()), runner, plan.read_steps)
+            notes.append(RECOMPUTED)
+        planned = plan_question(plan, analysis, question, groupings, options)
+        job = Job(plan.store, runner.threads)
+        columns = {cycle: stored_columns(sources, job) for cycle, sources in planned.cycles.items()}
+        words = _words(" ".join([question, *groupings.values()])) | {question, *groupings.values()}
+        for cycle, stored in columns.items():
+            stored |= _from_files(plan, cycle, words - stored.keys() - planned.scales.keys(), study_folder)
+        try:
+            with threadpool_limits(1, "blas"):
+                answer = answer_question(planned, job, columns)
+        except IrtError as error:
+            raise Refusal(Problem(rule="the question has no answer", fix=str(error))) from None
+    return replace(answer, notes=(*notes, *answer.notes))
+
+
+def _words(text: str) -> set[str]:
+    """All that could be a column's name."""
+    return {quoted or plain for quoted, plain in re.findall(r"""`([^`]*)`|'[^']*'|"[^"]*"|([\w.]+)""", text)}
+
+
+def _from_files(plan: Plan, cycle: str, names: set[str], folder: Path) -> dict[str, pl.Series]:
+    """The named columns that the study does not store, from the files that the version was made of."""
+    (read,) = plan.of(Read, cycle=cycle)
+    wanted = sorted(names & set(read.facts.get("unread", ())))
+    if not wanted:
+        return {}
+    from trendlink.flows.ingest.background import read_background
+    from trendlink.flows.ingest.stored import read_stored
+
+    layout = read.layout.model_copy(update={"folder": folder, "background": tuple(wanted)})
+    for name, path in layout.paths.items():
+        if not path.is_file() or sha256_of(path) != plan.inputs.files[name].hash:
+            rule = f'"{wanted[0]}" is not stored, and this file is gone or is no longer that of the version'
+            fix = "Put the file back, or add the column to `background` and update."
+            raise Refusal(Problem(file=name, rule=rule, fix=fix))
+    stored = read_stored(plan.store.cycle_file(str(read.id)), items=())
+    return {column.name: column for column in read_background(layout, stored).columns}

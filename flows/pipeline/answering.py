@@ -1,0 +1,209 @@
+"""Answers a question in every cycle: from the stored plausible values, or from values drawn for its terms."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from irt_core._base.errors import IrtError
+from irt_core._base.threads import in_threads
+from irt_core.reporting.analysis import Answer, analyze_cycles, resolve_options
+from irt_core.reporting.crossing import without_blanks
+from irt_core.reporting.formulas import Question
+from irt_core.reporting.question_terms import missing_terms
+from irt_core.reporting.sample_data import SampleData
+from trendlink.flows.pipeline.questions import CycleSources, PlannedQuestion
+from trendlink.flows.pipeline.step import Job, Ref
+from trendlink.flows.pipeline.steps.estimate import load_part
+from trendlink.flows.pipeline.steps.tabulate import load_trend
+from trendlink.schemas.problems import some
+from trendlink.schemas.study_file import Intervals
+
+SOURCE = "plausible_values"  # the column that says which values an answer is from
+_SOURCE_NOTES = {
+    "stored": "From the stored plausible values, whose model holds the question's terms",
+    "drawn": "From plausible values drawn for this question, under the stored model plus its terms",
+    "published": "From the published plausible values, as they are",
+    "none": "No plausible values are used",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Memory(Job):
+    """A job that loads each part once, and in which a part can be replaced."""
+
+    parts: dict[Ref, Any] = field(default_factory=dict)
+
+    def load(self, ref: Ref) -> Any:
+        if ref not in self.parts:
+            self.parts[ref] = super().load(ref)
+        return self.parts[ref]
+
+
+def stored_columns(sources: CycleSources, job: Job) -> dict[str, pl.Series]:
+    """All that a question can name in a cycle. A grouping has its own name, and that of its column."""
+    persons, groups = sources.persons, job.load(sources.persons.groups)
+    columns = {
+        column.name: column
+        for ref in (persons.background, persons.covariates)
+        if ref
+        for column in job.load(ref)
+    }
+    for name, (values, _) in job.load(sources.quantiles).items():
+        grouping = sources.layout.groups[name]
+        assert isinstance(grouping, Intervals)
+        columns.setdefault(grouping.column, pl.Series(values))
+        columns[_index_of(name)] = pl.Series(values)
+    for name, source in sources.layout.groups.items():
+        if isinstance(source, str):
+            columns.setdefault(source, groups[name])
+    return columns | {column.name: column for column in groups}
+
+
+def answer_question(
+    planned: PlannedQuestion, job: Job, columns: Mapping[str, Mapping[str, pl.Series]]
+) -> Answer:
+    """`columns` has each cycle's, by name."""
+    observed = dict.fromkeys(name for of_cycle in columns.values() for name in of_cycle)
+    # A scale's own name comes before a column's, and a column's before the second name of a domain.
+    scales = {
+        name: weights for name, weights in planned.scales.items() if name in weights or name not in observed
+    }
+    by = {name: _recut(text, planned) for name, text in planned.by.items()}
+    question = Question.parse(planned.text, by, dict.fromkeys([*scales, *observed]))
+    if taken := sorted({"cycle", "jurisdiction", SOURCE} & set(by)):
+        raise IrtError(f'Every answer has the column "{taken[0]}". Leave it out of by.')
+    variables = {name: scales[name] for name in question.names if name in scales}
+    parts = list(dict.fromkeys(part for weights in variables.values() for part in weights)) or [
+        next(iter(planned.trends))
+    ]
+    names = [name for name in question.names if name not in scales]
+    lacking = {
+        cycle: [
+            *(part for part in parts if part not in sources.parts),
+            *(name for name in names if name not in columns[cycle]),
+        ]
+        for cycle, sources in planned.cycles.items()
+    }
+    cycles = [cycle for cycle in planned.cycles if not lacking[cycle]]
+    if not cycles:
+        raise IrtError(f"No cycle has all of {some(question.names)}. Ask about fewer of them.")
+    frames = _frames({cycle: [columns[cycle][name].alias(name) for name in names] for cycle in cycles})
+    options = resolve_options(
+        question, planned.options, [job.load(planned.cycles[c].persons.design) for c in cycles]
+    )
+
+    def load(cycle: str) -> tuple[SampleData, str]:
+        memory = _Memory(job.store, max(job.threads // len(cycles), 1))
+        return _sample(question, planned.cycles[cycle], frames[cycle], variables, parts, memory)
+
+    loaded = dict(zip(cycles, in_threads(load, cycles, min(job.threads, len(cycles))), strict=True))
+
+    def runs_of(cycle: str) -> list[int]:
+        return [
+            [cycle in run.settings["cycles"] for run in planned.trends[part]].index(True) for part in parts
+        ]
+
+    answers = [
+        analyze_cycles(
+            question,
+            {cycle: loaded[cycle][0] for cycle in linked},
+            {part: load_trend(job, planned.trends[part][run]) for part, run in zip(parts, runs, strict=True)},
+            options,
+            job.threads,
+        )
+        for runs, linked in groupby(cycles, runs_of)
+    ]
+    sources = {cycle: source for cycle, (_, source) in loaded.items()}
+    notes = [
+        f"{text}: {', '.join(used)}."
+        for source, text in _SOURCE_NOTES.items()
+        if (used := [c for c in cycles if sources[c] == source])
+    ]
+    notes += [f"{cycle} lacks {some(absent)}." for cycle, absent in lacking.items() if absent]
+    if len(answers) > 1:
+        notes.append("There are no changes between cycles that a subscale's items do not link.")
+
+    def joined(tables: list[pl.DataFrame], *leading: str) -> pl.DataFrame:
+        table = pl.concat(tables, how="diagonal")
+        return table.select(*leading, pl.lit("all").alias("jurisdiction"), pl.exclude(leading))
+
+    source = pl.col("cycle").replace_strict(sources, return_dtype=pl.String).alias(SOURCE)
+    return Answer(
+        planned.text,
+        joined([answer.table for answer in answers], "cycle").with_columns(source),
+        joined([answer.differences for answer in answers], "cycle").with_columns(source),
+        joined([answer.changes for answer in answers], "from_cycle", "to_cycle"),
+        tuple(dict.fromkeys([*notes, *(note for answer in answers for note in answer.notes)])),
+    )
+
+
+def _index_of(grouping: str) -> str:
+    return f"{grouping} (its numbers)"
+
+
+def _recut(text: str, planned: PlannedQuestion) -> str:
+    """The study's quantile groups are cut again under each replicate, as in the views."""
+    rules = {sources.layout.groups.get(text) for sources in planned.cycles.values()} - {None}
+    counts = {rule.quantiles if isinstance(rule, Intervals) else None for rule in rules}
+    return (
+        f"quantiles(`{_index_of(text)}`, {counts.pop()})" if len(counts) == 1 and None not in counts else text
+    )
+
+
+def _frames(columns: Mapping[str, list[pl.Series]]) -> dict[str, pl.DataFrame]:
+    """A column that holds numbers in one cycle does in all, though it may have few values in another."""
+    numeric = {
+        column.name for of_cycle in columns.values() for column in of_cycle if column.dtype.is_numeric()
+    }
+
+    def typed(cycle: str, column: pl.Series) -> pl.Series:
+        column = without_blanks(column)
+        numbers = column.cast(pl.Float64, strict=False) if column.name in numeric else column
+        if numbers.null_count() > column.null_count():
+            raise IrtError(
+                f"{column.name} holds text in {cycle}, and numbers in another cycle. Code it alike in all."
+            )
+        return numbers
+
+    return {
+        cycle: pl.DataFrame([typed(cycle, column) for column in of_cycle])
+        for cycle, of_cycle in columns.items()
+    }
+
+
+def _sample(
+    question: Question,
+    sources: CycleSources,
+    frame: pl.DataFrame,
+    variables: Mapping[str, Mapping[str, float]],
+    parts: Collection[str],
+    job: _Memory,
+) -> tuple[SampleData, str]:
+    """The cycle's data, and where its values are from."""
+    persons = sources.persons
+    design, groups, covariates, schools = map(
+        job.load, (persons.design, persons.groups, persons.covariates, sources.schools)
+    )
+    data = SampleData(frame, dict.fromkeys(variables, np.empty(0)), design, schools, groups.get_columns())
+    missing, source = missing_terms(question, data, groups, covariates), "stored" if variables else "none"
+    if missing.groups or missing.covariates:
+        source = "drawn"
+        job.parts[persons.groups] = pl.DataFrame([*groups, *missing.groups])
+        job.parts[persons.covariates] = pl.DataFrame([*covariates, *missing.covariates])
+        needed = {sources.parts[part].values.step_id for part in parts}
+        for step in [sources.draws[0], *(step for step in sources.draws[1:] if step.id in needed)]:
+            job.parts.update({step.ref(name): part for name, part in step.run(job).parts.items()})
+    loaded = {name: load_part(job, sources.parts[name], sources.layout.name) for name in parts}
+    values = {name: np.ascontiguousarray(part.in_points(design.weights).T) for name, part in loaded.items()}
+    composites = {name: weights for name, weights in variables.items() if name not in weights}
+    values |= {
+        name: sum(weight * values[part] for part, weight in weights.items())
+        for name, weights in composites.items()
+    }
+    residuals = {name: part.residuals for name, part in loaded.items() if part.residuals}
+    answered = [part.answered for part in loaded.values() if variables and part.answered is not None]
+    return replace(data, values=values, residuals=residuals, composites=composites, answered=answered), source

@@ -1,0 +1,78 @@
+"""The stored steps that a question rests on. Planning needs no more than its text."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.scales import PartTrend, PartValues, reported_scales
+from trendlink.flows.pipeline.step import Ref, Step
+from trendlink.flows.pipeline.steps.draw import Draw, PersonsRef
+from trendlink.flows.pipeline.steps.draw_subscales import DrawSubscales
+from trendlink.flows.pipeline.steps.score import Score
+from trendlink.schemas.study import Cycle
+
+SCORE = "score"  # a second name for the domain of a study that has one
+
+
+class CycleSources(NamedTuple):
+    parts: dict[str, PartValues]  # by domain or subscale
+    persons: PersonsRef
+    schools: Ref
+    quantiles: Ref
+    layout: Cycle
+    draws: list[Step]  # those that gave the parts' values, in the order in which they run
+
+
+class PlannedQuestion(NamedTuple):
+    text: str
+    by: dict[str, str]
+    options: dict[str, Any]
+    scales: dict[str, dict[str, float]]  # each name that a question can use, and its parts' weights
+    cycles: dict[str, CycleSources]
+    trends: dict[str, list[PartTrend]]  # by part: one for each run of cycles that a link joins
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """With the digests of its Refs, all that its answer depends on."""
+        cycles = {
+            cycle: {"groups": sources.layout.model_dump(mode="json")["groups"]}
+            | {"parts": {name: part.settings for name, part in sources.parts.items()}}
+            for cycle, sources in self.cycles.items()
+        }
+        trends = {name: [run.settings for run in runs] for name, runs in self.trends.items()}
+        stated = {"question": self.text, "by": self.by, "options": self.options}
+        return stated | {"scales": self.scales, "cycles": cycles, "trends": trends}
+
+
+def plan_question(
+    plan: Plan, analysis: str, text: str, by: Mapping[str, str], options: Mapping[str, Any]
+) -> PlannedQuestion:
+    """It has the first domain, and every scale whose name occurs in the question."""
+    study = plan.inputs.study
+    reported = {scale.name: scale for scale in reported_scales(plan) if scale.key.analysis == analysis}
+    scales = {name: scale.weights or {name: 1.0} for name, scale in reported.items()}
+    domains = [name for name, scale in reported.items() if scale.domains == [name]]
+    if len(domains) == 1:
+        scales.setdefault(SCORE, scales[domains[0]])
+    written = " ".join([text, *by.values()])
+    named = [part for name, weights in scales.items() if name in written for part in weights]
+    parts = [reported[name] for name in dict.fromkeys([domains[0], *named])]
+    cycles = {}
+    for layout in study.cycles:
+        if present := {
+            part.name: part.cycles[layout.name][part.name] for part in parts if layout.name in part.cycles
+        }:
+            (draw,) = plan.of(Draw, analysis=analysis, cycle=layout.name)
+            (score,) = plan.of(Score, domain=next(iter(draw.domains)), cycle=layout.name)
+            parents = {reported[name].parent for name in present}
+            later = [
+                step
+                for step in plan.of(DrawSubscales, analysis=analysis, cycle=layout.name)
+                if step.key.domain in parents
+            ]
+            cycles[layout.name] = CycleSources(
+                present, draw.persons, score.ref("schools"), score.ref("quantiles"), layout, [draw, *later]
+            )
+    limits = {"min_persons": study.population.min_persons, "min_schools": study.population.min_schools}
+    trends = {part.name: [run[part.name] for _, run in part.runs] for part in parts}
+    return PlannedQuestion(text, dict(by), {**options, **limits}, scales, cycles, trends)
