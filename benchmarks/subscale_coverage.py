@@ -1,81 +1,126 @@
-"""How often the 95% intervals for changes in subscales and composites hold the true change."""
+"""How often the 95% intervals for changes in subscales and composites hold the true change.
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
+It calls what a study's steps call, since hundreds of warehouses would take hours.
+"""
 
 import numpy as np
 import polars as pl
 from replications import accuracy, coverage, judged, parser_of, publish, run_all
 from scipy import stats
 
-from trendlink.flows import open_warehouse, update
+import irt_core
+from irt_core import sampling
+from irt_core.options.population import PopulationOptions
+from irt_core.reporting.change_errors import VariableTrend
+from irt_core.reporting.changes import scale_tables
+from irt_core.reporting.estimates import ScalePart, estimate_scale
+from irt_core.reporting.likelihoods import Dimension
+from irt_core.reporting.plausible import draw_plausible_values, fit_population_model, sd_ratio
+from irt_core.reporting.residuals import unit_residuals
+from irt_core.trend.subscales import subscale_trends, with_own_spread
 
-PERSONS, SCHOOL_SIZE, N_COVARIATES, ITEMS, COMMON, DRIFT_SD = 2000, 20, 20, 16, 12, 0.15
-# Of algebra, geometry, data and reading. The first three are the subscales of mathematics.
-TRAITS = ("math/algebra", "math/geometry", "math/data", "reading")
-CORRELATIONS = np.array(
-    [[1, 0.85, 0.85, 0.75], [0.85, 1, 0.85, 0.75], [0.85, 0.85, 1, 0.75], [0.75, 0.75, 0.75, 1]]
-)
-MEANS, SDS, GAPS = np.array([0.4, 0.0, 0.2, -0.1]), np.array([1.1, 1.0, 1.0, 1.05]), (0.3, 0.5)
-STUDY = """
-[data]
-files = "20*.csv"
-cluster = "school"
-groups = {{ sex = "sex" }}
-background = ["x*"]
-
-[population]
-percentiles = [10]
-
-{scales}
-
-[analyses.main]
-model = "2pl"
-"""
-DESIGNS = {
-    "subscales": '[scale.domains.math]\nsubscales = ["area"]\nlevels = [0.5]',
-    "composite": "[scale.composites.total]\nlevels = [0.5]\n"
-    "weights = { algebra = 0.4, geometry = 0.3, reading = 0.3 }",
-}
-WEIGHTS = np.array([0.4, 0.3, 0, 0.3])
+PERSONS, SCHOOL_SIZE, ITEMS, COMMON, DRIFT_SD = 1200, 20, 16, 12, 0.15
+TRAITS, CYCLES, DESIGNS = ("a", "b", "c"), ("1", "2"), ("subscales", "composite")
+CORRELATIONS = 0.85 + 0.15 * np.eye(3)
+MEANS, SDS, GAPS = np.array([0.4, 0.0, 0.2]), np.array([1.1, 1.0, 1.05]), (0.3, 0.5)
+WEIGHTS, LEVEL, OPTIONS = np.array([0.4, 0.3, 0.3]), 0.5, PopulationOptions.of(percentiles=[10])
 PREAMBLE = """# Coverage of 95% intervals for subscales and composites
 
 `python benchmarks/subscale_coverage.py --replications {replications} --seed {seed}`
 
-Studies of two cycles, each with 2,000 persons in 100 schools and 20 background variables, under the default
-link. Four traits correlate 0.75 to 0.85, and their means change by 0.4, 0, 0.2 and -0.1. Each has 16 2PL
-items, of which 12 recur and drift with SD 0.15. Half the persons lack the last trait. The first three are the
-subscales of one domain or, in the other design, domains, of which two form a composite with the last.
-Coverage is in percent, ± its Monte Carlo standard error; a study gives three intervals for subscales."""
+Two cycles of 1,200 persons in 60 schools, under the default link. Three traits correlate 0.85, and their
+means change by 0.4, 0 and 0.2. Each has 16 2PL items, of which 12 recur and drift with SD 0.15. They are the
+subscales of one domain, or the domains of a composite; there half the persons lack the last. Coverage is in
+percent, ± its Monte Carlo standard error. A data set gives three intervals for subscales."""
 
 
-def write_study(folder, design, rng):
+def assessment(design, rng):
+    """Each cycle's scores and groups, and the items of each trait."""
     n_items = 2 * ITEMS - COMMON
-    trait, place = np.divmod(np.arange(4 * n_items), n_items)
+    trait, place = np.divmod(np.arange(3 * n_items), n_items)
     a, b = rng.lognormal(0.3, 0.25, len(trait)), rng.normal(0, 0.8, len(trait))
-    names, areas = (
-        np.array([f"Q{i:02d}" for i in range(len(trait))]),
-        np.array([t.split("/")[-1] for t in TRAITS]),
-    )
-    domains = np.where(trait == 3, "reading", "math") if design == "subscales" else areas[trait]
-    items = pl.DataFrame({"item": names, "max_score": 1, "domain": domains, "area": areas[trait]})
-    items.write_csv(folder / "items.csv")
-    root, school = np.linalg.cholesky(CORRELATIONS), np.arange(PERSONS) // SCHOOL_SIZE
-    slopes = np.linalg.qr(rng.normal(size=(N_COVARIATES, 4)))[0]
-    for cycle, given in enumerate((place < ITEMS, place >= ITEMS - COMMON)):
-        x, sex = rng.normal(size=(PERSONS, N_COVARIATES)), rng.integers(2, size=PERSONS)
-        z = 0.5 * x @ slopes + np.sqrt(0.15) * rng.normal(size=(school[-1] + 1, 4))[school]
-        z = (z + np.sqrt(0.6) * rng.normal(size=(PERSONS, 4))) @ root.T
-        theta = cycle * MEANS + SDS**cycle * z + GAPS[cycle] * (sex[:, None] - 0.5)
-        drifted = b + cycle * rng.normal(0, DRIFT_SD, len(b))
-        scores = 1.0 * (rng.logistic(size=(PERSONS, len(a))) < a * (theta[:, trait] - drifted))
-        scores[np.ix_(rng.random(PERSONS) < 0.5, trait == 3)] = np.nan
-        persons = pl.DataFrame(x.round(3), [f"x{j}" for j in range(N_COVARIATES)]).with_columns(
-            school=school, sex=sex
+    names, school = np.array([f"Q{i:02d}" for i in range(len(trait))]), np.arange(PERSONS) // SCHOOL_SIZE
+    scores, groups = {}, {}
+    for t, given in enumerate((place < ITEMS, place >= ITEMS - COMMON)):
+        z = np.sqrt(0.2) * rng.normal(size=(school[-1] + 1, 3))[school]
+        z = (z + np.sqrt(0.8) * rng.normal(size=(PERSONS, 3))) @ np.linalg.cholesky(CORRELATIONS).T
+        sex = rng.integers(2, size=PERSONS)
+        theta = t * MEANS + SDS**t * z + GAPS[t] * (sex[:, None] - 0.5)
+        drifted = b + t * rng.normal(0, DRIFT_SD, len(b))
+        answers = 1 * (rng.logistic(size=(PERSONS, len(a))) < a * (theta[:, trait] - drifted))
+        if design == "composite":
+            answers[np.ix_(rng.random(PERSONS) < 0.5, trait == 2)] = -1
+        scores[CYCLES[t]] = pl.DataFrame(answers[:, given], names[given].tolist())
+        groups[CYCLES[t]] = pl.DataFrame({"sex": sex})
+    return scores, groups, {name: set(names[trait == k].tolist()) for k, name in enumerate(TRAITS)}
+
+
+DESIGN = sampling.clustered(np.ones(PERSONS), np.arange(PERSONS) // SCHOOL_SIZE)
+
+
+def linked(scores, **options):
+    return irt_core.estimate_trend(scores, designs=dict.fromkeys(CYCLES, DESIGN), model="2pl", **options)
+
+
+def drawn(trends, items, cycle, groups):
+    """The values of one dimension for each trend, on these of its items."""
+    dimensions = [
+        Dimension(name, trend.samples[cycle].responses, trend.parameters.of_group(cycle)).of_items(
+            name, items[name]
         )
-        answers = pl.DataFrame(scores[:, given], names[given].tolist()).fill_nan(None).cast(pl.Int8)
-        persons.hstack(answers).write_csv(folder / f"{2020 + 3 * cycle}.csv")
-    (folder / "study.toml").write_text(STUDY.format(scales=DESIGNS[design]))
+        for name, trend in trends.items()
+    ]
+    return draw_plausible_values(fit_population_model(dimensions, DESIGN, groups[cycle]), OPTIONS)
+
+
+def part(trend, cycle, values, items, mean, sd, weight=1.0):
+    residuals = unit_residuals(trend.samples[cycle], trend.parameters, cycle, values, {}, items)
+    return ScalePart(values, mean, sd, residuals, weight)
+
+
+def changes_of(parts, groups, errors):
+    cycles = {c: estimate_scale(parts[c], DESIGN, groups[c], None, [LEVEL], OPTIONS) for c in CYCLES}
+    return scale_tables(cycles, [VariableTrend(CYCLES, each, 1.0) for each in errors])[1]
+
+
+def composite(scores, groups, items):
+    trends = {
+        name: linked({c: scores[c].select(sorted(items[name] & set(scores[c].columns))) for c in CYCLES})
+        for name in TRAITS
+    }
+    parts = {}
+    for t, cycle in enumerate(CYCLES):
+        values = drawn(trends, items, cycle, groups)
+        parts[cycle] = [
+            part(trend, cycle, values[name], None, trend.mean[t], trend.sd[t], weight)
+            for weight, (name, trend) in zip(WEIGHTS, trends.items(), strict=True)
+        ]
+    yield changes_of(parts, groups, [trend.errors for trend in trends.values()]), true_changes(WEIGHTS, 1.0)
+
+
+def subscales(scores, groups, items):
+    domain, every = linked(scores), set().union(*items.values())
+    moments = dict(zip(CYCLES, zip(domain.mean, domain.sd, strict=True), strict=True))
+
+    def link(_, linking):
+        return domain if linking is None else linked(scores, exclude=sorted(every - linking))
+
+    trends = {name: subscale_trends(link, items[name], moments)[0] for name in TRAITS}
+    links = {name: trend.link for name, trend in trends.items()}
+    whole = {cycle: drawn({"all": domain}, {"all": every}, cycle, groups)["all"] for cycle in CYCLES}
+    values = {cycle: drawn(links, items, cycle, groups) for cycle in CYCLES}
+    # The domain's unit is about the SD of the mean of its traits.
+    unit = np.sqrt((1 + GAPS[0] ** 2 / 4) / (CORRELATIONS.mean() + GAPS[0] ** 2 / 4))
+    for k, (name, trend) in enumerate(trends.items()):
+        ratios, variances = np.transpose(
+            [sd_ratio(values[c][name], whole[c], DESIGN.weights) for c in CYCLES]
+        )
+        parts = {
+            c: [part(trend.link, c, values[c][name], items[name], trend.mean[t], trend.sd[t] * ratios[t])]
+            for t, c in enumerate(CYCLES)
+        }
+        errors = with_own_spread(trend.errors, ratios, variances * trend.sd**2)
+        yield changes_of(parts, groups, [errors]), true_changes(np.eye(3)[k], unit)
 
 
 def true_changes(weights, unit):
@@ -89,7 +134,11 @@ def true_changes(weights, unit):
         factor = points[-1] / grid[-1]
         moments = [mean, np.hypot(within, gap / 2), mean + gap / 2, -gap]
         figures.append(
-            [*np.multiply(moments, factor), np.interp(0.1, below, points), 1 - np.interp(0.5, points, below)]
+            [
+                *np.multiply(moments, factor),
+                np.interp(0.1, below, points),
+                1 - np.interp(LEVEL, points, below),
+            ]
         )
     return np.diff(figures, axis=0)[0]
 
@@ -105,24 +154,11 @@ FIGURES = {
 
 
 def replicate(design, number, seed):
-    with TemporaryDirectory() as name:
-        write_study(Path(name), design, np.random.default_rng([seed, list(DESIGNS).index(design), number]))
-        update(name)
-        with open_warehouse(name) as warehouse:
-            changes = warehouse.table("changes").rows_by_key(
-                ["domain", "statistic", "group_value", "versus"], named=True, unique=True
-            )
-    if design == "composite":
-        truths = {"total": true_changes(WEIGHTS, 1.0)}
-    else:
-        # The unit of mathematics is about the SD of the mean of its three traits.
-        between = (GAPS[0] / 2) ** 2
-        unit = np.sqrt((1 + between) / (CORRELATIONS[:3, :3].mean() + between))
-        truths = {name: true_changes(np.eye(4)[t], unit) for t, name in enumerate(TRAITS[:3])}
-    for scale, truth in truths.items():
+    data = assessment(design, np.random.default_rng([seed, DESIGNS.index(design), number]))
+    for changes, truth in (subscales if design == "subscales" else composite)(*data):
+        rows = changes.rows_by_key(["statistic", "group_value", "versus"], named=True, unique=True)
         for (figure, keys), change in zip(FIGURES.items(), truth, strict=True):
-            row = changes[(scale, *keys)]
-            yield {"design": design, "change in": figure} | judged(row, row["estimate"], change)
+            yield {"design": design, "change in": figure} | judged(rows[keys], rows[keys]["estimate"], change)
 
 
 def simulate(design, seed, first, last):
@@ -134,8 +170,8 @@ if __name__ == "__main__":
     starts = range(0, given.replications, 10)
     pieces = [
         (design, given.seed, start, min(start + 10, given.replications))
-        for design in DESIGNS
         for start in starts
+        for design in DESIGNS
     ]
     groups = pl.concat(run_all(simulate, pieces, given)).group_by("design", "change in", maintain_order=True)
     table = groups.agg(intervals=pl.col("covers").count(), coverage=coverage(), **accuracy())

@@ -5,7 +5,6 @@ import json
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from hashlib import sha256
-from types import SimpleNamespace
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
@@ -41,9 +40,7 @@ def encode(value: Any, archive: ZipFile) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be stored")
 
 
-def decode(tree: Any, archive: ZipFile, plain: bool = False) -> Any:
-    """`plain` gives records as bare namespaces, which do not depend on the classes of the release."""
-
+def decode(tree: Any, archive: ZipFile) -> Any:
     def value_of(node: Any) -> Any:
         match node:
             case list():
@@ -62,10 +59,9 @@ def decode(tree: Any, archive: ZipFile, plain: bool = False) -> Any:
 
                 return csr_array(*value_of(arguments))
             case {"enum": name, "value": value}:
-                return value if plain else _record_class(name)(value)
+                return _record_class(name)(value)
             case {"record": name, "fields": trees}:
-                record = SimpleNamespace if plain else _record_class(name)
-                return record(**{key: value_of(entry) for key, entry in trees.items()})
+                return _record_class(name)(**{key: value_of(entry) for key, entry in trees.items()})
         return node
 
     return value_of(tree)

@@ -134,10 +134,10 @@ class Store:
             self._require_seal(step_id, folder / "step")
             put_in_place(folder / "step", self.private / "steps" / step_id, system.OWNER)
 
-    def load(self, step_id: str, part: str, plain: bool = False) -> Any:
+    def load(self, step_id: str, part: str) -> Any:
         try:
             with ZipFile(self.step_file(step_id)) as archive:
-                return codec.decode(json.loads(archive.read("parts.json"))[part], archive, plain)
+                return codec.decode(json.loads(archive.read("parts.json"))[part], archive)
         except (FileNotFoundError, *_DAMAGE):
             self.check(step_id)  # which refuses if the fault is the file's
             raise
