@@ -20,51 +20,52 @@ DESIGNS = {
 TEST = {"persons": 800, "link_items": 16, "new_items": 4, "drift": Drift(sd=0.1)}
 MODEL = {"model": "2pl"}
 POPULATION = {"plausible_values": 5, "percentiles": []}
-PIECE = 25
+PIECE = 50
 
 
 def one_run(bridged, seed):
+    """Our estimates and changes of the mean, their published means and linking error, and the true means."""
     names = ["P", "T", "A"][: 3 if bridged == "A" else 2]
     old = simulate(Conditions(cycles=len(names), **TEST), [*seed, 0])
     new = simulate(Conditions(cycles=2, **TEST), [*seed, 1])
     data = dict(zip(names, old.responses.values(), strict=True))
-    data |= {
-        name: rows.select(pl.all().name.prefix("e"))
-        for name, rows in zip("BD", new.responses.values(), strict=True)
-    }
-    truth = dict(zip(names, old.mean, strict=True))
-    truth |= dict(zip("BD", old.mean[-1] + old.sd[-1] * new.mean, strict=True))
+    for name, rows in zip("BD", new.responses.values(), strict=True):
+        data[name] = rows.rename(lambda item: f"e{item}")
+    truth = dict(zip([*names, "B", "D"], [*old.mean, *old.mean[-1] + old.sd[-1] * new.mean], strict=True))
 
-    theirs = irt_core.estimate_trend({name: data[name] for name in "PT"}, link="mgm", **MODEL)
-    figures = irt_core.estimate_population(theirs, seed=1, **POPULATION).estimates
-    errors = theirs.changes.filter(statistic="mean")
-    # Their standard errors hold the items fixed, so the link's sampling error belongs to its linking error.
-    rest = errors["total_error"][0] ** 2 - (figures.filter(statistic="mean")["standard_error"] ** 2).sum()
-    linking = pl.DataFrame(
-        {"from_cycle": "P", "to_cycle": "T", "statistic": None, "linking_error": max(rest, 0) ** 0.5}
-    )
-
-    del data["P"]
-    equivalent = {"B": bridged}
-    ours = irt_core.estimate_trend(
-        data, published={"T": (theirs.mean[1], theirs.sd[1])}, equivalent_to=equivalent, **MODEL
-    )
+    theirs = irt_core.estimate_trend({"P": data.pop("P"), "T": data["T"]}, link="mgm", **MODEL)
+    moments = {"T": (theirs.mean[1], theirs.sd[1])}
+    ours = irt_core.estimate_trend(data, published=moments, equivalent_to={"B": bridged}, **MODEL)
     computed = irt_core.estimate_population(ours, **POPULATION)
-    ties = {name: "T" for name in data if name != "T"}
-    history = History(
-        ("P", *data), ties, equivalent, completed_estimates(figures), pl.DataFrame(), linking, False
+    estimates, changes = (rows.filter(statistic="mean") for rows in (computed.estimates, computed.changes))
+    # Their standard errors hold the items fixed, as ours do, and their linking error has the rest.
+    errors = estimates["standard_error"][0] * theirs.sd / theirs.sd[1]
+    published = pl.concat([estimates[0]] * 2).with_columns(
+        cycle=pl.Series(theirs.groups), estimate=theirs.mean, standard_error=errors, degrees_of_freedom=None
     )
-    changes = with_history(computed.estimates, computed.changes, history)[1].filter(statistic="mean")
-    for row in changes.rows(named=True):
-        first, second = row["from_cycle"], row["to_cycle"]
-        if (change := f"{first} to {second}") in DESIGNS[bridged]:
-            yield {"B equivalent to": bridged, "change": change} | judged(
-                row, row["estimate"], truth[second] - truth[first]
-            )
+    rest = max(theirs.table["total_error"][1] ** 2 - errors @ errors, 0)
+    linking = pl.DataFrame({"from_cycle": "P", "to_cycle": "T", "linking_error": rest**0.5})
+    return [estimates, changes, published, linking], truth
 
 
 def runs(bridged, seed, start, stop):
-    return [row for run in range(start, stop) for row in one_run(bridged, [seed, ord(bridged), run])]
+    """The runs are merged with their published figures at once, each as a statistic of its own."""
+    results = [one_run(bridged, [seed, ord(bridged), run]) for run in range(start, stop)]
+    named = [
+        [rows.with_columns(statistic=pl.lit(str(k))) for rows in run] for k, (run, _) in enumerate(results)
+    ]
+    estimates, changes, published, linking = map(pl.concat, zip(*named, strict=True))
+    truth = results[0][1]
+    ties = {name: "T" for name in truth if name not in "PT"}
+    history = History(
+        tuple(truth), ties, {"B": bridged}, completed_estimates(published), pl.DataFrame(), linking, False
+    )
+    return [
+        {"B equivalent to": bridged, "change": change}
+        | judged(row, row["estimate"], truth[row["to_cycle"]] - truth[row["from_cycle"]])
+        for row in with_history(estimates, changes, history)[1].rows(named=True)
+        if (change := f"{row['from_cycle']} to {row['to_cycle']}") in DESIGNS[bridged]
+    ]
 
 
 def main():

@@ -56,6 +56,9 @@ def cycle_values(results: Results, store: Store) -> Iterator[CycleValues]:
             step["domain"]: _in_points(store, step, parts, design.weights)
             for step, parts in zip(steps, holders, strict=True)
         }
+        for domain in study.published_values.get(scope["cycle"], {}).keys() & values.keys():
+            store.check(shared["published_values"])
+            values[domain] = store.load(shared["published_values"], f"values:{domain}")
         value_labels: dict[str, dict[str, str]] = {}
         if "group_labels" in holders[0]:
             for grouping, value, label in store.load(score, "group_labels").drop_nulls().rows():

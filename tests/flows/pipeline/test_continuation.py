@@ -157,10 +157,13 @@ def test_changes_use_the_published_errors_and_an_unknown_one_is_never_zero(conti
 
 
 @pytest.mark.slow
-def test_such_a_study_verifies_and_its_report_names_the_sources(continued, tmp_path):
+def test_such_a_study_verifies_and_its_report_and_export_have_what_was_published(continued, tmp_path):
     assert "Version 1 is verified" in trendlink("verify", continued[0]).out
     trendlink("report", continued[0], "--out", tmp_path / "report.html")
     assert "as they were published" in (tmp_path / "report.html").read_text()
+    trendlink("export", continued[0], "--plausible-values", "--format", "parquet", "--out", tmp_path / "out")
+    exported = pl.read_parquet(tmp_path / "out/plausible_values.parquet").filter(cycle="2017")
+    np.testing.assert_allclose(exported["pv1", "pv2", "pv3"], continued[1])
 
 
 @pytest.mark.parametrize(
