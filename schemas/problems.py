@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
+
+from irt_core.options.validation import LONGEST_VALUE
+from irt_core.options.validation import suggestion as suggestion
 
 MOST_SHOWN = 40
-LONGEST_VALUE = 80
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +69,6 @@ class Problems(list[Problem]):
     def refuse_any(self) -> None:
         if self:
             raise Refusal(*self)
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """'Did you mean "x"? ', or nothing."""
-    by_fold = {candidate.casefold(): candidate for candidate in known}
-    close = get_close_matches(name.casefold(), list(by_fold), n=1, cutoff=0.75)
-    return f'Did you mean "{by_fold[close[0]]}"? ' if close else ""
 
 
 def some(names: Iterable[str], most: int = 8) -> str:

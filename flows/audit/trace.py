@@ -29,9 +29,15 @@ def trace(
     ):
         steps = results.view("lineage").filter(analysis=row["analysis"], domain=row["domain"])
         last = steps.filter(step="estimate", cycle=row["cycle"]) if is_estimate else steps.filter(step="link")
+        if row["source"] != "computed":
+            last = steps.filter(step="published", cycle=row["cycle"])
         inputs, behind = dict(steps.select("step_id", "input_ids").rows()), list(last["step_id"])
         for step_id in behind:
             behind += [parent for parent in inputs.get(step_id, ()) if parent not in behind]
+        if row["source"] != "computed":
+            behind += steps.filter(step="merge")[
+                "step_id"
+            ].to_list()  # whose other inputs it does not rest on
         steps = steps.filter(pl.col("step_id").is_in(behind))
         # The view lists the kinds in the order in which they run.
         latest_first = pl.Enum(steps["step"].unique(maintain_order=True).reverse())
@@ -47,6 +53,10 @@ def trace_lines(row: dict, steps: pl.DataFrame) -> Iterator[str]:
         f"Version {row['version']}, analysis {row['analysis']}, domain {row['domain']}, cycle {row['cycle']}"
     )
     yield f"{place}{group}: {name} " + (f"is NULL ({row['reason']})" if value is None else f"= {value:.3f}")
+    if row["source"] == "published":
+        yield "It is as other software published it, or follows from published plausible values."
+    elif row["source"] == "carried":
+        yield "It is carried from a release. For its steps, name that release with --version."
     previous: dict[str, str] = {}
     for step in steps.rows(named=True):
         yield ""

@@ -16,6 +16,7 @@ from trendlink.flows.cli.arguments import (
 )
 from trendlink.schemas.problems import printable
 
+_SOURCES = {"published": "As published", "carried": "As released, under the methods of that time"}
 _SHOWN = ("cycle", "n_persons", "mean", "sd", "change", "standard_error", "linking_error", "total_error")
 
 
@@ -64,6 +65,10 @@ def show_trend(
         methods = rows.group_by("sampling_method", maintain_order=True).agg("cycle").rows()
         sampling = "; ".join(f"{method} ({', '.join(cycles)})" for method, cycles in methods)
         notes = [f"Changes are from {scales[scale]['reference']}. Sampling errors: {sampling}."]
+        sources = (
+            rows.filter(rows["source"] != "computed").group_by("source", maintain_order=True).agg("cycle")
+        )
+        notes += [f"{_SOURCES[source]}: {', '.join(cycles)}." for source, cycles in sources.rows()]
         notes += [
             f"{cycle}: {reason}" for cycle, reason in rows.select("cycle", "reason").drop_nulls().rows()
         ]

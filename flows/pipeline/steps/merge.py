@@ -45,6 +45,7 @@ class Merge(Step):
             errors = inputs.linking_errors.filter(pl.col("domain").fill_null(domain) == domain).sort("domain")
             step = cls(
                 key=tables.key,
+                files=tuple(filter(None, [study.published, study.linking_errors])),
                 estimates=tables.ref("estimates"),
                 changes=tables.ref("changes"),
                 from_values=tuple(step.ref("figures") for step in plan.of(Published, domain=domain)),
