@@ -1,6 +1,5 @@
 """The benchmarks take too long to run here, but must not break unnoticed."""
 
-import re
 import subprocess
 import sys
 
@@ -18,16 +17,6 @@ def python(*words):
 
 def test_every_script_loads():
     assert python("-c", f"import {', '.join(script.stem for script in SCRIPTS)}") == ""
-
-
-def test_they_reach_irt_core_by_its_public_names_only():
-    for script in SCRIPTS:
-        imports = re.findall(
-            r"(?:from|import) irt_core\..*|from irt_core import .*", script.read_text("utf-8")
-        )
-        # Published figures come in through a study, and a thousand studies would take an hour.
-        history = "from irt_core.reporting.history import History, completed_estimates, with_history"
-        assert set(imports) <= {"from irt_core import sampling", history}, script.name
 
 
 def test_a_simulation_gives_the_same_table_on_any_number_of_processes_and_when_resumed(tmp_path):

@@ -241,11 +241,15 @@ def _population(scope: Scope) -> Iterator[str]:
     conditioning = (scope.setting(f"cycle {cycle}", "conditioning") or {} for cycle in scope.with_responses)
     if any(any(columns.values()) for columns in conditioning):
         predictors.append("further background variables")
+    roles = scope.view("conditioning")["role"].to_list()
+    if "background" in roles:
+        predictors.append("principal components of the background questionnaire")
     model = f" from a latent regression that included {listed(predictors)}" if predictors else ""
+    joint = " All domains of a cycle were drawn together." if "dimension" in roles else ""
     yield (
         "Results other than the population's mean and standard deviation rest on "
         f"{scope.setting('population', 'plausible_values')} plausible values for each person{model}, "
-        "combined by Rubin's rules."
+        f"combined by Rubin's rules.{joint}"
     )
     persons, schools = (scope.setting("population", key) for key in ("min_persons", "min_schools"))
     limits = [f"fewer than {persons} persons"] if persons > 1 else []

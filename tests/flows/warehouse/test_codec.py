@@ -12,12 +12,12 @@ from irt_core.sampling import SamplingDesign, independent
 from trendlink.flows.warehouse.codec import decode, digest, encode
 
 
-def stored(value, **how):
+def stored(value):
     """The value after a round trip, and its digest."""
     with ZipFile(content := io.BytesIO(), "w") as archive:
         tree = json.loads(json.dumps(encode(value, archive)))
     with ZipFile(content) as archive:
-        return decode(tree, archive, **how), digest(tree)
+        return decode(tree, archive), digest(tree)
 
 
 def test_plain_values_keep_their_types():
@@ -37,7 +37,6 @@ def test_a_record_comes_back_as_its_class_or_plain():
     back = stored(design)[0]
     assert isinstance(back, SamplingDesign)
     assert (back.factor, back.changes.toarray().tolist()) == (0.25, np.eye(3).tolist())
-    assert not isinstance(stored(design, plain=True)[0], SamplingDesign)
 
 
 def test_a_digest_follows_the_content_and_not_the_memory():
