@@ -17,6 +17,7 @@ from trendlink.flows.pipeline.inputs import Unsettled
 from trendlink.flows.pipeline.publish import UpdateResult, run_update
 from trendlink.flows.warehouse.files import now
 from trendlink.flows.warehouse.results import warehouse_folder
+from trendlink.schemas.study import load_study
 
 # Set by the command line. Any other server can have readers who may not see unreleased figures.
 ON_OWN_SERVER = ContextVar("on_own_server", default=False)
@@ -62,7 +63,7 @@ def update_flow(
             return cast(UpdateResult, Completed(name="Waiting", message=text))
         # A caller has the result, and a scheduled run only its log.
         (get_run_logger().info if settle is None else runner.report)(str(result))
-        if result.summary is not None and ON_OWN_SERVER.get():
+        if result.summary is not None and (ON_OWN_SERVER.get() or load_study(study).figures_to_prefect):
             _attach_trend(result, _folder_name(study))
         return result
 

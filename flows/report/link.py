@@ -26,6 +26,7 @@ from trendlink.flows.report.scope import (
     listed,
     missing,
     number,
+    with_unit,
 )
 
 MOST_ROWS = 12  # of the charts that rank items or testlets
@@ -110,8 +111,9 @@ def _influence(scope: Scope) -> Iterator[Block]:
         yield f"No single {scope.unit} moves a mean by as much as its rounding."
         return
     yield (
-        f"Without {scope.unit} {unit} in the link, the mean of {cycle} would be {scope.points(abs(shift))} "
-        f"points {'higher' if shift > 0 else 'lower'}. No other {scope.unit} moves a mean more."
+        f"Without {scope.unit} {unit} in the link, the mean of {cycle} would be "
+        f"{with_unit(scope.points(abs(shift)))} {'higher' if shift > 0 else 'lower'}. "
+        f"No other {scope.unit} moves a mean more."
     )
     units = pl.concat([ranked.filter(cycle=cycle), ranked])["unit"].unique(maintain_order=True)
     top = units.head(MOST_ROWS).to_list()

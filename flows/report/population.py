@@ -27,6 +27,7 @@ from trendlink.flows.report.scope import (
     listed,
     missing,
     persons_cell,
+    with_unit,
 )
 
 KEYS = ["grouping", "group_value", "versus", "statistic"]
@@ -116,9 +117,9 @@ def _gaps_in_words(scope: Scope, gaps: pl.DataFrame) -> Iterator[str]:
             yield f"In {row['cycle']} the gap between {row['one']} and {row['other']} rounds to zero."
             continue
         high, low = (row["one"], row["other"]) if row["estimate"] > 0 else (row["other"], row["one"])
-        points = scope.figure(row).text.lstrip("+−")
+        points = with_unit(scope.figure(row).text.lstrip("+−"))
         yield (
-            f"In {row['cycle']} the mean for {high} was {points} points above "
+            f"In {row['cycle']} the mean for {high} was {points} above "
             f"that for {low}, which is {'' if is_significant(row) else 'not '}distinguishable from zero."
         )
 

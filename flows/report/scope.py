@@ -148,6 +148,10 @@ def number(value: float, digits: int, signed: bool = False) -> str:
     return f"{value:{sign}z,.{digits}f}".replace("-", "−")
 
 
+def with_unit(points: str) -> str:
+    return f"{points} point" if points.lstrip("+−") == "1" else f"{points} points"
+
+
 def listed(names: Iterable[str], most: int | None = None) -> str:
     words = list(names)
     if most is not None and len(words) > most + 1:

@@ -17,6 +17,7 @@ from trendlink.flows.report.scope import (
     missing,
     number,
     persons_cell,
+    with_unit,
 )
 
 
@@ -42,13 +43,13 @@ def change_in_words(scope: Scope, row: ViewRow) -> str:
     span = f"From {row['from_cycle']} to {row['to_cycle']}"
     if row["estimate"] is None:
         return f"{span} no change is shown ({row['reason']})."
-    change = f"{scope.points(row['estimate'], signed=True)} points"
+    change = with_unit(scope.points(row["estimate"], signed=True))
     if row["p_value"] is None:
         return f"{span} the mean differs by {change}, but this cannot be tested ({row['reason']})."
     interval = f"95% interval {scope.interval(row)}"
     if not is_significant(row):
         return f"{span} the change of {change} is not distinguishable from zero ({interval})."
-    moved = f"{'rose' if row['estimate'] > 0 else 'fell'} by {scope.points(abs(row['estimate']))} points"
+    moved = f"{'rose' if row['estimate'] > 0 else 'fell'} by {change.lstrip('+−')}"
     return f"{span} the mean {moved}, which is distinguishable from zero ({interval})."
 
 
@@ -198,12 +199,12 @@ def spread_in_words(scope: Scope) -> list[str]:
             scope.points(row["high"], True),
             row["linking_error"],
         )
-        difference = f"{row['cycle']} differs from {scope.reference} by {low}"
+        difference = f"{row['cycle']} differs from {scope.reference} by"
         if row["spread"]:
-            text = f"Depending on the linking method, {difference} to {high} points. "
-            text += f"The methods are up to {scope.points(row['spread'])} points apart"
+            text = f"Depending on the linking method, {difference} {low} to {high} points. "
+            text += f"The methods are up to {with_unit(scope.points(row['spread']))} apart"
         else:
-            text = f"Under every linking method, {difference} points"
+            text = f"Under every linking method, {difference} {with_unit(low)}"
         text += "." if error is None else f", where the linking error is {scope.error(error)}."
         if row["low"] < 0 < row["high"]:
             text += " They disagree on the direction."
