@@ -1,17 +1,15 @@
-"""How often the review stops a sound study: python benchmarks/clean_studies.py [--studies 500] [--seed 1]
+"""How often the review stops a sound study: python benchmarks/clean_studies.py
 
 Each study is drawn anew in its size, design, items, weights, change and drift, written to files, and given to
 `trendlink.flows.check`. Only numpy and polars make the data.
 """
 
-import argparse
-import time
-from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
+from replications import parser_of, publish, run_all
 
 DESIGNS = ("one form", "booklets", "routing")
 SIZES = (200, 1_000, 5_000, 30_000)
@@ -117,11 +115,11 @@ def _draw_cycle(rng, conditions, items, n_blocks, mean, sd):
     return pl.DataFrame(persons).hstack(answers)
 
 
-def review(seed):
-    """Return a study's conditions, and the codes of its findings by severity, or its refusal."""
+def review_study(seed, number):
+    """One row for each of a study's kinds of finding, or one for none. A refusal counts as a stop."""
     from trendlink.flows import Refusal, check
 
-    conditions, table, cycles = draw_study(seed)
+    conditions, table, cycles = draw_study([seed, number])
     with TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "study.toml").write_text(STUDY)
@@ -129,39 +127,32 @@ def review(seed):
         for cycle, frame in cycles.items():
             frame.write_csv(folder / f"{cycle}.csv")
         try:
-            findings = check(folder, threads=1).findings
+            findings = sorted(set(check(folder, threads=1).findings["severity", "code"].rows()))
         except Refusal as refusal:
-            return conditions, {("refused", str(refusal).splitlines()[0])}
-    return conditions, set(findings["severity", "code"].rows())
+            findings = [("stop", f"refused: {refusal.problems[0].rule}")]
+    band = int(np.clip(np.searchsorted(SIZES, conditions["persons"]), 1, len(SIZES) - 1))
+    study = {"study": number, "design": str(conditions["design"]), "band": band}
+    return [study | {"severity": severity, "finding": code} for severity, code in findings or [("", "")]]
 
 
-def main(n_studies, seed):
-    start, rows, codes = time.process_time(), [], Counter()
-    for number in range(n_studies):
-        conditions, findings = review([seed, number])
-        codes.update(findings)
-        stops = sorted(code for severity, code in findings if severity in ("stop", "refused"))
-        if stops:
-            print(
-                f"Study {number} ({conditions['design']}, {conditions['persons']:,}): {stops}\n",
-                flush=True,
-            )
-        band = int(np.clip(np.searchsorted(SIZES, conditions["persons"]), 1, len(SIZES) - 1))
-        rows.append((str(conditions["design"]), band, bool(stops)))
-    print("| Design | Persons a cycle | Studies | Stopped |\n|---|---|---|---|")
-    for design, band in sorted({row[:2] for row in rows}):
-        stopped = [row[2] for row in rows if row[:2] == (design, band)]
-        print(f"| {design} | {SIZES[band - 1]:,} to {SIZES[band]:,} | {len(stopped)} | {sum(stopped)} |")
-    print(f"| all | | {len(rows)} | {sum(row[2] for row in rows)} |")
-    print("\n| Severity | Finding | Studies with it |\n|---|---|---|")
-    for (severity, code), count in sorted(codes.items()):
-        print(f"| {severity} | `{code}` | {count} |")
-    print(f"\nSeed {seed}; {time.process_time() - start:.0f} CPU seconds.")
+def main():
+    arguments = parser_of(__doc__, 500).parse_args()
+    pieces = [(arguments.seed, number) for number in range(arguments.replications)]
+    rows = pl.concat(run_all(review_study, pieces, arguments))
+    counts = {"studies": pl.col("study").n_unique()}
+    stopped = pl.col("study").filter(severity="stop").n_unique()
+    sizes = {band: f"{SIZES[band - 1]:,} to {SIZES[band]:,}" for band in range(1, len(SIZES))}
+    by_design = rows.group_by("design", "band").agg(**counts, stopped=stopped).sort("design", "band")
+    by_finding = rows.filter(pl.col("finding") != "").group_by("severity", "finding").agg(**counts)
+    parts = [
+        "# Sound studies that the review stops",
+        f"`python benchmarks/clean_studies.py --replications {arguments.replications} --seed {arguments.seed}`",
+        f"{rows.select(stopped).item()} of {arguments.replications} studies are stopped.",
+        by_design.with_columns(pl.col("band").replace_strict(sizes)).rename({"band": "persons a cycle"}),
+        by_finding.sort("severity", "finding"),
+    ]
+    publish(parts, arguments.out)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=1)
-    arguments = parser.parse_args()
-    main(arguments.studies, arguments.seed)
+    main()

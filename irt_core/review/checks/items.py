@@ -64,7 +64,7 @@ def miskeyed_items(
     items = domain.items.filter(pl.col("n_persons") >= FEWEST_PERSONS).drop_nulls("discrimination")
     items = items.with_columns(n_effective=pl.col("n_persons") * efficiency)
     better = _better_options(domain.distractors, efficiency)
-    collapsed = {} if before is None else _collapsed(items, before)
+    collapsed = {} if before is None else _collapsed(items, before, efficiency)
     remedy, suspects = (
         "Check the key or score map, also on each form, and that the column holds this item.",
         [],
@@ -159,21 +159,27 @@ def _better_options(distractors: pl.DataFrame | None, efficiency: float) -> dict
     }
 
 
-def _collapsed(items: pl.DataFrame, before: pl.DataFrame) -> dict[str, str]:
-    """By item whose median correlation with the others has surely halved: a sentence with the figures."""
-    now, then = pl.col("median_correlation"), pl.col("median_correlation_before")
+def _collapsed(items: pl.DataFrame, before: pl.DataFrame, efficiency: float) -> dict[str, str]:
+    """By item whose correlation with the others has surely halved: a sentence with the figures.
+
+    Items with one fault hold up each other's item-rest correlation, and routing leaves little of the median.
+    """
     # Near the floor and the ceiling a correlation falls with a true change of ability.
-    both = items.join(before, "item", suffix="_before").filter(
-        pl.col("facility").is_between(0.1, 0.9), then > 0.08
-    )
-    # A narrower population lowers all correlations alike, within bounds.
-    expected = then * (now / then).quantile(0.7).clip(0.5, 1)
-    error = (pl.col("correlation_variance") + pl.col("correlation_variance_before")).sqrt()
-    fallen = both.filter(now < expected / 2, expected - now > SURE * error)
-    return {
-        item: f"Its median correlation with the other items is {r:.2f}, after {earlier:.2f} in {cycle}."
-        for item, cycle, r, earlier in fallen.select("item", "cycle", now, then).rows()
-    }
+    both = items.join(before, "item", suffix="_before").filter(pl.col("facility").is_between(0.1, 0.9))
+    rest_variance = (1 / pl.col("n_persons") + 1 / pl.col("n_persons_before")) / efficiency
+    median_variance = pl.col("correlation_variance") + pl.col("correlation_variance_before")
+    sentences = {}
+    for column, name, least, variance in (
+        ("median_correlation", "median correlation with the other items", 0.08, median_variance),
+        ("discrimination", "item-rest correlation", 0.2, rest_variance),
+    ):
+        now, then = pl.col(column), pl.col(f"{column}_before")
+        # A narrower population lowers all correlations alike, within bounds.
+        expected = then * (now / then).quantile(0.7).clip(0.5, 1)
+        fallen = both.filter(then > least).filter(now < expected / 2, expected - now > SURE * variance.sqrt())
+        for item, cycle, r, earlier in fallen.select("item", "cycle", now, then).rows():
+            sentences[item] = f"Its {name} is {r:.2f}, after {earlier:.2f} in {cycle}."
+    return sentences
 
 
 def _unpopular_keys(distractors: pl.DataFrame | None) -> list[str]:
