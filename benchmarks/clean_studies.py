@@ -146,7 +146,7 @@ def main():
     by_finding = rows.filter(pl.col("finding") != "").group_by("severity", "finding").agg(**counts)
     parts = [
         "# Sound studies that the review stops",
-        f"`python benchmarks/clean_studies.py --replications {arguments.replications} --seed {arguments.seed}`",
+        f"From `python benchmarks/clean_studies.py --seed {arguments.seed}`.",
         f"{rows.select(stopped).item()} of {arguments.replications} studies are stopped.",
         by_design.with_columns(pl.col("band").replace_strict(sizes)).rename({"band": "persons a cycle"}),
         by_finding.sort("severity", "finding"),
