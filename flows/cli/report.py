@@ -17,12 +17,13 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from trendlink.flows.cli.printing import remark
-    from trendlink.flows.report.page import check_target, render, write
+    from trendlink.flows.report.page import render, write
+    from trendlink.flows.report.target import require_replaceable
     from trendlink.flows.warehouse.results import open_results
 
     if arguments.out.suffix.lower() not in (".html", ".htm"):
         arguments.wrong_call("give a name that ends in .html as --out; for a PDF, print it from a browser")
-    check_target(arguments.out)
+    require_replaceable(arguments.out, "report")
     with open_results(warehouse_of(arguments), arguments.version) as results:
         write(render(results, arguments.analysis), arguments.out)
     remark(f"Wrote the report of version {results.version} to {arguments.out}.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib import style
 
-from trendlink.flows.report import continuation, population, provenance, scales, trend
+from trendlink.flows.report import continuation, findings, population, provenance, scales, trend
 from trendlink.flows.report.blocks import Block, Bullets, Cell, Section, Table, section
 from trendlink.flows.report.link import link
 from trendlink.flows.report.scope import WHOLE, Scope, Views, capital, errors_key, listed, missing
@@ -15,9 +15,7 @@ from trendlink.flows.report.svg import inline
 from trendlink.flows.warehouse.files import replacing
 from trendlink.flows.warehouse.publication import publication
 from trendlink.flows.warehouse.results import Results, select_rows
-from trendlink.schemas.problems import Problem, Refusal
 
-MARK = b'<meta name="generator" content="trendlink report">'
 READING = (
     "A change or a gap is distinguishable from zero when its 95% interval leaves zero out. One that is not "
     "may still be real: the data cannot tell.",
@@ -77,6 +75,7 @@ def _summary(scopes: list[Scope]) -> Iterator[Block]:
     for scope in scopes:
         lines = Bullets([*trend.headline(scope), *trend.spread_in_words(scope)[:1]])
         yield Section(_title(scope), [lines]) if len(scopes) > 1 else lines
+    yield from findings.in_summary(scopes[0].views)
     yield Section("How to read this report", [Bullets(READING)])
 
 
@@ -149,18 +148,6 @@ def _page(views: Views, subject: dict[str, object], sections: list[Section]) -> 
         kind=lambda block: type(block).__name__,
         svg=lambda chart: inline(chart, next(numbers)),
     )
-
-
-def check_target(out: Path) -> None:
-    """A report can always be made again, so it may be replaced. No other file may."""
-    if out.is_dir():
-        raise Refusal(Problem(file=str(out), rule="it is a folder", fix="Name a file with --out."))
-    if out.exists():
-        with out.open("rb") as file:
-            start = file.read(500)
-        if start and MARK not in start:
-            fix = "Name another file with --out, or delete this one."
-            raise Refusal(Problem(file=str(out), rule="it exists, and is not a trendlink report", fix=fix))
 
 
 def write(page: str, out: Path) -> None:

@@ -3,6 +3,7 @@ import json
 import polars as pl
 
 from support.inputs import as_frame, booklet_scores
+from support.warehouse import contents, edit, trendlink
 from trendlink.flows.cli import main
 
 FRAME, LATER = (as_frame(booklet_scores(seed, 600)) for seed in (1, 2))
@@ -63,3 +64,11 @@ def test_update_lists_a_drafts_open_questions(tmp_path, capsys):
     assert "i03: Are the missing codes as drafted (9 omitted)?" in capsys.readouterr().out
     assert main(["update", str(tmp_path / "study"), "--direct"]) == 1
     assert "Are the missing codes as drafted (9 omitted)?" in capsys.readouterr().err
+
+
+def test_check_has_status_1_for_a_finding_and_leaves_a_warehouse_as_it_was(published):
+    edit(published / "incoming/2023.csv", "S2023-0701,136,23.2,", "S2023-0701,136,9999,")
+    before = contents(published)
+    out = trendlink("check", published, status=1).out
+    assert out.startswith("1 finding stops an update.")
+    assert contents(published) == before
