@@ -55,6 +55,7 @@ def render(results: Results, analysis: str | None = None) -> str:
                 for each in others
             ),
             *_links([scope for scope in in_full if scope.is_domain]),
+            *section("Review of the data", findings.findings(views)),
             *section(
                 "Methods", provenance.methods([scope for each in scopes for scope in each if scope.is_domain])
             ),

@@ -12,7 +12,7 @@ from support.inputs import as_frame
 from support.review import ITEMS, draw_scores, write_cycles
 from support.warehouse import edit, trendlink, update, view
 
-SECRET = "<i>Zebra"
+SECRET = "<I>ZEBRA"
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,13 @@ def reviewed(tmp_path_factory):
         i15=pl.when(pl.col("id") < 10).then("i15"),
     )
     rows = [
-        {"item": item, "form": form, "position": place, "max_score": 1, "key": "A" if item == "i00" else None}
+        {
+            "item": item,
+            "form": form,
+            "position": place,
+            "max_score": 1,
+            "score_map": f"A:1 B:0 C:0 {SECRET}:0" if item == "i00" else None,
+        }
         for form in (0, 1)
         for item, place in zip(ITEMS, positions[form], strict=False)
     ]
@@ -46,7 +52,7 @@ def test_a_wrong_key_is_told_to_the_owner_and_its_option_to_nobody_else(reviewed
     trendlink("export", study, "--internal", "--out", study / "export")
     assert "Those who chose a wrong option do better" in (study / "report.html").read_text()
     assert not [
-        file for file in (study / "report.html", *study.glob("export/*")) if b"Zebra" in file.read_bytes()
+        file for file in (study / "report.html", *study.glob("export/*")) if b"ZEBRA" in file.read_bytes()
     ]
 
 
@@ -74,8 +80,8 @@ def test_the_page_is_the_owners_and_has_flagged_items_first(reviewed):
     trendlink("review", study, "--out", study / "review.html")
     page = (study / "review.html").read_text()
     assert stat.S_IMODE((study / "review.html").stat().st_mode) == 0o600
-    assert "&lt;i&gt;Zebra" in page
-    assert not re.search("<script|<i>|https?:", page)
+    assert "&lt;I&gt;ZEBRA" in page
+    assert not re.search("<script|<I>|https?:", page)
     assert re.findall(r"<summary><b>(\w+)", page)[0] == "i00"
     assert page.count("Observed and modelled curves") == 15
     (study / "other.html").write_text("mine")
