@@ -16,6 +16,7 @@ from pydantic_core import ErrorDetails
 from irt_core._base.errors import IrtError
 from irt_core.options.analysis import Analysis
 from irt_core.options.population import PopulationOptions
+from irt_core.options.question import QuestionOptions
 from irt_core.options.validation import explain
 from trendlink.schemas import limits
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
@@ -24,6 +25,7 @@ from trendlink.schemas.study_file import (
     DECISIONS_FILE,
     Composite,
     Data,
+    DeclaredQuestion,
     Layout,
     Levels,
     ListedCycle,
@@ -79,6 +81,7 @@ class Study(Settings):
     published_values: dict[str, dict[str, tuple[str, ...]]] = Field(default_factory=dict)
     bridges: dict[str, str] = Field(default_factory=dict)  # each with the cycle that it is equivalent to
     composites: dict[str, Composite] = Field(default_factory=dict)
+    answers: dict[str, DeclaredQuestion] = Field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
@@ -174,6 +177,7 @@ def load_study(path: Path | str) -> Study:
         derive_not_reached=written.missing.derive_not_reached,
         analysis_keys=written.analyses or {"main": {}},
         population_keys=written.population,
+        answers=written.answers,
     )
     conflicts = [*_option_faults(study), *([] if problems else _conflicts(study))]
     problems.extend(Problem(file=file.name, rule=rule, fix=fix) for rule, fix in conflicts)
@@ -231,7 +235,7 @@ def _keys_at(place: tuple[str | int, ...]) -> list[str]:
             for kind in (annotation, *get_args(annotation)):
                 if isinstance(kind, type) and issubclass(kind, BaseModel):
                     model = kind
-            if step in ("domains", "composites"):
+            if step in ("domains", "composites", "answers"):
                 next(steps, None)
     return list(model.model_fields)
 
@@ -332,6 +336,18 @@ def _option_faults(study: Study) -> Iterator[tuple[str, str]]:
             _analysis(keys)
         except IrtError as error:
             yield f"[analyses.{name}] cannot be used", str(error)
+    for name, declared in study.answers.items():
+        if declared.analysis not in (None, *study.analysis_keys):
+            yield (
+                f'[answers.{name}] names "{declared.analysis}", which is no analysis',
+                f"Name one of {some(study.analysis_keys)}.",
+            )
+        if fixed := sorted({"min_persons", "min_schools"} & set(declared.options)):
+            yield f"[answers.{name}] cannot set {fixed[0]}", "Set it under [population]."
+        try:
+            QuestionOptions.of(**declared.options)
+        except IrtError as error:
+            yield f"[answers.{name}] cannot be used", str(error)
     try:
         versus = study.population.versus
     except IrtError as error:

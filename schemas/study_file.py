@@ -257,6 +257,27 @@ class Missing(Treatments):
     scoring: Treatments = Field(default_factory=Treatments)
 
 
+def _by_name(groupings: Any) -> Any:
+    """A list of groupings names each by its text."""
+    if isinstance(groupings, dict):
+        return groupings
+    return {str(grouping): grouping for grouping in as_list(groupings)}
+
+
+class DeclaredQuestion(Settings):
+    """An [answers.NAME] table. Its other keys are the question's options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    question: Name
+    by: Annotated[dict[Name, Name], BeforeValidator(_by_name)] = {}
+    analysis: Label | None = None  # None: the headline
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
 class StudyFile(Settings):
     name: Label | None = None
     items: Name = "items.csv"
@@ -270,6 +291,7 @@ class StudyFile(Settings):
     missing: Missing = Field(default_factory=Missing)
     analyses: dict[Label, dict[str, Any]] = {}
     population: dict[str, Any] = {}
+    answers: dict[Label, DeclaredQuestion] = {}
 
 
 def overlaid(base: Settings, over: Settings, keys: type[Settings]) -> dict[str, Any]:

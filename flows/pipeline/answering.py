@@ -1,8 +1,8 @@
 """Answers a question in every cycle: from the stored plausible values, or from values drawn for its terms."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import combinations, groupby
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,13 @@ import polars as pl
 from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
 from irt_core.reporting.analysis import Answer, analyze_cycles, resolve_options
+from irt_core.reporting.change_errors import VariableTrend
 from irt_core.reporting.crossing import without_blanks
+from irt_core.reporting.estimates import ScalePart, to_reporting_scale
 from irt_core.reporting.formulas import Question
-from irt_core.reporting.question_terms import missing_terms
+from irt_core.reporting.question_terms import MissingTerms, missing_terms
 from irt_core.reporting.sample_data import SampleData
+from irt_core.reporting.statistics import moments
 from trendlink.flows.pipeline.questions import CycleSources, PlannedQuestion
 from trendlink.flows.pipeline.step import Job, Ref
 from trendlink.flows.pipeline.steps.estimate import load_part
@@ -88,6 +91,12 @@ def answer_question(
         ]
         for cycle, sources in planned.cycles.items()
     }
+    for cycle, of_cycle in planned.cycles.items():
+        # Published values and ours were not drawn together, and so cannot be paired.
+        if variables and not of_cycle.published.keys().isdisjoint(parts):
+            lacking[cycle] += [
+                f"published values of {part}" for part in parts if part not in of_cycle.published
+            ]
     cycles = [cycle for cycle in planned.cycles if not lacking[cycle]]
     if not cycles:
         raise IrtError(f"No cycle has all of {some(question.names)}. Ask about fewer of them.")
@@ -111,7 +120,12 @@ def answer_question(
         analyze_cycles(
             question,
             {cycle: loaded[cycle][0] for cycle in linked},
-            {part: load_trend(job, planned.trends[part][run]) for part, run in zip(parts, runs, strict=True)},
+            {
+                part: _with_history(
+                    load_trend(job, planned.trends[part][run]), planned.published_cycles[part]
+                )
+                for part, run in zip(parts, runs, strict=True)
+            },
             options,
             job.threads,
         )
@@ -138,6 +152,20 @@ def answer_question(
         joined([answer.differences for answer in answers], "cycle").with_columns(source),
         joined([answer.changes for answer in answers], "from_cycle", "to_cycle"),
         tuple(dict.fromkeys([*notes, *(note for answer in answers for note in answer.notes)])),
+    )
+
+
+def _with_history(trend: VariableTrend, published: Sequence[str]) -> VariableTrend:
+    """Another link than ours has placed each published cycle but the first, with unknown errors."""
+    placed = [trend.cycles.index(cycle) for cycle in published[1:] if cycle in trend.cycles]
+    reason = "no linking error: that between published cycles is known only for the views' figures"
+    unknown = {
+        (s, t): reason
+        for s, t in combinations(range(len(trend.cycles)), 2)
+        if any(s < p <= t for p in placed)
+    }
+    return replace(
+        trend, errors=replace(trend.errors, not_estimable={**trend.errors.not_estimable, **unknown})
     )
 
 
@@ -175,6 +203,16 @@ def _frames(columns: Mapping[str, list[pl.Series]]) -> dict[str, pl.DataFrame]:
     }
 
 
+def _published_part(job: _Memory, sources: CycleSources, name: str) -> ScalePart:
+    """The published values as they are. Their residuals are taken on the scale of the item parameters."""
+    part, published = sources.parts[name], job.load(sources.published[name])
+    ours, weights = job.load(part.values), job.load(sources.persons.design).weights
+    weights = np.where(np.isnan(ours[:, 0] + published[:, 0]), 0, weights)
+    means, sds = moments(np.nan_to_num(ours).T, weights)
+    job.parts[part.values] = to_reporting_scale(published, weights, means.mean(), sds.mean())
+    return ScalePart(published, None, None, load_part(job, part, sources.layout.name).residuals)
+
+
 def _sample(
     question: Question,
     sources: CycleSources,
@@ -189,7 +227,11 @@ def _sample(
         job.load, (persons.design, persons.groups, persons.covariates, sources.schools)
     )
     data = SampleData(frame, dict.fromkeys(variables, np.empty(0)), design, schools, groups.get_columns())
-    missing, source = missing_terms(question, data, groups, covariates), "stored" if variables else "none"
+    source, missing = "none", MissingTerms([], [])
+    if variables and sources.published.keys() >= set(parts):
+        source = "published"
+    elif variables:
+        source, missing = "stored", missing_terms(question, data, groups, covariates)
     if missing.groups or missing.covariates:
         source = "drawn"
         job.parts[persons.groups] = pl.DataFrame([*groups, *missing.groups])
@@ -197,7 +239,12 @@ def _sample(
         needed = {sources.parts[part].values.step_id for part in parts}
         for step in [sources.draws[0], *(step for step in sources.draws[1:] if step.id in needed)]:
             job.parts.update({step.ref(name): part for name, part in step.run(job).parts.items()})
-    loaded = {name: load_part(job, sources.parts[name], sources.layout.name) for name in parts}
+    loaded = {
+        name: _published_part(job, sources, name)
+        if source == "published"
+        else load_part(job, sources.parts[name], sources.layout.name)
+        for name in parts
+    }
     values = {name: np.ascontiguousarray(part.in_points(design.weights).T) for name, part in loaded.items()}
     composites = {name: weights for name, weights in variables.items() if name not in weights}
     values |= {

@@ -111,6 +111,8 @@ def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
     for decision in plan.inputs.decisions.rows:
         yield f"decision to {decision.subject}", {"reason": decision.reason}
     yield "population", study.population.settings()
+    for name, declared in study.answers.items():
+        yield f"answer {name}", declared.model_dump(mode="json")
     for cycle in study.cycles:
         # Unset keys of later releases are left out, so that an upgrade does not show as a change.
         unset = {

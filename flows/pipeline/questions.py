@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from trendlink.flows.pipeline.continuation import published_cycles
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.scales import PartTrend, PartValues, reported_scales
 from trendlink.flows.pipeline.step import Ref, Step
 from trendlink.flows.pipeline.steps.draw import Draw, PersonsRef
 from trendlink.flows.pipeline.steps.draw_subscales import DrawSubscales
+from trendlink.flows.pipeline.steps.published_values import PublishedValues
 from trendlink.flows.pipeline.steps.score import Score
 from trendlink.schemas.study import Cycle
 
@@ -16,6 +18,7 @@ SCORE = "score"  # a second name for the domain of a study that has one
 
 class CycleSources(NamedTuple):
     parts: dict[str, PartValues]  # by domain or subscale
+    published: dict[str, Ref]  # the plausible values that other software published, by domain
     persons: PersonsRef
     schools: Ref
     quantiles: Ref
@@ -30,6 +33,9 @@ class PlannedQuestion(NamedTuple):
     scales: dict[str, dict[str, float]]  # each name that a question can use, and its parts' weights
     cycles: dict[str, CycleSources]
     trends: dict[str, list[PartTrend]]  # by part: one for each run of cycles that a link joins
+    published_cycles: dict[
+        str, list[str]
+    ]  # by part: those with responses whose mean and SD are published ones
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -41,7 +47,12 @@ class PlannedQuestion(NamedTuple):
         }
         trends = {name: [run.settings for run in runs] for name, runs in self.trends.items()}
         stated = {"question": self.text, "by": self.by, "options": self.options}
-        return stated | {"scales": self.scales, "cycles": cycles, "trends": trends}
+        return stated | {
+            "scales": self.scales,
+            "cycles": cycles,
+            "trends": trends,
+            "published": self.published_cycles,
+        }
 
 
 def plan_question(
@@ -64,6 +75,12 @@ def plan_question(
         }:
             (draw,) = plan.of(Draw, analysis=analysis, cycle=layout.name)
             (score,) = plan.of(Score, domain=next(iter(draw.domains)), cycle=layout.name)
+            published = {
+                name: step.values(name)
+                for step in plan.of(PublishedValues, cycle=layout.name)
+                for name in present
+                if name in study.published_values[layout.name]
+            }
             parents = {reported[name].parent for name in present}
             later = [
                 step
@@ -71,8 +88,18 @@ def plan_question(
                 if step.key.domain in parents
             ]
             cycles[layout.name] = CycleSources(
-                present, draw.persons, score.ref("schools"), score.ref("quantiles"), layout, [draw, *later]
+                present,
+                published,
+                draw.persons,
+                score.ref("schools"),
+                score.ref("quantiles"),
+                layout,
+                [draw, *later],
             )
     limits = {"min_persons": study.population.min_persons, "min_schools": study.population.min_schools}
     trends = {part.name: [run[part.name] for _, run in part.runs] for part in parts}
-    return PlannedQuestion(text, dict(by), {**options, **limits}, scales, cycles, trends)
+    history = {
+        part.name: [cycle for cycle in published_cycles(plan.inputs, part.domains[0]) if cycle in part.cycles]
+        for part in parts
+    }
+    return PlannedQuestion(text, dict(by), {**options, **limits}, scales, cycles, trends, history)

@@ -67,6 +67,7 @@ def _round_version(
     results: Results, earlier: Mapping[str, _RoundedTable]
 ) -> tuple[dict[str, _RoundedTable], dict[str, FloatArray]]:
     exact, scales = figures_of(results), dict(results.view("scales")["domain", "sd"].rows())
+    exact = {name: rows.clear() if TABLES[name].internal else rows for name, rows in exact.items()}
     before = {
         name: earlier.get(name, _RoundedTable(rows.clear(), rows.clear())).in_order_of(rows, name)
         for name, rows in exact.items()

@@ -9,7 +9,7 @@ import pytest
 
 from support.population import figure
 from support.warehouse import contents, edit, format_2_study, trendlink, view
-from trendlink.flows import Refusal, analyze, update
+from trendlink.flows import Refusal, analyze, open_warehouse, update
 
 N = 1200
 ITEMS = [f"{domain}{number:02d}" for domain in "mr" for number in range(12)]
@@ -37,6 +37,12 @@ plausible_values = 5
 
 [analyses.main]
 model = "2pl"
+
+[answers.slopes]
+question = "math ~ ESCS"
+by = ["sex"]
+differences = ["sex"]
+adjust = "holm"
 """
 FIGURE = ("estimate", "standard_error")
 CHANGE = (*FIGURE, "linking_error", "degrees_of_freedom")
@@ -163,6 +169,52 @@ def test_the_command_prints_the_answer(study):
     assert json.loads(printed.out) == changes.drop_nulls("versus_sex").to_dicts()
     assert "stored plausible values" in printed.err
     assert 'Did you mean "books"' in trendlink("analyze", "math ~ book", study, status=1).err
+
+
+def test_a_declared_question_is_answered_in_sql_and_left_out_of_a_publication(study, tmp_path):
+    answer = analyze(study, "math ~ ESCS", by=["sex"], differences="sex", adjust="holm")
+    columns = ["estimate", "standard_error", "p_adjusted"]
+    assert view(study, "answers")[columns].equals(
+        pl.concat([answer.table[columns], answer.differences[columns]])
+    )
+    changes = view(study, "answer_changes")
+    assert changes[columns].equals(answer.changes[columns])
+    assert changes.filter(term="ESCS")["group_value", "versus"].rows() == [
+        ("1", None),
+        ("2", None),
+        ("1", "2"),
+    ]
+    with open_warehouse(study) as warehouse:
+        slopes = warehouse.sql("regressions").filter(term="ESCS", cycle="2024")
+        assert slopes["change"].to_list() == changes.filter(term="ESCS")["estimate"][:2].to_list()
+        assert set(warehouse.sql("subscale_changes")["subscale"]) == {"math/algebra", "math/number"}
+    trendlink("export", study, "--out", tmp_path / "public")
+    assert pl.read_csv(tmp_path / "public" / "answers.csv").is_empty()
+
+
+def test_published_values_are_used_as_they_are(tmp_path):
+    listed = ""
+    for year in (2016, 2020, 2024):
+        frame, theta = persons(year)
+        values = 500 + 100 * (theta[:, None] + 0.3 * np.random.default_rng(year).normal(size=(N, 3)))
+        frame.hstack(pl.DataFrame(values, ["PV1", "PV2", "PV3"], orient="row")).write_csv(
+            tmp_path / f"{year}.csv"
+        )
+        listed += f'[[cycles]]\nfile = "{year}.csv"\n' + (
+            'published_values = { math = "PV*" }\n' if year < 2024 else ""
+        )
+        if year == 2020:
+            slope = np.polyfit(frame["hobby"], values.mean(axis=1), 1)[0]
+    pl.DataFrame({"item": ITEMS[:12], "max_score": 1, "domain": "math"}).write_csv(tmp_path / "items.csv")
+    (tmp_path / "study.toml").write_text(
+        f'[data]\nperson = "id"\n{listed}[analyses.main]\nmodel = "2pl"', encoding="utf-8"
+    )
+    update(tmp_path)
+    answer = analyze(tmp_path, "score ~ hobby")
+    slopes, changes = (table.filter(term="hobby") for table in (answer.table, answer.changes))
+    assert slopes["plausible_values"].to_list() == ["published", "published", "drawn"]
+    assert slopes["estimate"][1] == pytest.approx(slope)
+    assert changes["reason_code"].to_list() == ["no_linking_error", "no_linking_error", None]
 
 
 @pytest.mark.slow
