@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # PIVOT is several statements inside. Whatever passes as one of these, the connection cannot write.
 _QUERIES = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN, duckdb.StatementType.MULTI)
+_DAYS_OF_PYTHON = (-719_162, 2_932_896)  # date.min and date.max, in days since 1970
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +75,7 @@ class Warehouse:
             if len(statements) != 1 or statements[0].type not in _QUERIES:
                 rule = "`sql` is read-only, and takes one query"
                 raise Refusal(Problem(rule=rule, fix="Give one SELECT. To write files, use `export`."))
-            return self._results.query(query)
+            return _with_finite_dates(self._results.query(query))
         except (duckdb.Error, pl.exceptions.PolarsError) as error:
             if is_damage(error):
                 raise
@@ -151,6 +152,16 @@ def analyze(
     """`Warehouse.analyze` in one call."""
     with open_warehouse(study, version, warehouse=warehouse) as opened:
         return opened.analyze(question, **options)
+
+
+def _with_finite_dates(table: pl.DataFrame) -> pl.DataFrame:
+    """SQL has dates such as infinity, at which polars would panic."""
+    for column in table.select(pl.selectors.date() | pl.selectors.datetime()):
+        days = column.cast(pl.Date).to_physical()
+        if not days.is_between(*_DAYS_OF_PYTHON).all():
+            rule = f'the column "{column.name}" has a date outside the years 1 to 9999'
+            raise Refusal(Problem(rule=rule, fix="Cast it to VARCHAR."))
+    return table
 
 
 def example_queries() -> dict[str, str]:

@@ -86,11 +86,12 @@ def _round_version(
         sizes = {since: _floats(persons_behind(counted, name, since)) for since in (False, True)}
         # Figures that other software published have no count.
         sizes = {since: np.nan_to_num(size, nan=np.inf).clip(1) for since, size in sizes.items()}
-        steps[name] = figure_step(sizes[False], _sd_of(rows, scales))
+        sd = _sd_of(rows, scales)
+        steps[name] = figure_step(sizes[False], sd)
         for key, column in TABLES[name].columns.items():
             kind = column.rounded
             if kind not in (Rounding.EXACT, Rounding.WITHHELD, Rounding.PERSONS, Rounding.EXCLUSION):
-                step = _step(kind, rows, key, sizes[column.since_before], steps[name])
+                step = _step(kind, rows, key, sizes[column.since_before], sd)
                 rounded = _round(rows[key], step, before[name] if kind in _STEADY else None)
                 rows = rows.with_columns(
                     _p_value(rows[key], rounded) if kind is Rounding.P_VALUE else rounded
@@ -108,11 +109,13 @@ def _sd_of(rows: pl.DataFrame, scales: Mapping[str, float]) -> FloatArray:
     return _floats(rows.select(sd).to_series())
 
 
-def _step(kind: Rounding, rows: pl.DataFrame, key: str, n: FloatArray, of_figures: FloatArray) -> FloatArray:
+def _step(kind: Rounding, rows: pl.DataFrame, key: str, n: FloatArray, sd: FloatArray) -> FloatArray:
+    if kind is Rounding.DIAGNOSTIC and "item" in rows.columns:
+        return _step_above(sd * np.maximum(LOGIT_FACTOR / n, 0.001))
     if kind in (Rounding.FIGURE, Rounding.DIAGNOSTIC):
-        return of_figures
+        return figure_step(n, sd)
     if kind is Rounding.ERROR:
-        return of_figures / 10
+        return figure_step(n, sd) / 10
     points = _floats(rows["max_score"]) if key == "mean_score" else 1
     of_proportions = _step_above(np.maximum(PROPORTION_FACTOR * points / n, 0.001))
     if kind is Rounding.PROPORTION:

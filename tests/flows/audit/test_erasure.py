@@ -32,7 +32,7 @@ def withdraw(study):
 
 
 @pytest.mark.slow
-def test_a_withdrawn_student_is_erased_and_the_release_stays(published, tmp_path):
+def test_a_withdrawn_student_is_erased_and_the_release_stays(published, tmp_path, monkeypatch):
     trendlink("release", "first", published)
     released = view(published, "estimates")
     withdraw(published)
@@ -46,6 +46,8 @@ def test_a_withdrawn_student_is_erased_and_the_release_stays(published, tmp_path
     assert view(published, "estimates", "first").equals(released)
     assert "were erased" in trendlink("verify", published, "--version", "first").out
     assert "Nothing new" in update(published).out
+    # Erasing can reach only private/, so `verify` may put no student into the system's temporary folder.
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
     assert "Version 2 is verified:" in trendlink("verify", published).out
     words = ("export", published, "--version", 1, "--out", tmp_path / "out")
     assert "were erased" in trendlink(*words, "--plausible-values", status=1).err

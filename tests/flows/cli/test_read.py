@@ -180,3 +180,8 @@ def test_example_query_answers_its_question(example, name):
     column, expected = EXPECTED[name]
     assert sorted(answer(example, name)[column]) == pytest.approx(sorted(expected(example)))
     assert name in trendlink("sql", "--examples").out
+
+
+@pytest.mark.parametrize("kind", ["DATE", "TIMESTAMP"])
+def test_an_infinite_date_is_a_message(example, kind):
+    assert "Cast it to VARCHAR" in trendlink("sql", f"SELECT 'infinity'::{kind}", example, status=1).err
