@@ -16,6 +16,7 @@ UNANSWERED_JUMP = (0.05, 0.17)  # coded answers count by the study's rules, and 
 BLANK_JUMP = 0.08  # for a stop: blank answers are ignored, which raises the scores of those who skip
 GROUP_SHIFT = (0.10, 0.25)
 ZERO_HEAP = (0.005, 0.02)
+ROTATION_CHANGE = 0.15  # of the share of persons who have a domain
 LARGE_GROUP = 0.08
 # A weight dominates if it is this many times the median, and this many times the next lower weight.
 WEIGHT_RATIO, WEIGHT_GAP = 25, 6
@@ -75,13 +76,24 @@ def absence_jump(summary: CycleSummary, earlier: Mapping[str, CycleSummary]) -> 
         severity, versus = jump
         yield Finding(
             "absence_jump",
-            severity,
+            Severity.WARNING if _rotation_changed(summary, earlier[versus]) else severity,
             f"the share of absent persons, who gave no answer, differs from that of {versus}",
             "Check that all item columns were read, and that the weights allow for those who were absent.",
             statistics=f"It is {summary.absent.value:.0%} of {summary.n_persons:,}, after "
             f"{earlier[versus].absent.value:.0%}. They are left out.",
             versus=versus,
         )
+
+
+def _rotation_changed(*cycles: CycleSummary) -> bool:
+    """Whether the booklets share out the domains anew. Some may hold only domains that the study lacks."""
+    names = {name for cycle in cycles for name in cycle.domains}
+    coverage = [
+        [cycle.domains[name].n_persons if name in cycle.domains else 0 for name in sorted(names)]
+        for cycle in cycles
+    ]
+    n_present = [[max(cycle.n_persons - cycle.n_absent, 1)] for cycle in cycles]
+    return len(names) > 1 and bool(np.ptp(np.divide(coverage, n_present), axis=0).max() > ROTATION_CHANGE)
 
 
 def unanswered_jump(summary: CycleSummary, earlier: Mapping[str, CycleSummary]) -> Iterator[Finding]:

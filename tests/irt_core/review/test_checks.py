@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -87,6 +89,22 @@ def test_omissions_that_turn_blank_are_stopped_and_a_return_to_an_earlier_level_
     assert list(stops(screened(delivery_of(old), delivery_of(new)))) == ["unanswered_jump"]
     again = put(draw_scores(3), CHANCE < 0.05, OMITTED)
     assert not screened(delivery_of(old), delivery_of(new), delivery_of(again))
+
+
+@pytest.mark.parametrize(("booklets", "severity"), [("MMRB-", "stop"), ("MRRRRRRB--", "warning")])
+def test_booklets_without_any_of_the_domains_are_told_from_absent_persons(booklets, severity):
+    """A booklet has mathematics, reading, both, or neither."""
+
+    def delivery(seed, booklets):
+        scores, booklet = draw_scores(seed), np.resize(list(booklets), (1500, 1))
+        domains = {
+            name: delivery_of(put(part, ~np.isin(booklet, [name, "B"]), MISSING)).domains["all"]
+            for name, part in zip("MR", np.hsplit(scores, 2), strict=True)
+        }
+        return replace(delivery_of(scores), domains=domains)
+
+    findings = screened(delivery(1, "MMRB"), delivery(2, booklets))
+    assert [(each.code, each.severity) for each in findings] == [("absence_jump", severity)]
 
 
 def test_short_tests_repeat_rows_by_chance_but_not_with_their_weights():
