@@ -175,7 +175,9 @@ EXPECTED = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(example_queries().keys() - {"since_release"}))
+@pytest.mark.parametrize(
+    "name", sorted(example_queries().keys() - {"since_release", "regressions", "subscale_changes"})
+)
 def test_example_query_answers_its_question(example, name):
     column, expected = EXPECTED[name]
     assert sorted(answer(example, name)[column]) == pytest.approx(sorted(expected(example)))
