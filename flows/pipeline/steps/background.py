@@ -52,4 +52,4 @@ class Background(Step):
             "value_labels": background.value_labels,
             "variable_labels": background.variable_labels,
         }
-        return StepOutput(parts, {"notes": [note.message for note in background.notes]})
+        return StepOutput(parts, {"notes": [f"{self.cycle}: {note.message}" for note in background.notes]})

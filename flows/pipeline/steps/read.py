@@ -75,6 +75,6 @@ class Read(Step):
             "items": stored.items,
             "forms": stored.forms,
         }
-        facts["notes"] = [note.message for note in stored.notes]
+        facts["notes"] = [f"{self.cycle}: {note.message}" for note in stored.notes]
         facts["unread"] = stored.unread
         return StepOutput({"id": self.id}, facts)
