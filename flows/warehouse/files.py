@@ -1,6 +1,5 @@
 """Files that appear whole or not at all, and their hashes."""
 
-import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,14 +11,13 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from trendlink.flows.warehouse import system
+from trendlink.flows.warehouse.transient import TRANSIENT
 
 # Otherwise DuckDB downloads an extension that a query seems to need.
 OFFLINE: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
 }
-# Faults of a network disk or a busy system. Refused input and a full disk would only fail again.
-TRANSIENT = frozenset({errno.EAGAIN, errno.EBUSY, errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET})
 
 
 def now() -> datetime:

@@ -14,7 +14,7 @@ from trendlink.flows.ingest.readers.packed import unpacked
 from trendlink.flows.ingest.readers.statistical import STATISTICAL, read_statistical
 from trendlink.flows.ingest.readers.table import CellTable, Source
 from trendlink.flows.ingest.readers.workbook import read_workbook
-from trendlink.flows.warehouse.files import TRANSIENT
+from trendlink.flows.warehouse.transient import TRANSIENT
 from trendlink.schemas import limits
 from trendlink.schemas.spelling import tidy
 from trendlink.schemas.study import Cycle

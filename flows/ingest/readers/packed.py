@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from trendlink.flows.ingest.readers.table import Source
-from trendlink.flows.warehouse.files import TRANSIENT
+from trendlink.flows.warehouse.transient import TRANSIENT
 from trendlink.schemas import limits
 from trendlink.schemas.spelling import PACKED
 
