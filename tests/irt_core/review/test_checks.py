@@ -27,7 +27,7 @@ FAULTS = {
     "every sixth key wrong": ("miskeyed_items", lambda x, _: put(x, COLUMNS % 6 == 0, 1 - x)),
     "columns sorted apart": (
         "miskeyed_items",
-        lambda x, _: put(x, COLUMNS % 3 == 0, draw_scores(7)),
+        lambda x, _: put(x, COLUMNS % 3 == 0, np.random.default_rng(0).permuted(draw_scores(7), axis=0)),
     ),
     "constant items": ("degenerate_items", lambda x, _: put(x, COLUMNS < 4, 0)),
     "a copied column": ("copied_columns", lambda x, _: x[:, np.where(COLUMNS == 5, 2, COLUMNS)]),
