@@ -30,7 +30,7 @@ def trendlink(*words):
 
 def exported(study, *words):
     trendlink("export", study, "--out", study / "out", "--format", "parquet", "--overwrite", *words)
-    return {path.stem: pl.read_parquet(path) for path in (study / "out").iterdir()}
+    return {path.stem: pl.read_parquet(path) for path in (study / "out").glob("*.parquet")}
 
 
 def means_in(tables):

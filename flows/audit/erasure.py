@@ -49,7 +49,7 @@ def erase_versions(warehouse: Path, versions: Collection[int | str], reason: str
             needless = _needless_files(newest, store, kept)
         # Recorded first: a version without its files and without this record would look tampered with.
         if fresh or needless:
-            rows = pl.DataFrame({"version": fresh or [None]}, {"version": pl.Int64})
+            rows = pl.Series("version", fresh if fresh else [None], pl.Int64).to_frame()
             record = rows.with_columns(erased_at=now(), reason=pl.lit(reason.strip()), n_files=len(needless))
             with store.scratch() as scratch, publishing(warehouse, scratch) as draft:
                 append(draft, {"erasures": record})

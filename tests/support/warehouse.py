@@ -129,7 +129,7 @@ def wait_for(condition, seconds=300):
 
 def exported(study, out, *words):
     trendlink("export", study, "--out", out, "--format", "parquet", *words)
-    return {path.stem: pl.read_parquet(path) for path in out.iterdir()}
+    return {path.stem: pl.read_parquet(path) for path in out.glob("*.parquet")}
 
 
 def format_2_study(folder):

@@ -18,7 +18,8 @@ STUDENT = "S2023-0701"
 
 def test_no_count_of_persons_is_published_exactly():
     columns = [(name, column) for table in TABLES.values() for name, column in table.columns.items()]
-    assert {column.rounded for name, column in columns if name.endswith("n_persons")} == {Rounding.PERSONS}
+    kinds = {column.rounded for name, column in columns if name.endswith("n_persons")}
+    assert kinds - {Rounding.WITHHELD} == {Rounding.PERSONS}
 
 
 @pytest.mark.parametrize("sd", [1, 15, 50, 100])
