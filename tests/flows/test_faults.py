@@ -33,7 +33,7 @@ from trendlink.flows.warehouse import store
 from trendlink.schemas import limits
 from trendlink.schemas.results import FIGURES
 
-N_STEPS = 7  # of a changed key
+N_STEPS = 11  # of a changed key
 
 
 @pytest.mark.parametrize("steps_before", [1, 4, N_STEPS])

@@ -25,14 +25,15 @@ from support.warehouse import (
     update,
     view,
 )
+from trendlink.flows import check
 from trendlink.flows.pipeline import inputs
-from trendlink.flows.pipeline.publish import preview
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.results import FIGURES
 
 GENERATOR = runpy.run_path(ROOT / "data" / "generate.py")
-OF_ALL_CYCLES = {"link (main)", "compare (main)", "tabulate (main)"}
+OF_ALL_CYCLES = {"link (main)", "compare (main)", "review (main)", "tabulate (main)"}
 OF_2023 = {"score 2023", "calibrate 2023 (main)", "draw 2023 (main)", "estimate 2023 (main)"}
+OF_2023 |= {"describe 2023", "screen 2023", "examine 2023 (main)"}
 
 
 def assert_same_figures(one, other, **tolerance):
@@ -137,7 +138,7 @@ def test_an_item_that_is_listed_later_is_found_without_a_second_scan(example, un
 
 def test_a_changed_key_reads_no_file_and_its_undoing_computes_nothing(example, published):
     change_key(published)
-    assert "1 to compute (2023)" in preview(published, published / "warehouse")
+    assert "1 to compute (2023)" in check(published).plan
     assert update(published).steps == OF_2023 | OF_ALL_CYCLES
     shutil.copy(example / "items.csv", published)
     assert update(published).steps == set()
@@ -148,7 +149,7 @@ def test_a_changed_key_reads_no_file_and_its_undoing_computes_nothing(example, p
 def test_the_same_data_in_another_order_are_not_calibrated_again(example, published):
     path = published / "incoming" / "2020.csv"
     pl.read_csv(path, infer_schema=False).reverse().write_csv(path, separator=";")
-    assert update(published).steps == {"read 2020", "score 2020"}
+    assert update(published).steps == {"read 2020", "score 2020", "describe 2020", "screen 2020"}
     assert_same_figures(example, published)
 
 
@@ -157,6 +158,7 @@ def test_analyses_share_their_calibrations_and_plausible_values(published):
     assert {step.split()[0] for step in update(published).steps} == {
         "link",
         "compare",
+        "review",
         "estimate",
         "tabulate",
     }

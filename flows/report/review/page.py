@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from math import ceil
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -146,9 +147,16 @@ def _link_charts(review: ItemReview, name: str) -> Iterator[LinkChart]:
         is_named = (distance.rank("ordinal", descending=True) <= MOST_NAMED) & (distance > 0.5)
         points = common.select("item", x=x, y=y, is_named=is_named)
         extent = ceil(max(abs(points["x", "y"].to_numpy()).max(), 1))
-        yield LinkChart(
-            cycle, before, points.rows(named=True), extent, points.select(pl.corr("x", "y")).item()
-        )
+        # Of two names that would print over each other, the first stays.
+        names, rows = list[dict[str, Any]](), points.rows(named=True)
+        for row in filter(itemgetter("is_named"), rows):
+            near = (
+                abs(row["y"] - name["y"]) < extent / 12 and abs(row["x"] - name["x"]) < extent / 2
+                for name in names
+            )
+            row["is_named"] = not any(near)
+            names.append(row)
+        yield LinkChart(cycle, before, rows, extent, points.select(pl.corr("x", "y")).item())
 
 
 def _by(table: pl.DataFrame, *keys: str) -> dict[tuple[str, ...], Rows]:

@@ -24,7 +24,7 @@ def misfit(fit: pl.DataFrame) -> Iterator[Finding]:
     misfitting = judged.filter(pl.col("rmsd") > RMSD_LIMIT)
     for item, rmsd, md in misfitting["item", "rmsd", "md"].rows():
         message = "its observed curve departs from the model's"
-        remedy = "Look at its curve with `trendlink review`. Unlink or drop it if it has changed."
+        remedy = "Look at its curve in the item review. Unlink or drop it if it has changed."
         yield Finding(
             "misfit",
             Severity.WARNING,
@@ -90,8 +90,8 @@ def changed_dif(dif: pl.DataFrame, before: pl.DataFrame, cycle: str, versus: str
         yield Finding(
             "group_drift",
             Severity.STOP if stops else Severity.WARNING,
-            f"{len(names)} of {len(items)} items have drifted since {versus} for {value} "
-            f'in "{grouping}" alone: {listed(names)}',
+            f"{len(names)} of {len(items)} items {'has' if len(names) == 1 else 'have'} drifted since "
+            f'{versus} in the group {value} of "{grouping}" alone: {listed(names)}',
             remedy,
             statistics=f"Their median drift there is {np.median(drifting['change']):+.1f} logits.",
             cycle=cycle,

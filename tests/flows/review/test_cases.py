@@ -48,6 +48,7 @@ def test_it_is_stopped_by_name_and_leaves_nothing(tmp_path, case, code, named):
     assert not (study / "warehouse").exists()
 
 
+@pytest.mark.slow
 def test_once_accepted_the_absent_persons_are_left_out(tmp_path):
     study = shutil.copytree(CASES / "absent-scored-zero", tmp_path / "study")
     accept_all(study)
@@ -59,7 +60,7 @@ def test_drift_in_one_country_is_stopped_with_its_items(tmp_path):
     study = shutil.copytree(CASES / "one-country-drifts", tmp_path / "study")
     text = update(study, status=1).err
     [items] = re.findall(
-        r'8 of 30 items have drifted since 2018 for D in "country" alone: (.*) \[group_drift', text
+        r'8 of 30 items have drifted since 2018 in the group D of "country" alone: (.*) \[group_drift', text
     )
     cycles = [
         pl.read_csv(study / f"{cycle}.csv.gz").filter(CNT="D").select("^I..$").mean()
@@ -87,6 +88,7 @@ def test_renamed_columns_are_not_dropped(unpublished):
     assert "R36_r" in text
 
 
+@pytest.mark.slow
 def test_a_published_cycle_may_not_shrink_unless_that_is_accepted(published):
     file = published / "incoming/2023.csv"
     file.write_text("".join(file.read_text().splitlines(keepends=True)[:1201]))
@@ -120,6 +122,7 @@ def test_value_labels_may_not_swap(unpublished):
     assert '1 is "boy" and was "girl"' in text
 
 
+@pytest.mark.slow
 def test_update_repeats_what_check_finds_and_scores_no_absent_person(published):
     before = view(published, "trend")["mean"][2]
     is_absent = pl.int_range(pl.len()) % 20 == 0

@@ -15,6 +15,7 @@ def heavy(tmp_path):
     return write_cycles(tmp_path, frames, 'weight = "w"')
 
 
+@pytest.mark.slow
 def test_an_acceptance_needs_a_reason_has_lineage_and_lapses_with_the_delivery(heavy):
     header, line = update(heavy, status=1).err.splitlines()[-2:]
     assert trendlink("check", heavy, status=1).out.count(line) == 1
@@ -50,6 +51,7 @@ def test_the_line_fits_the_file_as_a_spreadsheet_saved_it(heavy):
     ]
 
 
+@pytest.mark.slow
 def test_dropping_is_as_if_the_item_were_not_there_and_unlinking_keeps_its_scores(tmp_path):
     frames = {cycle: as_frame(draw_scores(cycle, 300)[:, :12]) for cycle in (2019, 2023)}
     (tmp_path / "bare").mkdir()

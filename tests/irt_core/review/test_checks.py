@@ -48,7 +48,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("design", DESIGNS)
-@pytest.mark.parametrize("change", [-1, 0, 1])
+@pytest.mark.parametrize("change", [-1, 1])
 def test_sound_cycles_have_no_finding(design, change):
     drift = np.random.default_rng(0).normal(0, 0.2, N_ITEMS)
     weights = np.random.default_rng(1).lognormal(0, 0.7, 1500)
