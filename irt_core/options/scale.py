@@ -73,7 +73,7 @@ class ScaleDefinition:
         """For each cycle, the matched cycle whose map it shares: the last up to it, or else the first."""
         if not self.matched:
             return {}
-        ties, tie = {}, next(cycle for cycle in cycles if cycle in self.matched)
+        ties, tie = dict[str, str](), next(cycle for cycle in cycles if cycle in self.matched)
         for cycle in cycles:
             if cycle in self.matched:
                 tie = cycle

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+import irt_core
 from support import ROOT
 from support.warehouse import add_lines, change_key, edit, rewrite, trendlink, update, view
 from trendlink.flows.ingest.readers.published import read_linking_errors, read_published
@@ -36,6 +37,19 @@ file = "incoming/2017.csv"
 published_values = "PV*"
 [[cycles]]
 file = "incoming/2020.csv"
+"""
+BANKED = """
+cycles = [
+    { file = "incoming/2017.csv" },
+    { file = "incoming/2020.csv" },
+    { file = "incoming/2023.csv", equivalent_to = "2020" },
+]
+data = { person = "student", groups = { sex = "sex" } }
+scale = { mean = 500, sd = 80 }
+population = { plausible_values = 2, percentiles = [] }
+[analyses]
+main = { model = "2pl", calibration = "fixed", bank = "bank.csv" }
+other = { model = "2pl", link = "mgm" }
 """
 PUBLISHED = """cycle,grouping,group_value,statistic,estimate,standard_error
 2011,,,mean,470.5,3
@@ -211,6 +225,36 @@ def test_a_scale_that_cannot_be_continued_is_refused(tmp_path, old, new, message
     write_study(tmp_path)
     edit(tmp_path / "study.toml", old, new)
     assert message in update(tmp_path, status=1).err
+
+
+@pytest.mark.slow
+def test_a_bank_sets_the_scale_of_every_analysis_and_a_bridge_carries_it_on(tmp_path):
+    trendlink("demo", tmp_path, "--copy-only")
+    scores = pl.read_csv(tmp_path / "incoming/2017.csv", infer_schema=False)
+    items = pl.read_csv(tmp_path / "items.csv", infer_schema=False).filter(cycle="2017", max_score="1")
+    scores = scores.select(
+        pl.when(pl.col(item) != "8").then(pl.col(item) == (key or "1")).cast(pl.Int8)
+        for item, key in items["item", "key"].rows()
+    )
+    # The first cycle lies half an SD below the bank's origin.
+    bank = irt_core.calibrate({"bank": scores}, "2pl").parameters.table.select("item", "a", pl.col("b") - 0.5)
+    bank.write_csv(tmp_path / "bank.csv")
+    (tmp_path / "study.toml").write_text(BANKED)
+    update(tmp_path)
+    main, other = (rows["mean"].to_list() for rows in view(tmp_path, "trend").partition_by("analysis"))
+    assert main[0] == pytest.approx(500 - 0.5 * 80, abs=1)
+    assert other[0] == pytest.approx(main[0])
+    assert (main[2], other[2]) == (main[1], other[1])
+    assert view(tmp_path, "sensitivity").filter(cycle="2017")["mean"].to_numpy() == pytest.approx(main[0])
+    assert view(tmp_path, "scale_links").filter(cycle="2017")["kind"].to_list() == ["bank", "headline"]
+    across = figure(tmp_path, "changes", analysis="main", from_cycle="2020", to_cycle="2023")
+    samples = [
+        figure(tmp_path, "estimates", analysis="main", cycle=cycle)["standard_error"]
+        for cycle in ("2020", "2023")
+    ]
+    assert (across["estimate"], across["total_error"]) == pytest.approx((0, np.hypot(*samples)))
+    trendlink("report", tmp_path, "--out", tmp_path / "report.html")
+    assert "an effect of the mode" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.slow
