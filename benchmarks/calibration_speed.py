@@ -68,6 +68,19 @@ def fits(args):
     )
 
 
+def defaults(args):
+    """What choosing the models costs where there is no guessing, and the WLE against the EAP."""
+    rows = []
+    for name in ("national", "mixed"):
+        data = [read_cycle(workload(name, args.workloads)[0])[1].fill_null(-1).to_numpy(order="c")]
+        (auto, fit), (plain, _) = (
+            best_of(partial(irt_core.calibrate, data, model)) for model in ("auto", "2pl")
+        )
+        wle, eap = (best_of(partial(irt_core.person_scores, fit, method))[0] for method in ("wle", "eap"))
+        rows += [(f"{name}: auto against 2PL", auto, plain), (f"{name}: WLE against EAP", wle, eap)]
+    print_ratios(rows)
+
+
 def strategies(args):
     data = {name: scores for name, (_, scores) in national(args.workloads).items()}
     irt_core.calibrate(data, calibration="concurrent")
@@ -155,7 +168,7 @@ def print_ratios(rows):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (fits, strategies, replicates, scaling)}
+    parts = {part.__name__: part for part in (fits, defaults, strategies, replicates, scaling)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--workloads", default=Path(tempfile.gettempdir()) / "trendlink-workloads")

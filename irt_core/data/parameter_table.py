@@ -55,7 +55,7 @@ class ParameterTable:
         errors = np.zeros(self.parameters.stacked.shape)
         if self.errors is not None and self.errors.any():
             variances = ((np.nan_to_num(self._jacobian) * self.errors[:, None]) ** 2).sum(axis=2)
-            errors[self.cells[:, 0], self.cells[:, 1]] = np.sqrt(variances[:, : errors.shape[2]])
+            errors[self.cells[:, 0], self.cells[:, 1]] = np.sqrt(variances[:, : len(self.parameters.names)])
         return errors
 
     @property

@@ -149,7 +149,7 @@ def _sum_terms(terms: FloatArray, items: IntArray) -> FloatArray:
     total = np.zeros(terms.shape[1:])
     for i in items:
         for term in range(len(total)):
-            for k in range(total.shape[1]):
+            for k in range(terms.shape[2]):
                 total[term, k] += terms[i, term, k]
     return total
 
