@@ -84,6 +84,7 @@ def test_the_jackknife_of_a_constrained_fit_equals_refits_without_each_unit(cali
     assert trend.linking_errors["raw"][0] == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calibration", ["concurrent", "fixed", "common_slopes"])
 def test_without_drift_the_standard_error_is_the_spread_and_the_linking_error_vanishes(calibration):
     items, trends = make_items(8), []
@@ -97,6 +98,7 @@ def test_without_drift_the_standard_error_is_the_spread_and_the_linking_error_va
     assert abs(corrected) < 0.2 * raw
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["separate", "concurrent chain", "fixed", "common slopes"])
 def test_recalibrated_replicates_agree_with_the_cluster_sandwich(strategy):
     schools = np.arange(1000) // 40
@@ -253,6 +255,7 @@ def test_an_item_that_only_a_middle_step_drops_shows_there(options):
     assert rows["links_back"].to_list() == [False, True, False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calibration", ["concurrent", "fixed"])
 def test_under_strong_drift_the_correction_is_the_sampling_variance_of_the_shifts(calibration):
     items = ITEMS | {name: ITEMS[name] | {"a": 2.2} for name in ("I11", "I12")}
