@@ -166,7 +166,7 @@ def replicated(
     if has_zeros:
         changes = sparse.csr_array(dense)
     else:
-        index = np.int32 if dense.size < 2**31 else np.int64
+        index: Any = np.int32 if dense.size < 2**31 else np.int64
         persons = np.tile(np.arange(len(full), dtype=index), len(dense))
         changes = sparse.csr_array(
             (dense.ravel(), persons, np.arange(len(dense) + 1, dtype=index) * len(full))

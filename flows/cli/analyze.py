@@ -12,8 +12,17 @@ from trendlink.flows.cli.arguments import (
     words_of,
 )
 
-_OPTIONS = ("statistics", "percentiles", "levels", "differences", "adjust", "cuts", "sampling_values")
-_OPTIONS += ("percentile_method", "percentile_errors")
+_OPTIONS = (
+    "statistics",
+    "percentiles",
+    "levels",
+    "differences",
+    "adjust",
+    "cuts",
+    "sampling_values",
+    "percentile_method",
+    "percentile_errors",
+)
 _NOT_SHOWN = (
     "degrees_of_freedom",
     "sampling_variance",

@@ -42,10 +42,12 @@ def with_derived_groups(cycle: Cycle, persons: pl.DataFrame, notes: list[Note]) 
 
 def quantile_indices(persons: pl.DataFrame) -> dict[str, QuantileGrouping]:
     """By the grouping's name."""
-    roles = (
-        (column, *column.name.split(":", 2)[1:]) for column in persons if role_of(column.name) == "quantiles"
-    )
-    return {name: QuantileGrouping(column.to_numpy(), int(n_groups)) for column, n_groups, name in roles}
+    indices = {}
+    for column in persons:
+        if role_of(column.name) == "quantiles":
+            _, n_groups, name = column.name.split(":", 2)
+            indices[name] = QuantileGrouping(column.to_numpy(), int(n_groups))
+    return indices
 
 
 def reporting_groups(persons: pl.DataFrame, weights: FloatArray) -> pl.DataFrame:

@@ -99,7 +99,8 @@ class Cells:
         """A regression fits the mean of each class of a term. Withhold what gives that of a small one."""
         if isinstance(group, NullReason):
             return group
-        persons, schools, withheld = self.members[0][cell], self._schools(data), {}
+        persons, schools = self.members[0][cell], self._schools(data)
+        withheld: dict[int, NullReason] = {}
         for term, codes in classes.items():
             numbered = np.unique(codes[persons], return_inverse=True)[1]
             name = ":".join(factor.text for factor in term)

@@ -103,7 +103,9 @@ def estimate_scale(
     residuals = {name: part.residuals for name, part in zip(draws, parts, strict=True) if part.residuals}
     is_sum = list(weights.values()) != [1]
     score = _SUM if is_sum else "0"
-    variables = draws | {_SUM: sum(weights[name] * draws[name] for name in draws)} if is_sum else draws
+    variables = (
+        draws | {_SUM: np.asarray(sum(weights[name] * draws[name] for name in draws))} if is_sum else draws
+    )
     values = variables[score].T
     persons = np.flatnonzero(~np.isnan(values[:, 0]) & (design.weights > 0))
     groupings = [Grouping(ALL, (ALL,), np.zeros(len(persons), np.int64))]

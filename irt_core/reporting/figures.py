@@ -14,7 +14,7 @@ from scipy import sparse
 from irt_core._base.arrays import BoolArray, FloatArray, Frozen
 from irt_core._base.threads import in_threads, slices
 from irt_core.reporting.nulls import REASON_COLUMNS, NullCode, NullReason, reason_table
-from irt_core.reporting.relative import Anchors, RelativeTerms
+from irt_core.reporting.relative import Anchors
 from irt_core.reporting.residuals import N_RANDOM_GROUPS
 from irt_core.reporting.statistics import Evaluation, Statistic, Variables
 from irt_core.reporting.subsamples import Subsample
@@ -91,9 +91,8 @@ def estimate_figures(
     variance is the mean over the first `sampling_draws` draws, by default all.
     """
     n_terms = len(statistic.terms)
-    compared = np.zeros(contrasts.shape[1], bool)
-    compared[contrasts[np.flatnonzero(np.diff(contrasts.indptr) > 1)].indices] = True
-    compared = compared.reshape(len(groups), n_terms)
+    compared = np.zeros((len(groups), n_terms), bool)
+    compared.flat[contrasts[np.flatnonzero(np.diff(contrasts.indptr) > 1)].indices] = True
 
     def summarise(g: int) -> _GroupSummary | None:
         group = groups[g]
@@ -166,12 +165,11 @@ def _summarise(
             evaluation.draws[:, term] = evaluation.deviations[:, term] = np.nan
         return evaluation
 
-    terms: RelativeTerms | None
     subsamples = group.subsamples()
     if len(subsamples) == 1:
         inside = variables.take(subsamples[0].persons)
         evaluation = withholding(statistic.evaluate(inside, subsamples[0]))
-        terms = anchors and anchors.relative(statistic, inside, subsamples[0], evaluation)
+        terms = anchors.relative(statistic, inside, subsamples[0], evaluation) if anchors else None
     else:
         by_draw = [
             withholding(statistic.evaluate(variables.take(subsample.persons, slice(m, m + 1)), subsample))
@@ -182,7 +180,7 @@ def _summarise(
             np.concatenate([part.deviations for part in by_draw]),
             next((part.problem for part in by_draw if part.problem), None),
         )
-        terms = anchors and anchors.unknown(evaluation)
+        terms = anchors.unknown(evaluation) if anchors else None
     sampling = _Squares.of(evaluation.deviations[:sampling_draws], compared)
     summary = _GroupSummary(evaluation.draws, sampling, evaluation.problem or EMPTY_REPLICATE, None)
     if terms is None:

@@ -139,13 +139,13 @@ def _least_squares(x: FloatArray, y: FloatArray, subsample: Subsample) -> tuple[
     variance = second - first**2
     explained = 1 - (squares - (steps * scores).sum(axis=2)) / np.where(variance > 0, variance, np.nan)
     fits = np.dstack([np.where(missing | undetermined, np.nan, coefficients + steps), explained])
-    return fits, undetermined.any(axis=0)
+    return fits, np.asarray(undetermined.any(axis=0))
 
 
 def _logistic(x: FloatArray, y: FloatArray, subsample: Subsample) -> tuple[FloatArray, BoolArray]:
     """(1 + n_rows, n_draws, n_columns): the coefficients under all weights; and the collinear columns."""
     weights = subsample.weights / subsample.weights.sum()
-    undetermined = invert((x * weights) @ x.transpose(0, 2, 1))[1].any(axis=0)
+    undetermined = np.asarray(invert((x * weights) @ x.transpose(0, 2, 1))[1].any(axis=0))
     replicates = subsample.replicate_weights() if subsample.is_replicated else ()
     fits = np.full((1 + subsample.n_rows, len(y), x.shape[1]), np.nan)
     for m, outcome in enumerate(y):
@@ -161,8 +161,12 @@ def _logistic(x: FloatArray, y: FloatArray, subsample: Subsample) -> tuple[Float
                     fits[r, m] = np.where(refit[2], np.nan, refit[0])
         else:
             scores = predictors * (outcome - special.expit(coefficients @ predictors))
-            fits[:, m] = coefficients + subsample.means(lambda chunk, s=scores: [s[:, chunk]]) @ inverse  # type: ignore[misc]
+            fits[:, m] = coefficients + _mean_scores(scores, subsample) @ inverse
     return np.where(undetermined, np.nan, fits), undetermined
+
+
+def _mean_scores(scores: FloatArray, subsample: Subsample) -> FloatArray:
+    return subsample.means(lambda chunk: [scores[:, chunk]])
 
 
 def _newton(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -76,9 +76,9 @@ def pairs_of(name: str, levels: pl.Series, options: QuestionOptions) -> tuple[pl
             "more, name one under versus."
         )
     first, second = np.transpose(pairs)
-    identity = sparse.eye_array(len(levels), format="csr")
+    rows, signs = np.repeat(np.arange(len(pairs)), 2), np.tile([1.0, -1.0], len(pairs))
     keys = pl.DataFrame({name: levels[first], VERSUS + name: levels[second]})
-    return keys, sparse.csr_array(identity[first] - identity[second])
+    return keys, sparse.csr_array((signs, (rows, np.ravel(pairs))), shape=(len(pairs), len(levels)))
 
 
 def sample_figures(
@@ -216,9 +216,9 @@ def _list_figures(
     tables, contrasts = [], []
     for is_difference, variant in enumerate(variants):
         pairs = [pairs_of(name, levels, variant) for name, levels in categories.by.items()]
-        of_cells = reduce(
-            partial(sparse.kron, format="csr"), (matrix for _, matrix in pairs), sparse.csr_array([[1.0]])
-        )
+        of_cells = sparse.csr_array([[1.0]])
+        for _, matrix in pairs:
+            of_cells = sparse.csr_array(sparse.kron(of_cells, matrix, format="csr"))
         if of_cells.shape[0] > 10 * MOST_CELLS:
             raise IrtError(f"The question has {of_cells.shape[0]:,} differences. Name a group under versus.")
         keys = pl.DataFrame({"is_difference": [bool(is_difference)]})

@@ -65,7 +65,7 @@ class Anchors:
         basis, n_terms = np.ones((1, len(subsample.persons))), len(statistic.terms)
         if variables.predictors is not None:
             basis = np.vstack([basis, variables.predictors[np.ptp(variables.predictors, axis=1) > 0]])
-        gradient = np.zeros((n_terms, len(self.names), 2))
+        by_variable = np.zeros((n_terms, len(self.names), 2))
         unit_shifts = np.zeros((n_terms, self.unit_shifts.shape[1]))
         weights: Mapping[str, float] = {}
         if isinstance(statistic, Distribution) and statistic.variable in self.weights:
@@ -87,9 +87,9 @@ class Anchors:
             # Stretching the population about its mean stretches the group's fit and its residuals alike.
             about_mean = np.append(fit.coefficients, 1.0)
             about_mean[0] -= mean
-            gradient[:, v] = np.column_stack([derivatives[:, 0], derivatives @ about_mean / sd])
+            by_variable[:, v] = np.column_stack([derivatives[:, 0], derivatives @ about_mean / sd])
             unit_shifts += derivatives @ self._unit_shifts(name, fit, subsample)
-        gradient = gradient.reshape(n_terms, -1)
+        gradient = by_variable.reshape(n_terms, -1)
         return RelativeTerms(
             gradient,
             evaluation.draws - self.draws @ gradient.T,

@@ -1,8 +1,11 @@
 """Crosses, cuts and quantile groups in the study file."""
 
+import polars as pl
 import pytest
 
 from support.inputs import raw_and_scored, refusal, scored, write_study
+from support.warehouse import edit, view
+from trendlink.flows import release, update
 from trendlink.flows.ingest.scoring import group_labels
 from trendlink.schemas.study import Study, load_study
 
@@ -53,3 +56,15 @@ def test_a_cross_is_labelled_by_its_parts(tmp_path):
 )
 def test_a_bad_grouping_is_refused(tmp_path, groups, data, message):
     assert message in str(refusal(study(tmp_path, groups, data)))
+
+
+@pytest.mark.slow
+def test_a_grouping_that_is_added_after_a_release_adds_rows_and_moves_none(published):
+    release(published, "report")
+    edit(published / "study.toml", 'region = "region" }', 'region = "region", both = ["sex", "region"] }')
+    update(published)
+    for name in ("estimates", "changes"):
+        before, after = view(published, name, 1), view(published, name, 2)
+        kept = after.filter(pl.col("grouping") != "both")
+        assert kept.drop("version", "source").equals(before.drop("version", "source"))
+        assert after.filter(grouping="both", group_value="girl/north")["standard_error"].min() > 0
