@@ -16,7 +16,8 @@ from irt_core.calibration.prepare import PreparedCycle, prepare
 from irt_core.calibration.stages import Fitted, Place, Stage
 from irt_core.data.frames import check_names
 from irt_core.data.sample import Sample
-from irt_core.engine.model import FitFailure
+from irt_core.engine.kernels import INTERCEPT_LIMIT
+from irt_core.engine.model import Culprit, FitFailure
 from irt_core.options.fit import FitOptions, check_priors
 from irt_core.options.reasons import Exclusion, Reason
 from irt_core.options.validation import ItemNames, checked, refuse_unused
@@ -119,20 +120,25 @@ def _determined(cycle: PreparedCycle) -> SeparateFit:
     while True:
         try:
             fit = _solved(cycle)
-            if _has_doubtful_item(fit.stage):
-                fit.stage.curvature  # noqa: B018 - fails if the information is singular
+            _require_determined(fit)
         except FitFailure as failure:
             cycle = _demoted(cycle, failure)
         else:
             return fit
 
 
-def _has_doubtful_item(stage: Stage) -> bool:
-    """Whether some 3PL item's intercept would have a variance above 1 even if θ were known."""
-    layout, band = stage.model.cycles[0].layout, stage.solution.point.band
-    slopes = layout.first[:-1][layout.guessing]
-    determinant = band[slopes, 0] * band[slopes + 1, 0] - band[slopes, 1] ** 2
-    return bool((determinant < band[slopes, 0]).any())
+def _require_determined(fit: SeparateFit) -> None:
+    """Fail over a 3PL item that has no finite difficulty, or makes the information singular."""
+    data, band = fit.cycle.data, fit.stage.solution.point.band
+    items = np.flatnonzero(data.layout.guessing)
+    slopes = data.layout.first[items]
+    diverged = items[abs(fit.stage.params[slopes + 1]) > INTERCEPT_LIMIT - 1]
+    if len(diverged) and fit.cycle.options.conventions != "irtlink":
+        culprit = Culprit(data.name, data.items[diverged[0]])
+        raise FitFailure(f"The data do not determine {culprit}.", culprit)
+    # The information is dear, so it is tested only if an intercept's variance would exceed 1 with θ known.
+    if (band[slopes, 0] * band[slopes + 1, 0] - band[slopes, 1] ** 2 < band[slopes, 0]).any():
+        fit.stage.curvature  # noqa: B018
 
 
 def _demoted(cycle: PreparedCycle, failure: FitFailure) -> PreparedCycle:

@@ -125,3 +125,14 @@ def test_a_skewed_distribution_is_not_taken_for_guessing():
     rng = np.random.default_rng(0)
     frame = answer(make_items(30), (rng.gamma(4, size=4000) - 4) / 2, rng)
     assert with_guessing(irt_core.calibrate([frame]), "1") == set()
+
+
+@pytest.mark.parametrize("calibration", ["separate", "concurrent"])
+def test_an_item_without_a_finite_difficulty_loses_its_guessing_and_leaves_the_link(calibration):
+    data = make_groups(make_items(10, guessing=10), 500, [0, 0.3])
+    data["1"] = data["1"].with_columns(I05=(np.random.default_rng(0).random(500) < 0.1).astype(int))
+    items = irt_core.estimate_trend(data, model="3pl", calibration=calibration).item_parameters.filter(
+        item="I05"
+    )
+    assert items["model", "in_link"].rows() == [("2PL", False), ("3PL", False)]
+    assert irt_core.calibrate(data, "3pl").problems["1", "I05"].code == "undetermined"
