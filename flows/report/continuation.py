@@ -34,12 +34,12 @@ def scale_sentences(scope: Scope) -> Iterator[str]:
     ties = links.filter(pl.col("kind").is_in([LinkKind.PUBLISHED.value, LinkKind.CARRIED.value]))
     if len(ties := ties.drop_nulls("slope")) and "computed" in trend["source"]:
         yield f"New cycles are tied to them by the mean and SD of {ties['cycle'][-1]}."
-    for cycle, earlier in _bridges(scope):
+    for cycle, earlier in bridges(scope).items():
         yield f"{cycle} is another sample of the population of {earlier}, and so has its mean and SD."
 
 
 def mode_effects(scope: Scope) -> Iterator[Block]:
-    for cycle, earlier in _bridges(scope):
+    for cycle, earlier in bridges(scope).items():
         effects = scope.view("mode_effects", cycle=cycle)
         test = effects.filter(pl.col("item").is_null()).row(0, named=True)
         if test["mode_effect"] is None:
@@ -69,5 +69,6 @@ def mode_effects(scope: Scope) -> Iterator[Block]:
         )
 
 
-def _bridges(scope: Scope) -> list[tuple[str, str]]:
-    return scope.view("mode_effects")["cycle", "from_cycle"].unique(maintain_order=True).rows()
+def bridges(scope: Scope) -> dict[str, str]:
+    """Each bridge, with the cycle that it is equivalent to."""
+    return dict(scope.view("mode_effects")["cycle", "from_cycle"].rows())

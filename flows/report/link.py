@@ -17,6 +17,7 @@ from trendlink.flows.report.blocks import (
     Table,
     section,
 )
+from trendlink.flows.report.continuation import bridges
 from trendlink.flows.report.scope import (
     Scope,
     ViewRow,
@@ -49,7 +50,7 @@ def link(scope: Scope) -> Iterator[Block]:
     yield from section("Design", _design(items))
     yield from section("Items that left the link", _left_out(scope, items, pairs, drift))
     yield from section(f"The {scope.unit} that moves the result most", _influence(scope))
-    for cycle in scope.cycles:
+    for cycle in (cycle for cycle in scope.cycles if cycle not in bridges(scope)):
         yield from _step(scope, cycle, pairs.filter(group=cycle), drift.filter(group=cycle))
 
 

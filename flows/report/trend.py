@@ -7,7 +7,7 @@ import polars as pl
 
 from irt_core.plots import series
 from trendlink.flows.report.blocks import Block, Bullets, CaptionedChart, Cell, Exhibit, SmallPrint, Table
-from trendlink.flows.report.continuation import is_standardised, scale_sentences
+from trendlink.flows.report.continuation import bridges, is_standardised, scale_sentences
 from trendlink.flows.report.scope import (
     WHOLE,
     Scope,
@@ -41,6 +41,8 @@ def headline(scope: Scope) -> list[str]:
 
 def change_in_words(scope: Scope, row: ViewRow) -> str:
     span = f"From {row['from_cycle']} to {row['to_cycle']}"
+    if bridges(scope).get(row["to_cycle"]) == row["from_cycle"]:
+        return f"{span} there is no change by definition: they are two samples of one population."
     if row["estimate"] is None:
         return f"{span} no change is shown ({row['reason']})."
     change = with_unit(scope.points(row["estimate"], signed=True))
@@ -83,7 +85,12 @@ def trend(scope: Scope) -> Iterator[Block]:
 
 
 def _trend_row(scope: Scope, row: ViewRow, mean: ViewRow) -> list[Cell | str]:
-    cells = [row["cycle"], persons_cell(row), scope.figure(mean), scope.cell(row["sd"], row)]
+    cells = [
+        row["cycle"],
+        persons_cell(mean if row["source"] != "computed" else row),
+        scope.figure(mean),
+        scope.cell(row["sd"], row),
+    ]
     if row["is_reference"]:
         return [*cells, Cell("", "reference"), Cell("")]
     if row["change"] is None:
