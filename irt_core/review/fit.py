@@ -90,9 +90,9 @@ def item_fit(fitted: FittedCycle, fewest_persons: int) -> tuple[pl.DataFrame, pl
             shares = _interval_shares(density[i, 0], n_intervals)
             modelled = probabilities[i, 1 : top[i] + 1] @ shares
             observed = modelled + residuals[i, 1 : top[i] + 1] @ shares
-            score, interval = np.indices(modelled.shape).reshape(2, -1)
-            columns = score + 1, interval + 1, (NODES @ shares)[interval], observed.ravel(), modelled.ravel()
-            rows.append(np.array([np.full(len(score), i), *columns]))
+            k, m = np.indices(modelled.shape).reshape(2, -1)
+            columns = k + 1, m + 1, (NODES @ shares)[m], observed.ravel(), modelled.ravel()
+            rows.append(np.array([np.full(len(k), i), *columns]))
     item, score, interval, ability, observed, modelled = np.hstack(rows) if rows else np.empty((6, 0))
     curves = {
         "item": names[item.astype(np.int64)],

@@ -23,13 +23,13 @@ def find_forms(delivery: Delivery) -> tuple[tuple[str, ...], IntArray]:
     """
     if delivery.forms is not None:
         names = delivery.forms.drop_nulls().unique().sort()
-        numbers = delivery.forms.cast(pl.Enum(names)).to_physical().cast(pl.Int64).fill_null(NO_FORM)
-        return tuple(names), numbers.to_numpy()
+        stated = delivery.forms.cast(pl.Enum(names)).to_physical().cast(pl.Int64).fill_null(NO_FORM)
+        return tuple(names), stated.to_numpy()
     words = np.hstack([packed(answers.outcomes != MISSING) for answers in delivery.domains.values()])
     rows = np.ascontiguousarray(words).view(f"V{8 * words.shape[1]}").ravel()
     _, first, pattern, sizes = np.unique(rows, return_index=True, return_inverse=True, return_counts=True)
     patterns, form_of, forms = words[first], np.full(len(first), NO_FORM), list[int]()
-    unassigned = patterns.any(axis=1)
+    unassigned = np.asarray(patterns.any(axis=1))
     for candidate in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= FEWEST_PERSONS)].tolist():
         if unassigned[candidate] and len(forms) < MOST_FORMS:
             within = unassigned & ~(patterns & ~patterns[candidate]).any(axis=1)

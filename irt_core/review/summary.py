@@ -61,7 +61,7 @@ class CycleSummary(Frozen):
 def summarise(delivery: Delivery) -> CycleSummary:
     weights, deviations = delivery.design.weights, delivery.design.spread()
     counts = {name: _person_counts(answers) for name, answers in delivery.domains.items()}
-    presented, answered, scored, credited = sum(counts.values())
+    presented, answered, scored, credited = np.sum(list(counts.values()), axis=0)
     present = answered > 0
     sampled = np.flatnonzero(present)[pairs.spread_sample(int(present.sum()), N_SAMPLED)]
     form_names, forms = find_forms(delivery)

@@ -30,7 +30,7 @@ def excluded_items(parameters: pl.DataFrame) -> Iterator[Finding]:
     for cycle, item, n_persons, code, reason in rows.rows():
         if code in _EXPECTED:
             continue
-        audience = "statistics" if n_persons >= FEWEST_PERSONS else "detail"
+        sentence, is_shown = f"{reason[:1].upper()}{reason[1:]}.", n_persons >= FEWEST_PERSONS
         yield Finding(
             code,
             Severity.NOTE if code in _CHOSEN else Severity.WARNING,
@@ -40,7 +40,8 @@ def excluded_items(parameters: pl.DataFrame) -> Iterator[Finding]:
             else "It still scores persons. If it is faulty, drop it.",
             item=item,
             cycle=cycle,
-            **{audience: f"{reason[:1].upper()}{reason[1:]}."},
+            statistics=sentence if is_shown else None,
+            detail=None if is_shown else sentence,
         )
 
 

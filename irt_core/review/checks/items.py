@@ -35,9 +35,10 @@ def degenerate_items(domain: DomainSummary) -> Iterator[Finding]:
             fault = f"every score is {seen[0]}" if seen else "nobody has a score"
         is_lost = len(seen) < 2 or empty[0] < seen[-1]
         message = f"it {state}, so " + ("the data give it no parameters" if is_lost else "it cannot link")
-        audience = "statistics" if n_persons >= FEWEST_PERSONS else "detail"
+        sentence = f"{fault.capitalize()}."
+        statistics, detail = (sentence, None) if n_persons >= FEWEST_PERSONS else (None, sentence)
         yield Finding(
-            code, Severity.WARNING, message, remedy, item=item, **{audience: f"{fault.capitalize()}."}
+            code, Severity.WARNING, message, remedy, item=item, statistics=statistics, detail=detail
         )
         faults[item] = f"{item}: {fault}"
         n_usable -= is_lost
@@ -97,7 +98,7 @@ def miskeyed_items(
     elif unpopular and typical < 2 * WEAK_CORRELATION:
         message = f"on most items a wrong option is chosen twice as often as the key: {listed(unpopular)}"
         yield Finding("miskeyed_items", Severity.STOP, message, remedy, evidence=tuple(unpopular))
-    elif typical + CERTAIN / np.sqrt(max(items["n_effective"].sum(), 1)) < WEAK_CORRELATION:
+    elif typical + CERTAIN / np.sqrt(max(float(items["n_effective"].sum()), 1)) < WEAK_CORRELATION:
         message, statistics = (
             "the items hardly correlate with each other",
             f"The median item-rest correlation is {typical:.2f}.",
@@ -145,8 +146,8 @@ def _better_options(distractors: pl.DataFrame | None, efficiency: float) -> dict
         return {}
     options = distractors.drop_nulls("mean_rest_score").filter(pl.col("n_persons") > 1)
     n, place = pl.col("n_persons"), ["item", "form"]
-    keys = options.filter(pl.col("score") > 0).group_by(place)
-    keys = keys.agg(n_key=n.sum(), key_mean=(pl.col("mean_rest_score") * n).sum() / n.sum())
+    credited = options.filter(pl.col("score") > 0).group_by(place)
+    keys = credited.agg(n_key=n.sum(), key_mean=(pl.col("mean_rest_score") * n).sum() / n.sum())
     lead = (pl.col("mean_rest_score") - pl.col("key_mean")) / (
         (1 / n + 1 / pl.col("n_key")) / efficiency
     ).sqrt()

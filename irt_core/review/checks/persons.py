@@ -143,7 +143,7 @@ def population_change(summary: CycleSummary, earlier: CycleSummary, versus: str)
         values = (
             now.join(then, "value", how="full", coalesce=True, suffix="_before").fill_null(0).sort("value")
         )
-        sizes = now["n_persons"].sum(), then["n_persons"].sum()
+        sizes = float(now["n_persons"].sum()), float(then["n_persons"].sum())
         if finding := _changed_groups(grouping, values, sizes[0] / sizes[1], versus):
             yield finding
 
@@ -178,7 +178,7 @@ def _changed_groups(grouping: str, values: pl.DataFrame, size_ratio: float, vers
     balance = values.select(
         pl.col("share").filter(is_new).sum() - pl.col("share_before").filter(is_gone).sum()
     ).item()
-    turned_blank = values["share"].sum() - values["share_before"].sum()
+    turned_blank = float((values["share"] - values["share_before"]).sum())
     stops = bool(new or gone) and (grouping == SENATE or abs(balance - turned_blank) >= LARGE_GROUP)
     stops |= not (new or gone) and shifted.select(change.max()).item() - abs(turned_blank) >= GROUP_SHIFT[1]
     return Finding(
