@@ -47,7 +47,7 @@ TABLES = {  # each cell is a method, a setting, a drift and a design
 PIECE = 50  # data sets
 PREAMBLE = """# Coverage of the default link
 
-`python benchmarks/default_coverage.py --seed {seed}`, {replications} data sets a cell.
+`python benchmarks/default_coverage.py --seed {seed} --replications {replications}`.
 
 The data come from `simulator.py`, which shares no code with the estimators. From the first cycle to the last
 the mean rises by 0.3 and the SD by 0.1. Items have no guessing, and are fitted with `model = "2pl"`. A design
