@@ -30,7 +30,7 @@ MULTIPLE_CHOICE_ODDS = 20  # multiplies a multiple-choice item's odds, once its 
 MOST_ROUNDS = 4
 # Guessing must gain this many times the log-likelihood that a free shape of the distribution gains, or else
 # be convincing under that shape too. With a skewness of 1 and no guessing, the ratio is about 1.
-BEYOND_SHAPE = 1.18
+BEYOND_SHAPE = 1.1
 SHAPE_ROUNDS = 5
 ROUGH = 0.01  # the tolerance of the fits that only serve the choice
 
