@@ -25,7 +25,7 @@ def old(request, tmp_path):
 
 @pytest.mark.parametrize("version", ["first", "2"])
 def test_it_exports_what_it_did_then(old, tmp_path, version):
-    words = "--format", "parquet", "--person-scores", "--plausible-values"
+    words = "--internal", "--format", "parquet", "--person-scores", "--plausible-values"
     trendlink("export", old, "--version", version, "--out", tmp_path / "now", *words)
     exported = list((old / f"then-{version}").iterdir())
     assert len(exported) > len(TABLES) / 2
@@ -41,7 +41,7 @@ def test_it_is_read_and_reported_without_a_change(old, tmp_path):
     for command in ("trend", "versions", "diff", "lineage"):
         trendlink(command, old)
     trendlink("report", old, "--out", tmp_path / "report.html")
-    assert f"{view(old, 'trend')['mean'][1]:.1f}" in (tmp_path / "report.html").read_text()
+    assert f"was {view(old, 'trend')['mean'][1]:.0f} points" in (tmp_path / "report.html").read_text()
     with open_warehouse(old, "first") as warehouse:
         assert [len(sample.design.weights) for sample in warehouse.responses().values()] == [500, 500]
     assert contents(old) == before
