@@ -11,6 +11,8 @@ from trendlink.schemas import limits
 # These are the rules that the schema below enforces, as a message states them.
 RULES = {
     "id": "every person needs an id",
+    "jurisdiction": "every person needs a jurisdiction",
+    "language": "every person needs a language",
     "weight": "a weight must be a number of 0 or more",
     "replicate": "a replicate weight must be a number of 0 or more",
     "cluster": "every person needs a cluster",

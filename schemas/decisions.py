@@ -2,35 +2,36 @@
 
 import csv
 import io
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
 import polars as pl
 
 from trendlink.schemas.items import ONE_DOMAIN, ItemTable
 from trendlink.schemas.problems import Problem, Problems, some, suggestion
+from trendlink.schemas.published import ALL
+from trendlink.schemas.study import Study
 from trendlink.schemas.study_file import Settings
 
 COLUMNS = ("action", "finding", "cycle", "jurisdiction", "domain", "item", "reason")
 REQUIRED = ("action", "reason")
-ACTIONS = ("accept", "unlink", "drop")
-ALL = "all"  # the one jurisdiction
+ACTIONS = ("accept", "unlink", "drop", "unique")
 FINDING_ID = "[a-z_]+-[0-9a-f]{8}"
 
 # For each column, what it must hold and how to mend it.
 _RULES = {
-    "action": ("a decision needs one of the actions accept, unlink and drop", "Correct the action."),
+    "action": ("a decision needs one of the actions accept, unlink, drop and unique", "Correct the action."),
     "reason": ("a decision needs its reason", "Say why, for those who read the results."),
     "finding": ("that is no finding's id", "Copy it from the message of `trendlink check`."),
-    "jurisdiction": ("the study has no jurisdictions", "Leave the cell empty."),
 }
 
 
 class Decision(Settings):
-    action: Literal["accept", "unlink", "drop"]
+    action: Literal["accept", "unlink", "drop", "unique"]
     reason: str
     finding: str | None = None
-    cycle: str | None = None  # of `unlink` and `drop`: None is every cycle
+    cycle: str | None = None  # of an action on an item: None is every cycle
+    jurisdiction: str | None = None  # likewise
     domain: str | None = None
     item: str | None = None
 
@@ -39,7 +40,8 @@ class Decision(Settings):
         """What it applies to, which no other decision of the file shares."""
         if self.action == "accept":
             return f"accept {self.finding}"
-        return f"{self.action} item {self.item}" + (f" in {self.cycle}" if self.cycle else "")
+        place = ", ".join(filter(None, [self.jurisdiction, self.cycle]))
+        return f"{self.action} item {self.item}" + (f" in {place}" if place else "")
 
     def __str__(self) -> str:
         return f"{self.action}: {self.reason}"
@@ -53,10 +55,14 @@ class Decisions(Settings):
     header: tuple[str, ...] = COLUMNS
     separator: str = ","
 
-    def on_items(self, action: str, cycle: str) -> dict[str, Decision]:
-        """The decisions with this action that hold in a cycle, by item."""
+    def on_items(self, action: str, cycle: str, jurisdiction: str | None = None) -> dict[str, Decision]:
+        """The decisions with this action that hold in a cycle, in all of it or in a jurisdiction, by item."""
         return {
-            str(row.item): row for row in self.rows if row.action == action and row.cycle in (None, cycle)
+            str(row.item): row
+            for row in self.rows
+            if row.action == action
+            and row.cycle in (None, cycle)
+            and row.jurisdiction in (None, jurisdiction)
         }
 
     def acceptances(self) -> dict[str, Decision]:
@@ -70,16 +76,18 @@ class Decisions(Settings):
 
 
 def parse_decisions(
-    file: str, cells: pl.DataFrame, row_numbers: list[int], cycles: Collection[str], items: ItemTable
+    file: str, cells: pl.DataFrame, row_numbers: list[int], study: Study, items: ItemTable
 ) -> tuple[Decision, ...]:
     """`cells` has COLUMNS as text, null where empty. All faults are refused together."""
-    cells = cells.with_columns(pl.col("action", "finding").str.to_lowercase())
+    cells = cells.with_columns(
+        pl.col("action", "finding").str.to_lowercase(), pl.col("jurisdiction").replace(ALL, None)
+    )
     Problems(_malformed(file, cells, row_numbers)).refuse_any()
     problems, decisions = Problems(), dict[str, Decision]()
     domains = {row.item: row.domain or ONE_DOMAIN for row in items.rows}
-    for number, row in zip(row_numbers, cells.drop("jurisdiction").rows(named=True), strict=True):
+    for number, row in zip(row_numbers, cells.rows(named=True), strict=True):
         decision = Decision(**row)
-        for column, rule, fix in _conflicts(decision, cycles, domains):
+        for column, rule, fix in _conflicts(decision, study, domains):
             problems.append(
                 Problem(file=file, row=number, column=column, value=row[column], rule=rule, fix=fix)
             )
@@ -100,7 +108,6 @@ def _malformed(file: str, cells: pl.DataFrame, row_numbers: list[int]) -> Iterat
             "action": pa.Column(pl.String, pa.Check.isin(ACTIONS)),
             "reason": pa.Column(pl.String),
             "finding": pa.Column(pl.String, pa.Check.str_matches(f"^{FINDING_ID}$"), nullable=True),
-            "jurisdiction": pa.Column(pl.String, pa.Check.eq(ALL), nullable=True),
         }
     )
     try:
@@ -108,18 +115,22 @@ def _malformed(file: str, cells: pl.DataFrame, row_numbers: list[int]) -> Iterat
     except SchemaErrors as errors:
         for index, column in errors.failure_cases["index", "column"].unique().sort("index", "column").rows():
             (rule, fix), value = _RULES[column], cells[column][index]
-            if (column, value) == ("action", "unique"):
-                rule, fix = (
-                    "only a jurisdiction can have item parameters of its own",
-                    "Unlink or drop the item.",
-                )
             yield Problem(file=file, row=row_numbers[index], column=column, value=value, rule=rule, fix=fix)
 
 
 def _conflicts(
-    decision: Decision, cycles: Collection[str], domains: Mapping[str, str]
+    decision: Decision, study: Study, domains: Mapping[str, str]
 ) -> Iterator[tuple[str, str, str]]:
     """Column, rule and remedy. An acceptance's cycle, domain and item only say what it is about."""
+    cycles = [cycle.name for cycle in study.cycles]
+    if decision.jurisdiction and not study.has_jurisdictions:
+        yield "jurisdiction", "the study has no jurisdictions", "Leave the cell empty."
+    elif decision.action == "unique" and not decision.jurisdiction:
+        rule = "only a jurisdiction can have item parameters of its own"
+        yield "action", rule, "Name the jurisdiction, or unlink or drop the item."
+    elif decision.action == "unlink" and decision.jurisdiction:
+        rule = "an item leaves the link in all jurisdictions or in none"
+        yield "jurisdiction", rule, "Leave the cell empty, or use the action unique."
     if decision.action == "accept":
         if decision.finding is None:
             yield "finding", "an acceptance needs the finding's id", _RULES["finding"][1]

@@ -12,7 +12,8 @@ ALL = "all"
 FIGURE = ("grouping", "group_value", "versus", "statistic")
 _NUMBERS = ("estimate", "standard_error", "degrees_of_freedom", "lower", "upper", "p_value", "n_persons")
 PUBLISHED = pl.Schema(
-    dict.fromkeys(("cycle", "domain", *FIGURE), pl.String) | dict.fromkeys(_NUMBERS, pl.Float64)
+    dict.fromkeys(("cycle", "domain", "jurisdiction", *FIGURE), pl.String)
+    | dict.fromkeys(_NUMBERS, pl.Float64)
 )
 LINKING_ERRORS = pl.Schema(
     dict.fromkeys(("from_cycle", "to_cycle", "domain", "statistic"), pl.String)

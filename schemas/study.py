@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 
 from irt_core._base.errors import IrtError
 from irt_core.options.analysis import Analysis
+from irt_core.options.jurisdictions import Average, JurisdictionOptions
 from irt_core.options.population import PopulationOptions
 from irt_core.options.question import QuestionOptions
 from irt_core.options.validation import explain
@@ -82,6 +83,7 @@ class Study(Settings):
     bridges: dict[str, str] = Field(default_factory=dict)  # each with the cycle that it is equivalent to
     composites: dict[str, Composite] = Field(default_factory=dict)
     answers: dict[str, DeclaredQuestion] = Field(default_factory=dict)
+    average_keys: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
@@ -112,7 +114,15 @@ class Study(Settings):
     @cached_property
     def analyses(self) -> dict[str, Analysis]:
         """In the study's order: the first is the headline."""
-        return {name: _analysis(keys) for name, keys in self.analysis_keys.items()}
+        return {name: _analysis(self, keys) for name, keys in self.analysis_keys.items()}
+
+    @property
+    def has_jurisdictions(self) -> bool:
+        return any(cycle.jurisdiction for cycle in self.cycles)
+
+    @cached_property
+    def averages(self) -> dict[str, Average]:
+        return {name: Average.of(**keys) for name, keys in self.average_keys.items()}
 
     @property
     def banks(self) -> dict[str, str]:
@@ -178,6 +188,7 @@ def load_study(path: Path | str) -> Study:
         analysis_keys=written.analyses or {"main": {}},
         population_keys=written.population,
         answers=written.answers,
+        average_keys=written.averages,
     )
     conflicts = [*_option_faults(study), *([] if problems else _conflicts(study))]
     problems.extend(Problem(file=file.name, rule=rule, fix=fix) for rule, fix in conflicts)
@@ -301,6 +312,8 @@ def _cycles(written: StudyFile, file: Path, problems: Problems) -> Iterator[tupl
                 tuple(each.replace("{cycle}", name) for each in keys["students"]), settings
             )
             keys.update(files=files, students=student_files)
+            if keys["jurisdiction"] and keys["person"]:
+                keys["person"] = tuple(dict.fromkeys([keys["jurisdiction"], *keys["person"]]))
             yield entry, Cycle(**keys, name=name, folder=folder)
 
 
@@ -319,7 +332,9 @@ def _matches(folder: Path, pattern: str, but: set[Path]) -> list[str]:
     )
 
 
-def _analysis(keys: dict[str, Any]) -> Analysis:
+def _analysis(study: Study, keys: dict[str, Any]) -> Analysis:
+    if study.has_jurisdictions:
+        keys = {"unique": JurisdictionOptions.unique} | keys
     return Analysis.of(**(keys | {"bank": True} if "bank" in keys else keys))
 
 
@@ -333,7 +348,7 @@ def _option_faults(study: Study) -> Iterator[tuple[str, str]]:
         if "bank" in keys and not (isinstance(bank, str) and _matches(study.folder, bank, set()) == [bank]):
             yield f'the bank "{bank}" of [analyses.{name}] is no file', 'Give its path: bank = "bank.csv".'
         try:
-            _analysis(keys)
+            _analysis(study, keys)
         except IrtError as error:
             yield f"[analyses.{name}] cannot be used", str(error)
     for name, declared in study.answers.items():
@@ -365,6 +380,7 @@ def _conflicts(study: Study) -> Iterator[tuple[str, str]]:
             "Correct the path, which starts at the study file.",
         )
     yield from _continuation_faults(study)
+    yield from _jurisdiction_faults(study)
     names = study.cycle_names
     for name, count in Counter(names).items():
         if count > 1:
@@ -409,6 +425,32 @@ def _continuation_faults(study: Study) -> Iterator[tuple[str, str]]:
         if keys.get("conventions") == "irtlink" and (has_published or study.bridges):
             rule = f"[analyses.{name}] follows irtlink, which has no published cycles and no bridges"
             yield rule, "Remove its `conventions`."
+
+
+def _jurisdiction_faults(study: Study) -> Iterator[tuple[str, str]]:
+    name_it = 'Name their column under [data], as in jurisdiction = "CNT", or remove it.'
+    if not study.has_jurisdictions:
+        stated = {key for keys in study.analysis_keys.values() for key in keys}
+        stated &= set(JurisdictionOptions.keys())
+        stated |= {"language" for cycle in study.cycles if cycle.language}
+        stated |= {f"[averages.{name}]" for name in study.average_keys}
+        yield from ((f"{key} needs jurisdictions", name_it) for key in sorted(stated))
+        return
+    if without := [cycle.name for cycle in study.cycles if not cycle.jurisdiction]:
+        yield f"only some cycles have jurisdictions, and not {some(without)}", "Name the column in each."
+    excluded = {
+        "senate": (any(cycle.senate for cycle in study.cycles), "each has the same weight already"),
+        "same_persons": (study.same_persons, "they are independent samples"),
+        "equivalent_to": (study.bridges, "a bridge holds for one population"),
+    }
+    for key, (is_stated, reason) in excluded.items():
+        if is_stated:
+            yield f"jurisdictions take no {key}: {reason}", f"Remove {key}, or jurisdiction."
+    for name, keys in study.average_keys.items():
+        try:
+            Average.of(**keys)
+        except IrtError as error:
+            yield f"[averages.{name}] cannot be used", str(error)
 
 
 def _idle_labels(study: Study) -> Iterator[tuple[str, str]]:

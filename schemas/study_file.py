@@ -142,6 +142,8 @@ Grouping = Annotated[
 class Layout(Settings):
     """What the columns of a cycle's files mean."""
 
+    jurisdiction: Name | None = None  # ids, schools and replicates count within it
+    language: Name | None = None
     person: Names = ()
     weight: Name | None = None
     cluster: Names = ()
@@ -290,6 +292,7 @@ class StudyFile(Settings):
     scale: Scales = Field(default_factory=Scales)
     missing: Missing = Field(default_factory=Missing)
     analyses: dict[Label, dict[str, Any]] = {}
+    averages: dict[Label, dict[str, Any]] = {}
     population: dict[str, Any] = {}
     answers: dict[Label, DeclaredQuestion] = {}
 

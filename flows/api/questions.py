@@ -1,9 +1,10 @@
 """`analyze`: a question to one version of a warehouse."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from threadpoolctl import threadpool_limits
 
 from irt_core._base.errors import IrtError
 from irt_core.reporting.analysis import Answer
-from trendlink.flows.pipeline.answering import answer_question, stored_columns
+from trendlink.flows.pipeline.answering import answer_question
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.questions import plan_question
+from trendlink.flows.pipeline.questions import PlannedQuestion, plan_question
 from trendlink.flows.pipeline.reproduce import stored_plan
 from trendlink.flows.pipeline.run import Runner, carry_out
 from trendlink.flows.pipeline.step import Job
@@ -56,14 +57,17 @@ def analyze_version(
             plan, _ = carry_out(plan.inputs, stack.enter_context(store.overlay()), runner, plan.read_steps)
             notes.append(RECOMPUTED)
         planned = plan_question(plan, analysis, question, groupings, options)
-        job = Job(plan.store, runner.threads)
-        columns = {cycle: stored_columns(sources, job) for cycle, sources in planned.cycles.items()}
         words = _words(" ".join([question, *groupings.values()])) | {question, *groupings.values()}
-        for cycle, stored in columns.items():
-            stored |= _from_files(plan, cycle, words - stored.keys() - planned.scales.keys(), study_folder)
+        from_files = cache(partial(_from_files, plan, study_folder))
+
+        def further(each: PlannedQuestion, cycle: str, stored: Collection[str]) -> Mapping[str, pl.Series]:
+            return from_files(cycle, frozenset(words.difference(stored, each.scales))).get(
+                each.jurisdiction, {}
+            )
+
         try:
             with threadpool_limits(1, "blas"):
-                answer = answer_question(planned, job, columns)
+                answer = answer_question(planned, Job(plan.store, runner.threads), further)
         except IrtError as error:
             raise Refusal(Problem(rule="the question has no answer", fix=str(error))) from None
     return replace(answer, notes=(*notes, *answer.notes))
@@ -74,8 +78,10 @@ def _words(text: str) -> set[str]:
     return {quoted or plain for quoted, plain in re.findall(r"""`([^`]*)`|'[^']*'|"[^"]*"|([\w.]+)""", text)}
 
 
-def _from_files(plan: Plan, cycle: str, names: set[str], folder: Path) -> dict[str, pl.Series]:
-    """The named columns that the study does not store, from the files that the version was made of."""
+def _from_files(
+    plan: Plan, folder: Path, cycle: str, names: frozenset[str]
+) -> dict[str | None, dict[str, pl.Series]]:
+    """By jurisdiction: the named columns that the study does not store, from the version's files."""
     (read,) = plan.of(Read, cycle=cycle)
     wanted = sorted(names & set(read.facts.get("unread", ())))
     if not wanted:
@@ -90,4 +96,5 @@ def _from_files(plan: Plan, cycle: str, names: set[str], folder: Path) -> dict[s
             fix = "Put the file back, or add the column to `background` and update."
             raise Refusal(Problem(file=name, rule=rule, fix=fix))
     stored = read_stored(plan.store.cycle_file(str(read.id)), items=())
-    return {column.name: column for column in read_background(layout, stored).columns}
+    columns = read_background(layout, stored).columns
+    return {name: columns[rows].to_dict() for name, rows in stored.jurisdictions.items()}

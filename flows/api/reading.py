@@ -104,14 +104,21 @@ class Warehouse:
             self._results, store, self._study_folder, question, by, analysis, threads, options
         )
 
-    def responses(self, domain: str | None = None) -> ScoredResponses:
+    def responses(self, domain: str | None = None, jurisdiction: str | None = None) -> ScoredResponses:
         """A domain's scored responses, from private/. A study with one domain need not name it."""
         from irt_core.data.sample import Sample
 
         self._results.require_private_data()
-        steps = select_rows(self.table("lineage").filter(step="score"), analysis=None, domain=domain)
+        steps = select_rows(
+            self.table("lineage").filter(step="score"),
+            analysis=None,
+            domain=domain,
+            jurisdiction=jurisdiction,
+        )
         if len(domains := steps["domain"].unique(maintain_order=True)) > 1:
             raise Refusal(Problem(rule="the study has several domains", fix=f"Name one of {some(domains)}."))
+        if len(names := steps["jurisdiction"].unique(maintain_order=True)) > 1:
+            raise Refusal(Problem(rule="the study has jurisdictions", fix=f"Name one of {some(names)}."))
         store, ids = Store.of(self.folder), dict(steps["cycle", "step_id"].rows())
         study_id = self.table("versions")["study_id"][0]
         for step_id in (study_id, *ids.values()):

@@ -6,7 +6,7 @@ import polars as pl
 
 from trendlink.flows.audit.causes import Cause, causes
 from trendlink.flows.audit.figures import PLACE, moved, published_figures
-from trendlink.flows.warehouse.results import Results
+from trendlink.flows.warehouse.results import Results, select_rows
 from trendlink.schemas.problems import Problem, Refusal
 
 NOISE = 1e-8  # of the scale's SD: a smaller difference is rounding
@@ -30,12 +30,21 @@ class VersionDiff:
         return pl.concat([listed, self.moved.with_columns(kind=pl.lit("figure"))], how="diagonal")
 
 
-def diff(results: Results, old: int | str | None = None, new: int | str | None = None) -> VersionDiff:
+def diff(
+    results: Results,
+    old: int | str | None = None,
+    new: int | str | None = None,
+    *,
+    jurisdiction: str | None = None,
+) -> VersionDiff:
     """By default `new` is the newest version, and `old` the one before it."""
     if old is None and results.version == 1:
         raise Refusal(Problem(rule="there is only one version", fix="Compare after the next update."))
     first, second = results.at(results.version - 1 if old is None else old), results.at(new)
     before, after = published_figures(first), published_figures(second)
+    if jurisdiction is not None:
+        select_rows(pl.concat([before, after]), jurisdiction=jurisdiction)  # which refuses an unknown name
+        before, after = (rows.filter(jurisdiction=jurisdiction) for rows in (before, after))
     revisions = results.query(
         "SELECT version, revision_reason FROM history.versions WHERE version > ? AND version <= ?",
         *sorted([first.version, second.version]),

@@ -8,7 +8,7 @@ from trendlink.flows.warehouse.results import Results
 from trendlink.schemas.results import TABLES
 
 _FIGURE = ("grouping", "group_value", "versus", "statistic")
-PLACE = ("view", "analysis", "domain", "from_cycle", "cycle", *_FIGURE, "figure")
+PLACE = ("view", "analysis", "domain", "jurisdiction", "from_cycle", "cycle", *_FIGURE, "figure")
 
 
 def published_figures(results: Results) -> pl.DataFrame:
@@ -16,13 +16,13 @@ def published_figures(results: Results) -> pl.DataFrame:
     tables = []
     for view, description in TABLES.items():
         keys, figures = (
-            description.keys,
+            description.unique[1:],
             [name for name, column in description.columns.items() if column.frozen],
         )
         if not figures:
             continue
-        table = results.view(view).select("analysis", "domain", *keys, *figures).with_row_index("row")
-        table = table.unpivot(figures, index=["row", "analysis", "domain", *keys], variable_name="figure")
+        table = results.view(view).select(*keys, *figures).with_row_index("row")
+        table = table.unpivot(figures, index=["row", *keys], variable_name="figure")
         table = table.sort("row", maintain_order=True).rename({"to_cycle": "cycle"}, strict=False)
         tables.append(table.with_columns(view=pl.lit(view)))
     sds = dict(results.view("scales").select("domain", "sd").rows())
@@ -56,6 +56,7 @@ def described(row: dict[str, Any]) -> str:
     cycles = " to ".join(filter(None, [row["from_cycle"], row["cycle"]]))
     group = "" if row["grouping"] in (None, "all") else f"{row['grouping']} {row['group_value']}"
     group = group and group + (f" less {row['versus']}" if row["versus"] else "")
-    place = filter(None, [row["analysis"], row["domain"], cycles, group, row["statistic"], row["figure"]])
+    scope = [row["analysis"], row["domain"], row["jurisdiction"] != "all" and row["jurisdiction"]]
+    place = filter(None, [*scope, cycles, group, row["statistic"], row["figure"]])
     before, after = ("NULL" if row[key] is None else f"{row[key]:.4f}" for key in ("before", "after"))
     return f"{row['view']}: {', '.join(place)}: {before} -> {after}"

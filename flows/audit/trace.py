@@ -10,12 +10,17 @@ from trendlink.flows.warehouse.results import Results, select_rows
 
 
 def trace(
-    results: Results, analysis: str | None, domain: str | None, cycle: str | None, **figure: str | None
+    results: Results,
+    analysis: str | None,
+    domain: str | None,
+    cycle: str | None,
+    jurisdiction: str | None = None,
+    **figure: str | None,
 ) -> list[tuple[dict, pl.DataFrame]]:
-    """For each domain, a row of `trend` or, given a group or statistic, of `estimates`; and its steps."""
+    """For each domain and jurisdiction, a row of `trend` or, for a figure, of `estimates`; and its steps."""
     is_estimate, traces = any(figure.values()), []
     table = results.view("estimates" if is_estimate else "trend")
-    table = select_rows(table, analysis=analysis, domain=domain, cycle=cycle)
+    table = select_rows(table, analysis=analysis, domain=domain, jurisdiction=jurisdiction, cycle=cycle)
     if is_estimate:
         whole = None if figure["grouping"] or figure["group_value"] else "all"
         table = select_rows(
@@ -24,16 +29,22 @@ def trace(
             group_value=figure["group_value"],
             statistic=figure["statistic"] or "mean",
         )
-    for row in table.filter(pl.col("cycle_order") == pl.col("cycle_order").max().over("domain")).rows(
-        named=True
-    ):
+    for row in table.filter(
+        pl.col("cycle_order") == pl.col("cycle_order").max().over("domain", "jurisdiction")
+    ).rows(named=True):
         steps = results.view("lineage").filter(analysis=row["analysis"], domain=row["domain"])
-        last = steps.filter(step="estimate", cycle=row["cycle"]) if is_estimate else steps.filter(step="link")
+        own = steps.filter(jurisdiction=row["jurisdiction"])
+        last = own.filter(step="estimate", cycle=row["cycle"]) if is_estimate else steps.filter(step="link")
+        if row["jurisdiction"] != "all" and not (is_estimate and len(own)):
+            last = steps.filter(step="align" if len(own) else "contrast")
         if row["source"] != "computed":
             last = steps.filter(step="published", cycle=row["cycle"])
-        inputs, behind = dict(steps.select("step_id", "input_ids").rows()), list(last["step_id"])
-        for step_id in behind:
-            behind += [parent for parent in inputs.get(step_id, ()) if parent not in behind]
+        inputs, behind = dict(steps.select("step_id", "input_ids").rows()), set(last["step_id"])
+        waiting = list(behind)
+        while waiting:
+            parents = set(inputs.get(waiting.pop(), ())) - behind
+            waiting.extend(parents)
+            behind |= parents
         if row["source"] != "computed":
             behind += steps.filter(step="merge")[
                 "step_id"
@@ -52,6 +63,7 @@ def trace_lines(row: dict, steps: pl.DataFrame) -> Iterator[str]:
     place = (
         f"Version {row['version']}, analysis {row['analysis']}, domain {row['domain']}, cycle {row['cycle']}"
     )
+    place += "" if row["jurisdiction"] == "all" else f", {row['jurisdiction']}"
     yield f"{place}{group}: {name} " + (f"is NULL ({row['reason']})" if value is None else f"= {value:.3f}")
     if row["source"] == "published":
         yield "It is as other software published it, or follows from published plausible values."
@@ -61,7 +73,12 @@ def trace_lines(row: dict, steps: pl.DataFrame) -> Iterator[str]:
     for step in steps.rows(named=True):
         yield ""
         yield (
-            f"{step['step']} {step['cycle'] or ''}".strip()
+            " ".join(
+                filter(
+                    None,
+                    [step["step"], step["cycle"], step["jurisdiction"] != "all" and step["jurisdiction"]],
+                )
+            )
             + f"  [{step['step_id']}], method {step['method_version']}"
         )
         settings = json.loads(step["settings"]).items()
@@ -73,7 +90,8 @@ def trace_lines(row: dict, steps: pl.DataFrame) -> Iterator[str]:
             "settings": ", ".join(
                 f"{key}={json.dumps(value, ensure_ascii=False)}"
                 for key, value in settings
-                if value not in (None, [], {}) and key not in ("testlets", "models", "cycle", "files")
+                if value not in (None, [], {})
+                and key not in ("testlets", "models", "cycle", "jurisdiction", "files", "maps")
             ),
             "code": f"trendlink {step['trendlink_version']} ({step['code_version']}), "
             + ", ".join(f"{library} {version}" for library, version in json.loads(step["libraries"]).items()),

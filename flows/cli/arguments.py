@@ -78,3 +78,7 @@ def filled(text: str) -> str:
     if not text.strip():
         raise argparse.ArgumentTypeError("it must not be empty")
     return text.strip()
+
+
+def add_jurisdiction(parser: argparse.ArgumentParser, help: str = "default: each") -> None:
+    parser.add_argument("--jurisdiction", metavar="NAME", help=help)

@@ -6,6 +6,7 @@ from typing import Any
 from trendlink.flows.cli.arguments import (
     add_command,
     add_format,
+    add_jurisdiction,
     add_study,
     add_version,
     add_words_and_study,
@@ -31,6 +32,7 @@ def register(commands: Any) -> None:
     parser.add_argument(
         "--all", action="store_true", help="list the moved estimates and changes too, as csv and json do"
     )
+    add_jurisdiction(parser)
     add_format(parser)
 
     parser = add_command(
@@ -40,6 +42,7 @@ def register(commands: Any) -> None:
     add_version(parser)
     parser.add_argument("--analysis", metavar="NAME", help="default: the headline")
     parser.add_argument("--domain", metavar="NAME", help="default: each")
+    add_jurisdiction(parser)
     parser.add_argument("--cycle", metavar="NAME", help="default: the last")
     parser.add_argument("--grouping", metavar="NAME", help="with the next two, names a figure of `estimates`")
     parser.add_argument("--group", metavar="VALUE", help="default: the whole population")
@@ -74,6 +77,8 @@ def run_versions(arguments: argparse.Namespace) -> None:
 
 
 def run_diff(arguments: argparse.Namespace) -> None:
+    import polars as pl
+
     from trendlink.flows.audit.diff import diff
     from trendlink.flows.audit.figures import PLACE, counts_by_view
     from trendlink.flows.cli.printing import print_table
@@ -81,7 +86,7 @@ def run_diff(arguments: argparse.Namespace) -> None:
 
     words = words_of(arguments, 0, 2, "at most two versions")
     with open_results(warehouse_of(arguments)) as results:
-        compared = diff(results, *words)
+        compared = diff(results, *words, jurisdiction=arguments.jurisdiction)
     if arguments.format != "table":
         return print_table(compared.table, arguments.format)
     lines = [f"From version {compared.old} to version {compared.new}:"]
@@ -93,6 +98,7 @@ def run_diff(arguments: argparse.Namespace) -> None:
     shown = compared.moved if arguments.all else compared.moved.filter(view="trend")
     if len(shown):
         print()
+        shown = shown.with_columns(pl.col("jurisdiction").replace("all", None))
         print_table(
             shown.select(name for name in shown.columns if name not in PLACE or shown[name].count()), digits=4
         )
@@ -113,7 +119,9 @@ def run_lineage(arguments: argparse.Namespace) -> None:
         "statistic": arguments.statistic,
     }
     with open_results(warehouse_of(arguments), arguments.version) as results:
-        traces = trace(results, arguments.analysis, arguments.domain, arguments.cycle, **figure)
+        traces = trace(
+            results, arguments.analysis, arguments.domain, arguments.cycle, arguments.jurisdiction, **figure
+        )
     if arguments.format == "table":
         print("\n\n".join("\n".join(map(printable, trace_lines(row, steps))) for row, steps in traces))
     else:

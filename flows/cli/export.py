@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from trendlink.flows.cli.arguments import add_command, add_study, add_version, warehouse_of
+from trendlink.flows.cli.arguments import add_command, add_jurisdiction, add_study, add_version, warehouse_of
 
 
 def register(commands: Any) -> None:
@@ -30,6 +30,7 @@ def register(commands: Any) -> None:
         action="store_true",
         help="add each person's plausible values, with the sampling design, groups and background",
     )
+    add_jurisdiction(parser, "only its rows, and those that all share (default: every one's)")
     parser.add_argument("--overwrite", action="store_true", help="replace files of the same names")
 
 
@@ -39,11 +40,12 @@ def run(arguments: argparse.Namespace) -> None:
         PRIVATE,
         STATISTICAL,
         Writer,
+        of_jurisdiction,
         plausible_value_files,
         result_tables,
         write_tables,
     )
-    from trendlink.flows.warehouse.results import open_results
+    from trendlink.flows.warehouse.results import open_results, select_rows
     from trendlink.flows.warehouse.store import Store
 
     suffix, warehouse = arguments.out.suffix.lower(), warehouse_of(arguments)
@@ -52,18 +54,21 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.wrong_call("only a workbook is one file: give a folder as --out")
     if form in STATISTICAL and not arguments.plausible_values:
         arguments.wrong_call(f"--format {form} is for the plausible values: add --plausible-values")
-    private = [name for name in PRIVATE if getattr(arguments, name)]
+    private = [table for table in PRIVATE if getattr(arguments, table)]
     with open_results(warehouse, arguments.version) as results:
         tables = dict(result_tables(results, arguments.internal))
+        if (name := arguments.jurisdiction) is not None:
+            select_rows(results.view("lineage" if private else "trend"), jurisdiction=name)  # or refuses
+            tables = {view: of_jurisdiction(rows, name) for view, rows in tables.items()}
         store, others = Store.of(warehouse), dict[str, Writer]()
         if private:
             results.require_private_data()
         if arguments.person_scores:
             from trendlink.flows.export.persons import person_scores  # which loads numba
 
-            tables["person_scores"] = person_scores(results, store)
+            tables["person_scores"] = person_scores(results, store, name)
         if arguments.plausible_values:
-            of_values, others = plausible_value_files(results, store, form)
+            of_values, others = plausible_value_files(results, store, form, name)
             tables |= of_values
     write_tables(tables, arguments.out, form, arguments.overwrite, arguments.internal, others)
     n_tables = len(tables) + sum(name.endswith(STATISTICAL) for name in others)

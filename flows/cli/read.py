@@ -8,6 +8,7 @@ from typing import Any
 from trendlink.flows.cli.arguments import (
     add_command,
     add_format,
+    add_jurisdiction,
     add_study,
     add_version,
     add_words_and_study,
@@ -26,6 +27,7 @@ def register(commands: Any) -> None:
     add_version(parser)
     parser.add_argument("--analysis", metavar="NAME", help="default: the headline")
     parser.add_argument("--domain", metavar="NAME", help="default: all")
+    add_jurisdiction(parser)
     add_format(parser)
 
     parser = add_command(commands, "sql", run_sql, "query the views, read-only")
@@ -37,7 +39,12 @@ def register(commands: Any) -> None:
 
 def run_trend(arguments: argparse.Namespace) -> None:
     show_trend(
-        warehouse_of(arguments), arguments.version, arguments.format, arguments.analysis, arguments.domain
+        warehouse_of(arguments),
+        arguments.version,
+        arguments.format,
+        arguments.analysis,
+        arguments.domain,
+        arguments.jurisdiction,
     )
 
 
@@ -47,12 +54,15 @@ def show_trend(
     form: str,
     analysis: str | None = None,
     domain: str | None = None,
+    jurisdiction: str | None = None,
 ) -> None:
     from trendlink.flows.cli.printing import aligned, print_table
     from trendlink.flows.warehouse.results import open_results, select_rows
 
     with open_results(warehouse, version) as results:
-        trend = select_rows(results.view("trend"), analysis=analysis, domain=domain)
+        trend = select_rows(
+            results.view("trend"), analysis=analysis, domain=domain, jurisdiction=jurisdiction
+        )
         if form != "table":
             return print_table(trend, form)
         study, name = results.view("versions")["study"][0], trend["analysis"][0]
@@ -61,16 +71,20 @@ def show_trend(
     print(printable(f"{study}: version {results.version}, analysis {name} ({summary})"))
     for (scale,), rows in trend.group_by("domain", maintain_order=True):
         print("" if scale == "all" else f"\n{printable(scale)}")
-        print(aligned(rows.select(_SHOWN), digits=max(3 - floor(log10(scales[scale]["sd"])), 0)))
+        named = ["jurisdiction"] if (rows["jurisdiction"] != "all").any() else []
+        print(aligned(rows.select(*named, *_SHOWN), digits=max(3 - floor(log10(scales[scale]["sd"])), 0)))
         methods = rows.group_by("sampling_method", maintain_order=True).agg("cycle").rows()
-        sampling = "; ".join(f"{method} ({', '.join(cycles)})" for method, cycles in methods)
+        sampling = "; ".join(f"{method} ({', '.join(dict.fromkeys(cycles))})" for method, cycles in methods)
         notes = [f"Changes are from {scales[scale]['reference']}. Sampling errors: {sampling}."]
         sources = (
             rows.filter(rows["source"] != "computed").group_by("source", maintain_order=True).agg("cycle")
         )
-        notes += [f"{_SOURCES[source]}: {', '.join(cycles)}." for source, cycles in sources.rows()]
         notes += [
-            f"{cycle}: {reason}" for cycle, reason in rows.select("cycle", "reason").drop_nulls().rows()
+            f"{_SOURCES[source]}: {', '.join(dict.fromkeys(cycles))}." for source, cycles in sources.rows()
+        ]
+        notes += [
+            f"{', '.join(place)}: {reason}"
+            for *place, reason in rows.select(*named, "cycle", "reason").drop_nulls().rows()
         ]
         print("\n".join(map(printable, notes)))
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from trendlink.flows.cli.arguments import add_command, add_study, add_version, warehouse_of
+from trendlink.flows.cli.arguments import add_command, add_jurisdiction, add_study, add_version, warehouse_of
 
 
 def register(commands: Any) -> None:
@@ -13,6 +13,7 @@ def register(commands: Any) -> None:
     add_version(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="such as report.html")
     parser.add_argument("--analysis", metavar="NAME", help="the one to show in full (default: the headline)")
+    add_jurisdiction(parser, "write its full report (default: the tables that compare all)")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -25,5 +26,5 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.wrong_call("give a name that ends in .html as --out; for a PDF, print it from a browser")
     require_replaceable(arguments.out, "report")
     with open_results(warehouse_of(arguments), arguments.version) as results:
-        write(render(results, arguments.analysis), arguments.out)
+        write(render(results, arguments.analysis, arguments.jurisdiction), arguments.out)
     remark(f"Wrote the report of version {results.version} to {arguments.out}.")

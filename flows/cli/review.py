@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from trendlink.flows.cli.arguments import add_command, add_study, warehouse_of
+from trendlink.flows.cli.arguments import add_command, add_jurisdiction, add_study, warehouse_of
 from trendlink.flows.cli.update import add_threads
 
 
@@ -14,6 +14,7 @@ def register(commands: Any) -> None:
     add_study(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="such as review.html")
     parser.add_argument("--analysis", metavar="NAME", help="whose item fit to show (default: the headline)")
+    add_jurisdiction(parser, "whose answers to review, in a study that has any")
     add_threads(parser)
 
 
@@ -30,7 +31,11 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.wrong_call("give a name that ends in .html as --out")
     require_replaceable(arguments.out, "review")
     review = item_review(
-        arguments.study, warehouse_of(arguments), Runner(arguments.threads), arguments.analysis
+        arguments.study,
+        warehouse_of(arguments),
+        Runner(arguments.threads),
+        arguments.analysis,
+        arguments.jurisdiction,
     )
     with replacing(arguments.out, system.OWNER_WRITES) as draft:
         draft.write_text(render(review), encoding="utf-8")

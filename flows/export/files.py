@@ -17,6 +17,7 @@ from trendlink.flows.warehouse.publication import publication
 from trendlink.flows.warehouse.results import Results
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Refusal, some
+from trendlink.schemas.published import ALL
 from trendlink.schemas.results import TABLES
 
 EXCEL_ROWS, EXCEL_CELL = 1_048_575, 32_767
@@ -31,6 +32,13 @@ def result_tables(results: Results, internal: bool) -> Mapping[str, pl.DataFrame
     if internal:
         return {name: results.view(name) for name in TABLES} | figures_of(results)
     return publication(results).tables
+
+
+def of_jurisdiction(rows: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Its rows of a view, and those that belong to no single one."""
+    if "jurisdiction" not in rows.columns:
+        return rows
+    return rows.filter(pl.col("jurisdiction").fill_null(ALL).is_in([name, ALL]))
 
 
 def write_tables(
@@ -69,7 +77,7 @@ def write_tables(
 
 
 def plausible_value_files(
-    results: Results, store: Store, form: str
+    results: Results, store: Store, form: str, jurisdiction: str | None = None
 ) -> tuple[dict[str, pl.DataFrame], dict[str, Writer]]:
     """The tables and the other files of the plausible values in this format."""
     # Imported here, since they load numba.
@@ -77,7 +85,7 @@ def plausible_value_files(
     from trendlink.flows.export.plausible import cycle_values, label_table, long_table
     from trendlink.flows.export.statistical import file_names, wide_table
 
-    cycles, conditioning = list(cycle_values(results, store)), results.view("conditioning")
+    cycles, conditioning = list(cycle_values(results, store, jurisdiction)), results.view("conditioning")
     tables, writers = {}, dict[str, Writer]()
     if form in STATISTICAL:
         names, wide = [f"{name}.{form}" for name in file_names(cycles)], list(map(wide_table, cycles))

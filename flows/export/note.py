@@ -33,9 +33,9 @@ def note_text(
     paragraphs = [f"Plausible values of version {cycles[0].scope['version']}", *_INTRODUCTION.split("\n\n")]
     blocks = [textwrap.fill(paragraph, 100) for paragraph in paragraphs]
     for cycle, file, of_scales in zip(cycles, files, stems, strict=True):
-        rows = conditioning.filter(analysis=cycle.scope["analysis"], cycle=cycle.scope["cycle"])
+        rows = conditioning.filter(**{key: cycle.scope[key] for key in ("analysis", "cycle", "jurisdiction")})
         lines = [
-            f"Cycle {cycle.scope['cycle']}, analysis {cycle.scope['analysis']}: {file}",
+            f"Cycle {cycle.label}, analysis {cycle.scope['analysis']}: {file}",
             *_model(cycle, rows),
         ]
         blocks.append("\n".join(textwrap.fill(line, 100, subsequent_indent="    ") for line in lines))
@@ -77,6 +77,7 @@ def _in_r(cycle: CycleValues, stems: Mapping[str, str] | None) -> Iterator[str]:
     yield "library(survey); library(mitools)"
     if stems is None:
         keys = {"analysis": cycle.scope["analysis"], "cycle": cycle.scope["cycle"], "domain": scale}
+        keys |= {} if cycle.scope["jurisdiction"] == "all" else {"jurisdiction": cycle.scope["jurisdiction"]}
         tests = " & ".join(f"{key} == {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
         yield f"rows <- subset(persons, {tests})"
     else:

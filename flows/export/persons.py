@@ -9,35 +9,54 @@ from irt_core._base.arrays import FloatArray
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
 from irt_core.reporting.scores import score_persons
-from trendlink.flows.warehouse.results import Results
+from trendlink.flows.warehouse.results import Results, select_rows
 from trendlink.flows.warehouse.store import Store
+from trendlink.schemas.published import ALL
 
-_LABELS = ("version", "analysis", "is_headline", "domain", "cycle", "cycle_order")
+_LABELS = ("version", "analysis", "is_headline", "domain", "jurisdiction", "cycle", "cycle_order")
 
 
-def person_scores(results: Results, store: Store) -> pl.DataFrame:
+def person_scores(results: Results, store: Store, jurisdiction: str | None = None) -> pl.DataFrame:
     """One row for each analysis, domain, cycle and person, on the reporting scale; NULL if unscored."""
-    return pl.concat(_of_cycles(results, store), how="diagonal").fill_nan(None)
+    return pl.concat(_of_cycles(results, store, jurisdiction), how="diagonal").fill_nan(None)
 
 
-def _of_cycles(results: Results, store: Store) -> Iterator[pl.DataFrame]:
+def _of_cycles(results: Results, store: Store, jurisdiction: str | None) -> Iterator[pl.DataFrame]:
     lineage = results.view("lineage")
     scales = results.view("scales").rows_by_key("domain", named=True, unique=True)
-    for score in lineage.filter(step="score").rows(named=True):
+    for score in select_rows(lineage.filter(step="score"), jurisdiction=jurisdiction).rows(named=True):
         cycle, scale, step_id = score["cycle"], scales[score["domain"]], score["step_id"]
         if scale["kind"] != "domain":
             continue
-        link = lineage.filter(analysis=score["analysis"], domain=score["domain"], step="link")["step_id"][0]
+        steps = lineage.filter(analysis=score["analysis"], domain=score["domain"])
+        if score["jurisdiction"] == ALL:
+            link = steps.filter(step="link")["step_id"][0]
+            trend, items = store.check(link).facts[cycle], store.load(link, f"parameters:{cycle}")
+        elif len(place := steps.filter(step="place", cycle=cycle, jurisdiction=score["jurisdiction"])):
+            place_id, align = place["step_id"][0], steps.filter(step="align")["step_id"][0]
+            record = store.check(place_id)
+            trend = _map(
+                record.facts,
+                store.check(align).facts["moments"][score["domain"]][score["jurisdiction"]][cycle],
+            )
+            items = store.load(place_id, f"parameters:{score['domain']}")
+        else:
+            continue
         store.check(step_id)
-        trend = store.check(link).facts[cycle]
-        sample = store.load(step_id, "responses")
-        items = store.load(link, f"parameters:{cycle}")
+        is_own = score["jurisdiction"] != ALL and "responses" in record.digests
+        sample = store.load(place_id if is_own else step_id, "responses")
         yield store.load(step_id, "persons").select(
             *(pl.lit(score[key]).alias(key) for key in _LABELS),
             pl.all(),
             *(column.alias(f"group_{column.name}") for column in store.load(step_id, "groups")),
             **dict(_scores(sample["scoring"] or sample["responses"], items, trend, scale)),
         )
+
+
+def _map(own: dict[str, float], on_scale: dict[str, float]) -> dict[str, float]:
+    """A jurisdiction's moments under its item parameters, with the map that takes them to the trend's."""
+    stretch = on_scale["sd"] / own["own_sd"]
+    return own | {"shift": on_scale["mean"] - stretch * own["own_mean"], "stretch": stretch}
 
 
 def _scores(

@@ -12,11 +12,13 @@ from irt_core._base.arrays import FloatArray
 from irt_core.reporting.estimates import to_reporting_scale
 from irt_core.sampling import SamplingDesign
 from trendlink.flows.ingest.stored import read_stored
-from trendlink.flows.warehouse.results import Results
+from trendlink.flows.pipeline.step import part_name
+from trendlink.flows.warehouse.results import Results, select_rows
 from trendlink.flows.warehouse.store import Store
+from trendlink.schemas.published import ALL
 from trendlink.schemas.study import Study
 
-_SCOPE = ("version", "analysis", "is_headline", "domain", "cycle", "cycle_order")
+_SCOPE = ("version", "analysis", "is_headline", "domain", "jurisdiction", "cycle", "cycle_order")
 _LABELS = pl.Schema(dict.fromkeys(("cycle", "column", "value", "label"), pl.String))
 
 
@@ -24,7 +26,7 @@ _LABELS = pl.Schema(dict.fromkeys(("cycle", "column", "value", "label"), pl.Stri
 class CycleValues:
     """One cycle under one analysis. Frames and arrays have a row for each person."""
 
-    scope: dict[str, Any]  # version, analysis, is_headline, cycle and cycle_order
+    scope: dict[str, Any]  # version, analysis, is_headline, jurisdiction, cycle and cycle_order
     values: dict[str, FloatArray]  # by scale: (n_persons, n_values) in points; NaN for a person without any
     persons: pl.DataFrame  # person and weight
     groups: pl.DataFrame  # each grouping as group_NAME
@@ -35,14 +37,20 @@ class CycleValues:
     variable_labels: dict[str, str]
     is_joint: bool  # whether the domains were drawn together, which release 0.2.0 did not do
 
+    @property
+    def label(self) -> str:
+        cycle, jurisdiction = self.scope["cycle"], self.scope["jurisdiction"]
+        return str(cycle) if jurisdiction == ALL else f"{cycle} {jurisdiction}"
 
-def cycle_values(results: Results, store: Store) -> Iterator[CycleValues]:
+
+def cycle_values(results: Results, store: Store, jurisdiction: str | None = None) -> Iterator[CycleValues]:
     lineage = results.view("lineage")
     study = Study.from_json(store.load(results.view("versions")["study_id"][0], "study"))
-    estimates = lineage.filter(step="estimate")
-    for _, rows in estimates.group_by("analysis", "cycle", maintain_order=True):
+    estimates = select_rows(lineage.filter(step="estimate"), jurisdiction=jurisdiction)
+    for _, rows in estimates.group_by("analysis", "cycle", "jurisdiction", maintain_order=True):
         steps = rows.rows(named=True)
         scope = {key: steps[0][key] for key in _SCOPE if key != "domain"}
+        own = None if scope["jurisdiction"] == ALL else scope["jurisdiction"]
         shared = dict(lineage.filter(cycle=scope["cycle"])["step", "step_id"].rows())
         # Every part that the cycle's estimates rest on, with the step that holds it.
         holders = [
@@ -58,7 +66,7 @@ def cycle_values(results: Results, store: Store) -> Iterator[CycleValues]:
         }
         for domain in study.published_values.get(scope["cycle"], {}).keys() & values.keys():
             store.check(shared["published_values"])
-            values[domain] = store.load(shared["published_values"], f"values:{domain}")
+            values[domain] = store.load(shared["published_values"], part_name("values", domain, own))
         value_labels: dict[str, dict[str, str]] = {}
         if "group_labels" in holders[0]:
             for grouping, value, label in store.load(score, "group_labels").drop_nulls().rows():
@@ -67,7 +75,7 @@ def cycle_values(results: Results, store: Store) -> Iterator[CycleValues]:
         labels = _category_labels(study, scope["cycle"], covariates, store, shared["read"])
         if "background" in shared:
             store.check(shared["background"])
-            variables += store.load(shared["background"], "columns").get_columns()
+            variables += store.load(shared["background"], part_name("columns", own)).get_columns()
             labels |= store.load(shared["background"], "value_labels")
             variable_labels = store.load(shared["background"], "variable_labels")
         groups = groups.rename(lambda name: f"group_{name}")
@@ -129,7 +137,11 @@ def label_table(cycles: Sequence[CycleValues]) -> pl.DataFrame:
         rows += [
             (name, column, *pair) for column, labels in cycle.value_labels.items() for pair in labels.items()
         ]
-    return pl.DataFrame(rows, _LABELS, orient="row").sort("cycle", "column", maintain_order=True)
+    return (
+        pl.DataFrame(rows, _LABELS, orient="row")
+        .unique(maintain_order=True)
+        .sort("cycle", "column", maintain_order=True)
+    )
 
 
 def _in_points(

@@ -47,11 +47,10 @@ class LabelledTable:
 
 
 def file_names(cycles: Sequence[CycleValues]) -> list[str]:
-    """plausible_values_CYCLE, with the analysis after it unless that is the headline."""
-    scopes = (cycle.scope for cycle in cycles)
+    """plausible_values_CYCLE, with any jurisdiction, and the analysis unless that is the headline."""
     names = (
-        scope["cycle"] if scope["is_headline"] else f"{scope['cycle']} {scope['analysis']}"
-        for scope in scopes
+        cycle.label if cycle.scope["is_headline"] else f"{cycle.label} {cycle.scope['analysis']}"
+        for cycle in cycles
     )
     return _plain_names((f"plausible_values_{name}" for name in names), 100)
 

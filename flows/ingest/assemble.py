@@ -20,6 +20,7 @@ from trendlink.schemas.cycle import CODES, responses_schema, role_of
 from trendlink.schemas.items import OTHER_FORMS, ItemTable
 from trendlink.schemas.items.schema import item_frame
 from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
+from trendlink.schemas.published import ALL
 from trendlink.schemas.spelling import SYSTEM_MISSING, code, folded, form_key, natural
 from trendlink.schemas.study import Cycle
 
@@ -297,7 +298,7 @@ def _repeated_responses(
 
 def _group_problems(persons: pl.DataFrame, columns: dict[str, str]) -> Iterator[Problem]:
     for role in persons.columns:
-        if role_of(role) not in ("group", "crossed", "category", "senate"):
+        if role_of(role) not in ("group", "crossed", "category", "senate", "jurisdiction", "language"):
             continue
         counts = (
             persons[role].alias("value").drop_nulls().value_counts().sort("count", "value", descending=True)
@@ -307,6 +308,9 @@ def _group_problems(persons: pl.DataFrame, columns: dict[str, str]) -> Iterator[
             fix = "Merge them into fewer groups, or name another column."
             yield Problem(file=persons[FILE][0], column=columns[role], rule=rule, fix=fix)
             continue
+        if role == "jurisdiction" and ALL in counts["value"]:
+            rule, fix = "the views use that name for what jurisdictions share", "Rename the jurisdiction."
+            yield Problem(file=persons[FILE][0], column=columns[role], value=ALL, rule=rule, fix=fix)
         spellings: dict[str, str] = {}
         for value in counts["value"]:
             if (usual := spellings.setdefault(folded(value).rstrip(".,;"), value)) != value:

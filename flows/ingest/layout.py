@@ -27,6 +27,7 @@ def named_roles(cycle: Cycle) -> dict[str, str]:
     lists = {"id": cycle.person, "cluster": cycle.cluster, "school": cycle.school}
     roles = {f"{role}:{at}": column for role, columns in lists.items() for at, column in enumerate(columns)}
     single = {"weight": cycle.weight, "senate": cycle.senate, "form": cycle.form}
+    single |= {"jurisdiction": cycle.jurisdiction, "language": cycle.language}
     single |= {"zone": scheme.zone, "half": scheme.half} if scheme else {}
     roles |= {role: column for role, column in single.items() if column}
     roles |= cycle.group_columns

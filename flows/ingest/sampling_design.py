@@ -20,9 +20,11 @@ Fault = tuple[str | None, str, str]  # the column's role, the rule and the fix
 
 
 def design_problems(cycle: Cycle, persons: pl.DataFrame, columns: dict[str, str]) -> Iterator[Problem]:
-    for role, rule, fix in _faults(cycle.replicates, persons, columns):
-        file = some(cycle.students or cycle.files)
-        yield Problem(file=file, column=columns[role] if role else None, rule=rule, fix=fix)
+    samples = persons.group_by("jurisdiction", maintain_order=True) if cycle.jurisdiction else [((), persons)]
+    for names, sample in samples:
+        for role, rule, fix in _faults(cycle.replicates, sample, columns):
+            file, place = some(cycle.students or cycle.files), "".join(f"in {name}, " for name in names)
+            yield Problem(file=file, column=columns[role] if role else None, rule=place + rule, fix=fix)
 
 
 def _faults(scheme: Replicates | None, persons: pl.DataFrame, columns: dict[str, str]) -> Iterator[Fault]:

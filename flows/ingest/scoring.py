@@ -37,6 +37,7 @@ class ScoredCycle:
     ids: pl.Series  # several id columns are joined by "/"
     forms: pl.Series | None  # as spelling.form_key gives them; null where unknown
     strata: pl.Series | None  # the values of the column `senate`
+    languages: pl.Series | None
     groups: pl.DataFrame  # text, one column for each grouping; null where unknown
     quantiles: dict[
         str, QuantileGrouping
@@ -54,14 +55,14 @@ class ScoredCycle:
         return pl.DataFrame({"person": self.ids, "weight": self.sample.design.weights})
 
 
-def score_cycle(cycle_file: Path, rules: Rules) -> ScoredCycle:
+def score_cycle(cycle_file: Path, rules: Rules, jurisdiction: str | None = None) -> ScoredCycle:
     """Score one domain of a stored cycle by `ItemTable.rules`. An undeclared code is refused."""
-    return score(read_stored(cycle_file, [*rules["items"], *rules["other_items"]]), rules)
+    return score(read_stored(cycle_file, [*rules["items"], *rules["other_items"]], jurisdiction), rules)
 
 
 def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
     """The same for a cycle in memory."""
-    codes = coded_outcomes(raw.codes, rules)
+    codes = _occurring(coded_outcomes(raw.codes, rules), raw)
     items, outcomes, absent = _outcomes(raw, codes, rules)
     calibration, scoring = (rules["missing"][use] for use in ("calibration", "scoring"))
     kinds = [kind for kind in ("omitted", "not_reached") if calibration[kind] != scoring[kind]]
@@ -87,10 +88,11 @@ def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
         ids=_with_role(persons, "id").select(pl.concat_str(pl.all(), separator="/")).to_series(),
         forms=persons["form"].replace({form: form_key(form) for form in raw.forms}) if raw.forms else None,
         strata=persons.get_column("senate", default=None),
+        languages=persons.get_column("language", default=None),
         groups=reporting_groups(persons, design.weights),
         quantiles=quantile_indices(persons),
         crosses=cross_combinations(persons),
-        covariates=_with_role(persons, "number", "category"),
+        covariates=_with_role(persons, "number", "category", "language"),
         schools=_numbered(schools if schools.width else _with_role(persons, "cluster")),
         codes=codes.filter("on_form", pl.col("item").is_in(items)).select(
             "code_id", "item", "form", "code", "n", "outcome"
@@ -125,7 +127,7 @@ def _outcomes(
     raw: RawCycle, codes: pl.DataFrame, rules: Rules
 ) -> tuple[tuple[str, ...], ScoreArray, BoolArray]:
     """The domain's items that anyone was given, their outcomes, and who is absent."""
-    others = other_outcomes(raw.codes, rules)
+    others = _occurring(other_outcomes(raw.codes, rules), raw)
     items = _given(codes)
     if omissions.needs_whole_test(rules):
         columns, by_name = (*items, *_given(others)), rules["items"] | rules["other_items"]
@@ -145,6 +147,14 @@ def _outcomes(
         is_given = (outcomes != MISSING).any(axis=0)
         items, outcomes = tuple(compress(items, is_given)), np.ascontiguousarray(outcomes[:, is_given])
     return items, outcomes, ~present
+
+
+def _occurring(codes: pl.DataFrame, raw: RawCycle) -> pl.DataFrame:
+    """The table of codes is that of the whole cycle, and a jurisdiction has only some of them."""
+    if "jurisdiction" not in raw.persons.columns:
+        return codes
+    counts = np.bincount(raw.responses["code_id"].to_numpy(), minlength=len(raw.codes))
+    return codes.with_columns(n=counts[codes["code_id"].to_numpy()]).filter(pl.col("n") > 0)
 
 
 def _given(codes: pl.DataFrame) -> tuple[str, ...]:
@@ -189,7 +199,9 @@ def _responses(items: tuple[str, ...], outcomes: ScoreArray, rules: Rules, use: 
 
 def _with_role(persons: pl.DataFrame, *roles: str) -> pl.DataFrame:
     parts = [(column, *column.name.partition(":")) for column in persons]
-    return pl.DataFrame([column.alias(name or role) for column, role, _, name in parts if role in roles])
+    return pl.DataFrame(
+        [column.alias(name or f"({role})") for column, role, _, name in parts if role in roles]
+    )
 
 
 def _numbered(labels: pl.DataFrame) -> IntArray | None:

@@ -12,6 +12,7 @@ from trendlink.flows.ingest.notes import Note
 from trendlink.flows.warehouse import system
 from trendlink.flows.warehouse.files import OFFLINE
 from trendlink.schemas.problems import Problem, Refusal
+from trendlink.schemas.spelling import natural
 from trendlink.schemas.study_file import Replicates
 
 FORMAT = 2  # of the stored file. Format 1 has no forms and no value labels, and its notes are plain text.
@@ -46,6 +47,14 @@ class RawCycle:
         has_forms = "form" in self.persons.columns
         return tuple(self.persons["form"].drop_nulls().unique().sort()) if has_forms else ()
 
+    @property
+    def jurisdictions(self) -> dict[str | None, pl.Series]:
+        """The rows of each one's persons, in the names' order; without jurisdictions, all under None."""
+        if "jurisdiction" not in self.persons.columns:
+            return {None: pl.int_range(len(self.persons), eager=True)}
+        rows = self.persons.select("jurisdiction").with_row_index().partition_by("jurisdiction", as_dict=True)
+        return {name: rows[name,]["index"] for name in sorted((str(name) for (name,) in rows), key=natural)}
+
 
 def write_cycle(raw: RawCycle, target: Path) -> None:
     about = {
@@ -73,16 +82,29 @@ def write_cycle(raw: RawCycle, target: Path) -> None:
             connection.execute(f"COMMENT ON TABLE {name} IS $${_COMMENTS[name]}$$").fetchall()
 
 
-def read_stored(file: Path, items: Collection[str] | None = None) -> RawCycle:
-    """The stored cycle, with the responses to these items or to all."""
+def read_stored(
+    file: Path, items: Collection[str] | None = None, jurisdiction: str | None = None
+) -> RawCycle:
+    """The stored cycle or one jurisdiction of it, with the responses to these items or to all."""
     with duckdb.connect(file, read_only=True, config=OFFLINE) as connection:
         about = _about(connection, file)
-        persons = connection.sql("SELECT * EXCLUDE (person) FROM persons ORDER BY person").pl()
+        persons_of, values = "persons", []
+        if jurisdiction is not None:
+            persons_of, values = (
+                f"persons WHERE c{about['columns'].index('jurisdiction')} = ?",
+                [jurisdiction],
+            )
+        persons = connection.sql(f"FROM {persons_of} ORDER BY person", params=values).pl()
+        rows = persons.drop_in_place("person").cast(pl.Int32)
         codes = connection.sql("FROM codes ORDER BY code_id").pl()
         wanted = codes if items is None else codes.filter(pl.col("item").is_in(list(items)))
         connection.register("wanted", wanted.select("code_id").to_arrow())
         only = "" if len(wanted) == len(codes) else "SEMI JOIN wanted USING (code_id)"
-        responses = connection.sql(f"SELECT person, code_id FROM responses {only}").pl()
+        query = f"SELECT person, code_id FROM responses {only} WHERE person BETWEEN {rows[0]} AND {rows[-1]}"
+        responses = connection.sql(query).pl()
+    if jurisdiction is not None:
+        responses = responses.filter(pl.col("person").is_in(rows.implode()))
+        responses = responses.with_columns(person=rows.search_sorted(responses["person"]).cast(pl.Int32))
     persons.columns = about["columns"]
     if "form" not in codes.columns:
         codes = codes.with_columns(form=pl.lit(None, pl.String), on_form=True)

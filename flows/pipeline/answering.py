@@ -1,6 +1,6 @@
 """Answers a question in every cycle: from the stored plausible values, or from values drawn for its terms."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, groupby
 from typing import Any
@@ -26,6 +26,8 @@ from trendlink.schemas.problems import some
 from trendlink.schemas.study_file import Intervals
 
 SOURCE = "plausible_values"  # the column that says which values an answer is from
+# The columns that a question names in a cycle, other than these stored ones.
+FurtherColumns = Callable[[PlannedQuestion, str, Collection[str]], Mapping[str, pl.Series]]
 _SOURCE_NOTES = {
     "stored": "From the stored plausible values, whose model holds the question's terms",
     "drawn": "From plausible values drawn for this question, under the stored model plus its terms",
@@ -67,8 +69,30 @@ def stored_columns(sources: CycleSources, job: Job) -> dict[str, pl.Series]:
 
 
 def answer_question(
-    planned: PlannedQuestion, job: Job, columns: Mapping[str, Mapping[str, pl.Series]]
+    planned: Sequence[PlannedQuestion], job: Job, further: FurtherColumns = lambda *_: {}
 ) -> Answer:
+    """In every jurisdiction that has an answer. A note says why any other has none."""
+    answers, failures = [], {}
+    for each in planned:
+        columns = {cycle: stored_columns(sources, job) for cycle, sources in each.cycles.items()}
+        for cycle, stored in columns.items():
+            stored |= further(each, cycle, stored.keys())
+        try:
+            answers.append(_answer(each, job, columns))
+        except IrtError as error:
+            failures[each.jurisdiction] = error
+    if not answers:
+        raise next(iter(failures.values()))
+    notes = [note for answer in answers for note in answer.notes]
+    notes += [f"{name} has no answer. {error}" for name, error in failures.items()]
+    table, differences, changes = (
+        pl.concat((getattr(answer, name) for answer in answers), how="diagonal_relaxed")
+        for name in ("table", "differences", "changes")
+    )
+    return Answer(planned[0].text, table, differences, changes, tuple(dict.fromkeys(notes)))
+
+
+def _answer(planned: PlannedQuestion, job: Job, columns: Mapping[str, Mapping[str, pl.Series]]) -> Answer:
     """`columns` has each cycle's, by name."""
     observed = dict.fromkeys(name for of_cycle in columns.values() for name in of_cycle)
     # A scale's own name comes before a column's, and a column's before the second name of a domain.
@@ -143,7 +167,9 @@ def answer_question(
 
     def joined(tables: list[pl.DataFrame], *leading: str) -> pl.DataFrame:
         table = pl.concat(tables, how="diagonal")
-        return table.select(*leading, pl.lit("all").alias("jurisdiction"), pl.exclude(leading))
+        return table.select(
+            *leading, pl.lit(planned.jurisdiction or "all").alias("jurisdiction"), pl.exclude(leading)
+        )
 
     source = pl.col("cycle").replace_strict(sources, return_dtype=pl.String).alias(SOURCE)
     return Answer(

@@ -208,6 +208,14 @@ def _same_items(now: Inputs, then: Inputs, cycle: str, items: set[str]) -> bool:
     def described(inputs: Inputs) -> Any:
         rows = (row.model_dump(include=fields) for row in inputs.items.rows_of(cycle) if row.item in items)
         decided = [inputs.decisions.on_items(action, cycle).keys() & items for action in ("unlink", "drop")]
-        return sorted(json.dumps(row, sort_keys=True) for row in rows), decided
+        national = [
+            row.subject
+            for row in inputs.decisions.rows
+            if row.jurisdiction
+            and row.action != "accept"
+            and row.cycle in (None, cycle)
+            and row.item in items
+        ]
+        return sorted(json.dumps(row, sort_keys=True) for row in rows), decided, national
 
     return bool(described(now) == described(then))

@@ -1,6 +1,9 @@
 """What sets each domain's scale: its reference, a bank, published cycles, a release, and bridges."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
+from math import sqrt
+from statistics import fmean
 
 import polars as pl
 
@@ -13,6 +16,7 @@ from trendlink.schemas.study import Study
 from trendlink.schemas.study_file import Scale
 
 Moments = dict[str, tuple[float, float]]  # by cycle: the whole population's mean and SD, in points
+ValueMoments = dict[str, dict[str | None, tuple[float, float]]]  # by cycle and jurisdiction
 
 
 def published_cycles(inputs: Inputs, domain: str) -> list[str]:
@@ -23,20 +27,35 @@ def published_cycles(inputs: Inputs, domain: str) -> list[str]:
 
 
 def whole_moments(estimates: pl.DataFrame) -> Moments:
-    """Those of the cycles for which rows of `estimates` give both."""
+    """Those of the cycles for which rows of `estimates` give both, with equal weights for jurisdictions."""
+    return {cycle: _mixture(list(each.values())) for cycle, each in _by_jurisdiction(estimates).items()}
+
+
+def _by_jurisdiction(estimates: pl.DataFrame) -> ValueMoments:
     rows = estimates.filter(grouping=ALL).drop_nulls("estimate")
-    means, sds = (dict(rows.filter(statistic=name)["cycle", "estimate"].rows()) for name in ("mean", "sd"))
-    return {cycle: (means[cycle], sds[cycle]) for cycle in means if cycle in sds}
+    if "jurisdiction" not in rows.columns:
+        rows = rows.with_columns(jurisdiction=pl.lit(ALL))
+    means, sds = (rows.filter(statistic=name)["cycle", "jurisdiction", "estimate"] for name in ("mean", "sd"))
+    moments: ValueMoments = {}
+    for cycle, name, mean, sd in means.join(sds, ["cycle", "jurisdiction"], maintain_order="left").rows():
+        moments.setdefault(cycle, {})[None if name == ALL else name] = mean, sd
+    return moments
 
 
-def reporting_scale(inputs: Inputs, domain: str, of_values: Moments) -> Scale:
+def _mixture(moments: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    centre = fmean(mean for mean, _ in moments)
+    return centre, sqrt(fmean(sd**2 + (mean - centre) ** 2 for mean, sd in moments))
+
+
+def reporting_scale(inputs: Inputs, domain: str, of_values: ValueMoments) -> Scale:
     """The constants that turn the trend's units into points.
 
     Where the study states none, the first published cycle gives them. `of_values` has the moments of
     published plausible values.
     """
     scale = inputs.study.scale(domain)
-    moments = whole_moments(inputs.published.filter(domain=domain)) | of_values
+    moments = whole_moments(inputs.published.filter(domain=domain))
+    moments |= {cycle: _mixture(list(each.values())) for cycle, each in of_values.items()}
     first = next((moments[cycle] for cycle in inputs.study.cycle_names if cycle in moments), None)
     if first is None or (scale.mean, scale.sd) != (0, 1):
         return scale
@@ -45,21 +64,31 @@ def reporting_scale(inputs: Inputs, domain: str, of_values: Moments) -> Scale:
 
 
 def matched_cycles(
-    inputs: Inputs, analysis: str, domain: str, cycles: Sequence[str], of_values: Moments
-) -> dict[str, Matched]:
-    """Those of the `cycles` that keep a published or released mean and SD, in the trend's units."""
-    scale = reporting_scale(inputs, domain, of_values)
-    published = whole_moments(inputs.published.filter(domain=domain)) | of_values
-    moments = whole_moments(inputs.carried.of(analysis, domain).estimates) | published
-    return {
-        cycle: Matched(
-            (moments[cycle][0] - scale.mean) / scale.sd,
-            moments[cycle][1] / scale.sd,
-            LinkKind.PUBLISHED if cycle in published else LinkKind.CARRIED,
-        )
-        for cycle in cycles
-        if cycle in moments
-    }
+    inputs: Inputs,
+    analysis: str,
+    domain: str,
+    members: Mapping[str, Collection[str | None]],
+    of_values: ValueMoments,
+) -> tuple[dict[str, Matched], list[str]]:
+    """The cycles that keep a published or released mean and SD, in the trend's units, and who ties them.
+
+    `members` has the jurisdictions of each cycle with responses. Where there are any, the last such cycle
+    ties the scale: through those that the next cycle has too or, if there are none, through all.
+    """
+    scale, matched, tying = reporting_scale(inputs, domain, of_values), {}, list[str | None]()
+    of_table = _by_jurisdiction(inputs.published.filter(domain=domain))
+    carried = _by_jurisdiction(inputs.carried.of(analysis=analysis, domain=domain).estimates)
+    for cycle, following in pairwise([*members, None]):
+        published = of_table.get(str(cycle), {}) | of_values.get(str(cycle), {})
+        moments = carried.get(str(cycle), {}) | published
+        if names := [name for name in members[str(cycle)] if name in moments]:
+            tying = [name for name in names if following and name in members[following]] or names
+            mean, sd = _mixture([moments[name] for name in tying])
+            kind = LinkKind.PUBLISHED if published else LinkKind.CARRIED
+            matched[str(cycle)] = Matched((mean - scale.mean) / scale.sd, sd / scale.sd, kind)
+    if inputs.study.has_jurisdictions:
+        matched = dict(list(matched.items())[-1:])
+    return matched, list(filter(None, tying))
 
 
 def is_on_bank(study: Study, domain: str) -> bool:

@@ -3,7 +3,7 @@
 import polars as pl
 
 from irt_core.options.scale import LinkKind
-from irt_core.reporting.nulls import REASON_COLUMNS
+from irt_core.reporting.nulls import REASON_COLUMNS, NullCode
 from trendlink.schemas.published import ALL
 
 Tables = dict[str, pl.DataFrame]
@@ -23,6 +23,15 @@ def with_derived(tables: Tables, reference: str, samples: pl.DataFrame) -> Table
     tables["trend"] = _trend(tables, reference, samples)
     derive = {"linking_errors": _linking_errors, "scale_links": _scale_links, "sensitivity": _sensitivity}
     return tables | {name: derive[name](tables) for name in derive if name in tables}
+
+
+def international(tables: Tables) -> Tables:
+    """The tables of the jurisdictions' common link. Their pool is no population, and so has no trend."""
+    rows = tables["sensitivity"]
+    change = pl.col("mean") - pl.col("mean").filter(pl.col("cycle") == pl.col("tie")).first().over("method")
+    return {name: rows for name, rows in tables.items() if name != "trend"} | {
+        "sensitivity": rows.with_columns(change=change).drop("tie")
+    }
 
 
 def _whole(rows: pl.DataFrame, statistic: str) -> pl.DataFrame:
@@ -49,6 +58,10 @@ def _trend(tables: Tables, reference: str, samples: pl.DataFrame) -> pl.DataFram
     samples = samples["cycle", "n_persons", "sampling_method"]
     is_reference, is_computed = pl.col("cycle") == reference, pl.col("source") == "computed"
     is_base = is_reference & pl.col("mean").is_not_null()
+    absent = {
+        "reason": pl.lit(f"no change: it has no figure for the reference cycle {reference}"),
+        "reason_code": pl.lit(NullCode.NOT_ESTIMABLE.value),
+    }
     return (
         means.select("cycle", "source", mean="estimate", n_estimated="n_persons")
         .join(sds.select("cycle", sd="estimate"), "cycle", "left", maintain_order="left")
@@ -59,6 +72,7 @@ def _trend(tables: Tables, reference: str, samples: pl.DataFrame) -> pl.DataFram
             pl.col("sampling_method").fill_null(LinkKind.PUBLISHED.value),
             n_persons=pl.when(is_computed & ("trend" in tables)).then("n_persons").otherwise("n_estimated"),
             is_reference=is_reference,
+            **({} if reference in means["cycle"] else absent),
         )
         .drop("n_estimated")
     )

@@ -15,9 +15,10 @@ from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Step
 from trendlink.flows.warehouse.codec import digest
-from trendlink.schemas.decisions import ALL, Decisions
+from trendlink.schemas.decisions import Decisions
 from trendlink.schemas.items import ONE_DOMAIN
 from trendlink.schemas.problems import Problem, Refusal
+from trendlink.schemas.published import ALL
 from trendlink.schemas.study_file import DECISIONS_FILE
 
 PREDATES_REVIEW = "accept: published before trendlink reviewed deliveries"
@@ -50,7 +51,12 @@ class ReviewedFinding:
     @property
     def place(self) -> str:
         cycle, domain, item = self.finding.cycle, self.finding.domain, self.finding.item
-        return ", ".join(filter(None, [cycle, domain != ONE_DOMAIN and domain, item and f"item {item}"]))
+        return ", ".join(
+            filter(
+                None,
+                [cycle, self.finding.jurisdiction, domain != ONE_DOMAIN and domain, item and f"item {item}"],
+            )
+        )
 
     def __str__(self) -> str:
         """For the owner: it can give a key away."""
@@ -98,6 +104,7 @@ def reviewed_findings(plan: Plan) -> list[ReviewedFinding]:
         return (
             list(Severity).index(finding.severity),
             place,
+            finding.jurisdiction or "",
             finding.domain or "",
             finding.code,
             finding.item or "",
@@ -116,7 +123,8 @@ def require_accepted(plan: Plan) -> None:
 def findings_table(findings: list[ReviewedFinding]) -> pl.DataFrame:
     """The view `findings`, which has no finding's detail."""
     rows = [
-        asdict(each.finding) | {"finding": each.id, "jurisdiction": ALL, "decision": each.decision}
+        asdict(each.finding)
+        | {"finding": each.id, "jurisdiction": each.finding.jurisdiction or ALL, "decision": each.decision}
         for each in findings
     ]
     return pl.DataFrame(
@@ -131,7 +139,14 @@ def lesser_lines(findings: list[ReviewedFinding]) -> Iterator[str]:
 
     def kind(reviewed: ReviewedFinding) -> tuple[Any, ...]:
         finding = reviewed.finding
-        return finding.severity, finding.cycle, finding.domain, finding.code, finding.item is None
+        return (
+            finding.severity,
+            finding.cycle,
+            finding.jurisdiction,
+            finding.domain,
+            finding.code,
+            finding.item is None,
+        )
 
     for (severity, *_), group in groupby((each for each in findings if not each.stops), kind):
         alike = list(group)
@@ -150,6 +165,7 @@ def _reported(step: Step) -> Iterator[Finding]:
             finding,
             severity=Severity(finding.severity),
             cycle=finding.cycle or step.key.cycle,
+            jurisdiction=finding.jurisdiction or step.key.jurisdiction,
             domain=finding.domain or step.key.domain,
             evidence=tuple(finding.evidence),
         )
@@ -161,14 +177,16 @@ def _finding_id(finding: Finding, inputs: Inputs) -> str:
     None of that is private, so the digest needs no secret, and `check` prints the id that `update` will use.
     """
     files = [inputs.file_hashes.get(str(cycle)) for cycle in (finding.cycle, finding.versus)]
-    place = [finding.cycle, finding.domain, finding.item]
+    place = [finding.cycle, finding.domain, finding.item, *filter(None, [finding.jurisdiction])]
     return f"{finding.code}-{digest([finding.code, place, finding.evidence, files])[:8]}"
 
 
 def _implied_decision(finding: Finding, inputs: Inputs) -> str | None:
     """A decision on the finding's item, or the publication of its cycles by a release without a review."""
-    for action in ("drop", "unlink") if finding.item and finding.cycle else ():
-        if decision := inputs.decisions.on_items(action, str(finding.cycle)).get(str(finding.item)):
+    for action in ("drop", "unlink", "unique") if finding.item and finding.cycle else ():
+        if decision := inputs.decisions.on_items(action, str(finding.cycle), finding.jurisdiction).get(
+            str(finding.item)
+        ):
             return str(decision)
     histories = [inputs.histories.get(cycle) for cycle in (finding.cycle, finding.versus) if cycle]
     predates = histories and all(history and history.predates_review for history in histories)
@@ -177,7 +195,12 @@ def _implied_decision(finding: Finding, inputs: Inputs) -> str | None:
 
 def _problem(reviewed: ReviewedFinding, decisions: Decisions) -> Problem:
     finding = reviewed.finding
-    cells = {"action": "accept", "finding": reviewed.id, "cycle": finding.cycle}
+    cells = {
+        "action": "accept",
+        "finding": reviewed.id,
+        "cycle": finding.cycle,
+        "jurisdiction": finding.jurisdiction,
+    }
     if decisions.file is None:
         how = f"write {DECISIONS_FILE} beside the study file, with this header and line"
     elif "finding" in decisions.header:

@@ -8,15 +8,20 @@ from pydantic import Field
 from trendlink.flows.warehouse.results import Results
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.items import ItemTable
+from trendlink.schemas.published import ALL
 from trendlink.schemas.study_file import Settings
+
+
+class Delivery(Settings):
+    n_persons: dict[str, int] = Field(default_factory=dict)  # by domain
+    items: tuple[str, ...] = ()
 
 
 class CycleHistory(Settings):
     """Publishing a delivery does not change its history, so the next update finds nothing new."""
 
-    # Of the last published delivery with other files than today's. `n_persons` is by domain.
-    n_persons: dict[str, int] = Field(default_factory=dict)
-    items: tuple[str, ...] = ()
+    # By jurisdiction: the last published one with other files than today's.
+    deliveries: dict[str, Delivery] = Field(default_factory=dict)
     # Whether today's files, under today's keys, were published by a release that had no review.
     predates_review: bool = False
 
@@ -45,22 +50,46 @@ def cycle_histories(
         other = max((version for version in by_version if by_version[version] != today), default=None)
         predates = by_version.get(unreviewed_version) == today and _scored_alike(cycle, table, items)
         history = CycleHistory(predates_review=predates)
-        if other is not None:
-            sizes, names = (
-                last.query(
-                    f"SELECT DISTINCT {columns} WHERE version = ? AND cycle = ? AND is_headline ORDER BY ALL",
-                    other,
-                    cycle,
-                )
-                for columns in (
-                    "domain, n_persons FROM stored.calibrations",
-                    "item FROM stored.item_statistics",
-                )
-            )
-            n_persons = dict(sizes.drop_nulls().filter(pl.col("domain").is_in(items.domains)).rows())
-            history = CycleHistory(n_persons=n_persons, items=tuple(names["item"]), predates_review=predates)
-        histories[cycle] = history
+        histories[cycle] = history if other is None else _with_delivery(history, last, other, cycle, items)
     return histories
+
+
+def released_jurisdictions(last: Results) -> dict[str, list[str]]:
+    """Each released cycle's, in the first release that has it."""
+    rows = last.query(
+        "SELECT DISTINCT cycle, jurisdiction FROM ("
+        "FROM stored.lineage SEMI JOIN stored.releases USING (version) WHERE step = 'score' "
+        "AND jurisdiction <> ? QUALIFY version = min(version) OVER (PARTITION BY cycle)) ORDER BY ALL",
+        ALL,
+    )
+    return dict(rows.group_by("cycle", maintain_order=True).agg("jurisdiction").rows())
+
+
+def _with_delivery(
+    history: CycleHistory, last: Results, version: int, cycle: str, table: ItemTable
+) -> CycleHistory:
+    sizes, names = (
+        last.query(
+            f"SELECT DISTINCT jurisdiction, {columns} WHERE version = ? AND cycle = ? AND is_headline "
+            "ORDER BY ALL",
+            version,
+            cycle,
+        )
+        for columns in (
+            "domain, n_persons FROM (FROM stored.calibrations UNION ALL BY NAME "
+            "FROM stored.trend WHERE jurisdiction <> 'all' AND source = 'computed')",
+            "item FROM stored.item_statistics",
+        )
+    )
+    sizes = sizes.drop_nulls().filter(pl.col("domain").is_in(table.domains))
+    deliveries = {
+        str(name): Delivery(
+            n_persons=dict(sizes.filter(jurisdiction=name)["domain", "n_persons"].rows()),
+            items=tuple(rows["item"]),
+        )
+        for (name,), rows in names.group_by("jurisdiction", maintain_order=True)
+    }
+    return history.model_copy(update={"deliveries": deliveries})
 
 
 def _scored_alike(cycle: str, then: ItemTable, now: ItemTable) -> bool:

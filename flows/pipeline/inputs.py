@@ -13,7 +13,7 @@ import polars as pl
 from trendlink.flows.ingest.readers import read_bank, read_item_table
 from trendlink.flows.ingest.readers.decisions import read_decisions
 from trendlink.flows.ingest.readers.published import read_published_tables
-from trendlink.flows.pipeline.history import CycleHistory, cycle_histories
+from trendlink.flows.pipeline.history import CycleHistory, cycle_histories, released_jurisdictions
 from trendlink.flows.warehouse.files import sha256_of
 from trendlink.flows.warehouse.results import Results
 from trendlink.flows.warehouse.store import Store
@@ -49,8 +49,8 @@ class Carried(NamedTuple):
             *(pl.DataFrame(schema={key: column.dtype for key, column in table.items()}) for table in tables)
         )
 
-    def of(self, analysis: str, domain: str) -> "Carried":
-        return Carried(*(rows.filter(analysis=analysis, domain=domain) for rows in self))
+    def of(self, **scope: str) -> "Carried":
+        return Carried(*(rows.filter(**scope) for rows in self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +67,8 @@ class Inputs:
     published: pl.DataFrame = field(default_factory=PUBLISHED.to_frame)
     linking_errors: pl.DataFrame = field(default_factory=LINKING_ERRORS.to_frame)
     carried: Carried = field(default_factory=Carried.none)
+    # By cycle: its jurisdictions when it was first released. Later ones stay out of its calibration.
+    released: dict[str, list[str]] = field(default_factory=dict)
 
     @cached_property
     def file_hashes(self) -> dict[str, list[str]]:
@@ -85,6 +87,7 @@ class Inputs:
             "references": self.references,
             "published": (self.published, self.linking_errors),
             "carried": tuple(self.carried),
+            "released": self.released,
             "decisions": self.decisions.model_dump_json(),
             "histories": {cycle: history.model_dump_json() for cycle, history in self.histories.items()},
         }
@@ -112,6 +115,7 @@ class Inputs:
         if "published" in store.check(step_id).digests:
             later["published"], later["linking_errors"] = store.load(step_id, "published")
             later["carried"] = Carried(*store.load(step_id, "carried"))
+            later["released"] = store.load(step_id, "released")
         return cls(
             study.model_copy(update=resolved),
             ItemTable.model_validate_json(store.load(step_id, "items")),
@@ -163,7 +167,10 @@ def gather(
     recomputation = last.view("versions")["recomputation"][0] if last else None
     inputs = Inputs(study, items, banks, files, references, reusable, recomputation, decisions)
     histories = cycle_histories(last, store, inputs.file_hashes, items)
-    return replace(inputs, histories=histories, published=published, linking_errors=linking_errors)
+    released = released_jurisdictions(last) if last and study.has_jurisdictions else {}
+    return replace(
+        inputs, histories=histories, published=published, linking_errors=linking_errors, released=released
+    )
 
 
 def remember_hashes(store: Store, inputs: Inputs) -> None:

@@ -7,7 +7,7 @@ cycle's scores or item parameters as they were stops there, and a step has no id
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.pipeline.step import Key, Step
@@ -30,9 +30,10 @@ class Plan:
     inputs: Inputs
     store: Store
     read_steps: ReadSteps | None = None  # given where the data files are not to be opened
-    steps: list[Step] = field(
-        default_factory=list
-    )  # one that analyses share is listed for each, under one id
+    # One that analyses share is listed for each, under one id.
+    steps: list[Step] = field(default_factory=list)
+    # By kind, by the names of some fields of a key, and by their values. It keeps planning linear.
+    _index: dict[type[Step], dict[tuple[str, ...], dict[Any, list[Any]]]] = field(default_factory=dict)
 
     def add(self, step: S) -> S:
         """List the step, with its id and its record where it has them."""
@@ -41,18 +42,25 @@ class Plan:
                 return step
         else:
             step_id = self._id_of(step)
+        self._index.pop(type(step), None)
         self.steps.append(
             step := replace(step, id=step_id, record=self.store.record(step_id) if step_id else None)
         )
         return step
 
     def of(self, kind: type[S], **key: str | None) -> list[S]:
-        """The steps of a kind, with this analysis, domain or cycle where those are given."""
-        return [
-            step
-            for step in self.steps
-            if isinstance(step, kind) and all(getattr(step.key, name) == key[name] for name in key)
-        ]
+        """The steps of a kind, with these fields of their key."""
+        of_kind, names = self._index.setdefault(kind, {}), tuple(key)
+        if names not in of_kind:
+            of_kind[names] = {}
+            for step in (step for step in self.steps if isinstance(step, kind)):
+                of_kind[names].setdefault(tuple(getattr(step.key, name) for name in names), []).append(step)
+        return list(of_kind[names].get(tuple(key.values()), ()))
+
+    def at(self, kind: type[S], key: Key) -> S:
+        """The one step of a kind with this key."""
+        (step,) = self.of(kind, **key._asdict())
+        return step
 
     @property
     def is_done(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
@@ -16,6 +17,7 @@ from trendlink.flows.pipeline.steps.review import Review
 from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.pipeline.tables import labelled, ordered
 from trendlink.schemas.decisions import Decision
+from trendlink.schemas.published import ALL
 
 
 def provenance_tables(plan: Plan) -> dict[str, pl.DataFrame]:
@@ -36,13 +38,12 @@ def provenance_tables(plan: Plan) -> dict[str, pl.DataFrame]:
         for setting, value in values.items()
         if value is not None
     ]
-    scales = reported_scales(plan)
+    scales = _distinct_scales(plan)
     lineage = [
         labelled(
             _frame([_traced(step, plan) for step in _behind(plan, scale)]),
             plan,
-            scale.key.analysis,
-            scale.name,
+            scale.key._replace(jurisdiction=None),
         )
         for scale in scales
     ]
@@ -73,6 +74,15 @@ def as_columns(made: dict[str, Any]) -> dict[str, Any]:
         "computed_at": datetime.fromisoformat(made["computed_at"]),
         "libraries": as_json(made["libraries"]),
     }
+
+
+def _distinct_scales(plan: Plan) -> list[ReportedScale]:
+    """Each scale of each analysis once, with the cycles of all its jurisdictions."""
+    scales: dict[tuple[str | None, str], ReportedScale] = {}
+    for scale in reported_scales(plan):
+        first = scales.get((scale.key.analysis, scale.name), scale)
+        scales[scale.key.analysis, scale.name] = replace(first, cycles=first.cycles | scale.cycles)
+    return list(scales.values())
 
 
 def _frame(rows: list[dict[str, Any]]) -> pl.DataFrame:
@@ -110,6 +120,8 @@ def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "study", {"name": study.name, **orders, "same_persons": study.same_persons} | rules
     for decision in plan.inputs.decisions.rows:
         yield f"decision to {decision.subject}", {"reason": decision.reason}
+    for name, average in study.averages.items():
+        yield f"average {name}", asdict(average)
     yield "population", study.population.settings()
     for name, declared in study.answers.items():
         yield f"answer {name}", declared.model_dump(mode="json")
@@ -126,7 +138,7 @@ def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
             "equivalent_to": study.bridges.get(cycle.name),
         }
         yield f"cycle {cycle.name}", layout | ties
-    for scale in reported_scales(plan):
+    for scale in _distinct_scales(plan):
         if scale.key.analysis == orders["headline"]:
             yield f"scale {scale.name}", _scale(scale) | {"kind": None}  # which the others imply
     for name, analysis in study.analyses.items():
@@ -179,6 +191,7 @@ def _traced(step: Step, plan: Plan) -> dict[str, Any]:
     return {
         "step": step.kind,
         "cycle": step.key.cycle,
+        "jurisdiction": step.key.jurisdiction or ALL,
         "method_version": step.version,
         "step_id": step.id,
         "input_ids": list(step.parents),

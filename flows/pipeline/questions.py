@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from trendlink.flows.pipeline.continuation import published_cycles
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.scales import PartTrend, PartValues, reported_scales
-from trendlink.flows.pipeline.step import Ref, Step
+from trendlink.flows.pipeline.scales import PartTrend, PartValues, ReportedScale, reported_scales
+from trendlink.flows.pipeline.step import Key, Ref, Step
 from trendlink.flows.pipeline.steps.draw import Draw, PersonsRef
 from trendlink.flows.pipeline.steps.draw_subscales import DrawSubscales
 from trendlink.flows.pipeline.steps.published_values import PublishedValues
@@ -33,9 +33,8 @@ class PlannedQuestion(NamedTuple):
     scales: dict[str, dict[str, float]]  # each name that a question can use, and its parts' weights
     cycles: dict[str, CycleSources]
     trends: dict[str, list[PartTrend]]  # by part: one for each run of cycles that a link joins
-    published_cycles: dict[
-        str, list[str]
-    ]  # by part: those with responses whose mean and SD are published ones
+    published_cycles: dict[str, list[str]]  # by part: those with responses and a published mean and SD
+    jurisdiction: str | None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -57,10 +56,28 @@ class PlannedQuestion(NamedTuple):
 
 def plan_question(
     plan: Plan, analysis: str, text: str, by: Mapping[str, str], options: Mapping[str, Any]
+) -> tuple[PlannedQuestion, ...]:
+    """One for each jurisdiction."""
+    reported: dict[str | None, dict[str, ReportedScale]] = {}
+    for scale in reported_scales(plan):
+        if scale.key.analysis == analysis:
+            reported.setdefault(scale.key.jurisdiction, {})[scale.name] = scale
+    return tuple(
+        _planned(plan, Key(analysis, jurisdiction=name), scales, text, by, options)
+        for name, scales in reported.items()
+    )
+
+
+def _planned(
+    plan: Plan,
+    key: Key,
+    reported: Mapping[str, ReportedScale],
+    text: str,
+    by: Mapping[str, str],
+    options: Mapping[str, Any],
 ) -> PlannedQuestion:
     """It has the first domain, and every scale whose name occurs in the question."""
-    study = plan.inputs.study
-    reported = {scale.name: scale for scale in reported_scales(plan) if scale.key.analysis == analysis}
+    study, jurisdiction = plan.inputs.study, key.jurisdiction
     scales = {name: scale.weights or {name: 1.0} for name, scale in reported.items()}
     domains = [name for name, scale in reported.items() if scale.domains == [name]]
     if len(domains) == 1:
@@ -73,10 +90,10 @@ def plan_question(
         if present := {
             part.name: part.cycles[layout.name][part.name] for part in parts if layout.name in part.cycles
         }:
-            (draw,) = plan.of(Draw, analysis=analysis, cycle=layout.name)
-            (score,) = plan.of(Score, domain=next(iter(draw.domains)), cycle=layout.name)
+            draw = plan.at(Draw, key._replace(cycle=layout.name))
+            score = plan.at(Score, Key(None, next(iter(draw.domains)), layout.name, jurisdiction))
             published = {
-                name: step.values(name)
+                name: step.values(name, jurisdiction)
                 for step in plan.of(PublishedValues, cycle=layout.name)
                 for name in present
                 if name in study.published_values[layout.name]
@@ -84,7 +101,9 @@ def plan_question(
             parents = {reported[name].parent for name in present}
             later = [
                 step
-                for step in plan.of(DrawSubscales, analysis=analysis, cycle=layout.name)
+                for step in plan.of(
+                    DrawSubscales, analysis=key.analysis, cycle=layout.name, jurisdiction=jurisdiction
+                )
                 if step.key.domain in parents
             ]
             cycles[layout.name] = CycleSources(
@@ -102,4 +121,6 @@ def plan_question(
         part.name: [cycle for cycle in published_cycles(plan.inputs, part.domains[0]) if cycle in part.cycles]
         for part in parts
     }
-    return PlannedQuestion(text, dict(by), {**options, **limits}, scales, cycles, trends, history)
+    return PlannedQuestion(
+        text, dict(by), {**options, **limits}, scales, cycles, trends, history, jurisdiction
+    )

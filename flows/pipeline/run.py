@@ -120,13 +120,13 @@ def carry_out(
     return plan, computed
 
 
-def perform(step: Step, store: Store, threads: int, prefect_run: str | None) -> float:
+def perform(step: Step, store: Store, threads: int, prefect_run: str | None, checked: set[str]) -> float:
     """Compute a step and store it. Return the seconds that it took."""
     start = time.monotonic()
     _limit_blas()
     try:
         with disk_faults():
-            output = step.run(Job(store, threads))
+            output = step.run(Job(store, threads, checked))
     except IrtError as error:
         raise Refusal(Problem(rule=f'the step "{step.label}" has no result', fix=str(error))) from None
     store.save(str(step.id), output.parts, output.facts, stamp(prefect_run))
@@ -156,9 +156,10 @@ def _side_by_side(steps: list[Step], plan: Plan, runner: Runner) -> None:
         threads = runner.threads // at_once
     waiting, running, finished = steps[::-1], dict[Step, Submitted](), SimpleQueue[Step]()
     refusals: dict[Step, Refusal] = {}
+    checked: set[str] = set()  # shared, or each jurisdiction's step would hash its whole cycle again
 
     def start(step: Step) -> None:
-        call = partial(perform, step, plan.store, threads, runner.prefect_run)
+        call = partial(perform, step, plan.store, threads, runner.prefect_run, checked)
         running[step] = runner.submit(Work(step.kind, step.label, str(step.id), step.parents, call))
         running[step].add_done_callback(lambda _: finished.put(step))
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.step import Key, Ref, Step
-from trendlink.flows.pipeline.steps.draw import DimensionRef, Draw
+from trendlink.flows.pipeline.series import DimensionRef, Series, domain_series, subscale_series
+from trendlink.flows.pipeline.step import Key, Ref
+from trendlink.flows.pipeline.steps.draw import Draw
 from trendlink.flows.pipeline.steps.draw_subscales import DrawSubscales
-from trendlink.flows.pipeline.steps.link import Link
+from trendlink.flows.pipeline.steps.link import STANDARD
 from trendlink.flows.pipeline.steps.link_subscales import LinkSubscales
-from trendlink.flows.pipeline.steps.score import Score
 from trendlink.schemas.problems import Problem, Refusal, some
 
 
@@ -59,81 +59,94 @@ class ReportedScale:
 
 
 def reported_scales(plan: Plan) -> list[ReportedScale]:
-    """For each analysis: each domain with its subscales, and then the composites."""
-    scales = []
+    """For each analysis: each domain with its subscales, and then the composites; each by jurisdiction."""
+    scales, by_domain = [], domain_series(plan)
     for analysis in plan.inputs.study.analyses:
-        domains = {}
-        for link in plan.of(Link, analysis=analysis):
-            domains[link.key.domain] = domain = _domain(plan, link)
+        domains: dict[str | None, dict[str, ReportedScale]] = {}
+        for series in (series for series in by_domain if series.key.analysis == analysis):
+            domains.setdefault(series.key.jurisdiction, {})[str(series.key.domain)] = domain = _domain(
+                plan, series
+            )
             scales.append(domain)
-            for links in _at(plan, LinkSubscales, link.key):
+            for links in plan.of(LinkSubscales, **series.link.key._asdict()):
                 scales += _subscales(plan, links, domain)
         for name, composite in plan.inputs.study.composites.items():
-            parts = [(weight, domains.get(domain)) for domain, weight in sorted(composite.weights.items())]
-            scales.append(_composite(name, parts, composite.levels))
+            weights = sorted(composite.weights.items())
+            composites = [
+                _composite(name, [(weight, own.get(domain)) for domain, weight in weights], composite.levels)
+                for own in domains.values()
+            ]
+            if not any(composites):
+                given = dict.fromkeys(str(series.key.domain) for series in by_domain)
+                fix = f"Weight only domains that are given together. The cycles have {some(given)}."
+                raise Refusal(Problem(rule=f"no cycle has all domains of [scale.composites.{name}]", fix=fix))
+            scales += filter(None, composites)
     return scales
 
 
-def _at(plan: Plan, kind: type[Step], key: Key) -> list[Any]:
-    return plan.of(kind, **key._asdict())
-
-
-def _domain(plan: Plan, link: Link) -> ReportedScale:
-    name = str(link.key.domain)
-    scale, cycles = link.scale, {}
-    for cycle in link.fits:
-        (draw,) = _at(plan, Draw, link.key._replace(domain=None, cycle=cycle))
-        (score,) = _at(plan, Score, link.key._replace(analysis=None, cycle=cycle))
-        moments = link.facts.get(cycle, {"mean": 0.0, "sd": 1.0})
+def _domain(plan: Plan, series: Series) -> ReportedScale:
+    name, link, scale, cycles = str(series.key.domain), series.link, series.link.scale, {}
+    testlets = plan.inputs.items.testlets(name) if link.analysis.units == "testlet" else {}
+    for cycle, linked in series.cycles.items():
+        draw = plan.at(Draw, series.key._replace(domain=None, cycle=cycle))
         settings = {
             "weight": 1.0,
-            "mean": scale.mean + scale.sd * moments["mean"],
-            "sd": scale.sd * moments["sd"],
-            "testlets": score.of_items(link.testlets) if link.analysis.units == "testlet" else {},
+            "mean": scale.mean + scale.sd * linked.moments["mean"],
+            "sd": scale.sd * linked.moments["sd"],
+            "testlets": linked.score.of_items(testlets),
         }
-        cycles[cycle] = {name: PartValues(draw.values(name), draw.domains[name], (link.ref(),), settings)}
-    trend = PartTrend(link.ref("errors"), (), {"cycles": list(cycles), "scale_sd": scale.sd})
+        cycles[cycle] = {name: PartValues(draw.values(name), linked.dimension, (series.after,), settings)}
+    trend = PartTrend(series.errors, (), {"cycles": list(cycles), "scale_sd": scale.sd})
     runs = [(list(cycles), {name: trend})]
-    return ReportedScale(link.key, link.reference, scale.mean, scale.sd, scale.levels, cycles, runs)
+    return ReportedScale(series.key, link.reference, scale.mean, scale.sd, scale.levels, cycles, runs)
 
 
 def _subscales(plan: Plan, links: LinkSubscales, domain: ReportedScale) -> Iterator[ReportedScale]:
+    is_national = domain.key.jurisdiction is not None
+    by_name = subscale_series(plan, links, domain.key.jurisdiction)
     for column, subscales in links.classifications.items():
-        for name in filter(subscales.get, subscales):
+        for name in filter(by_name.get, subscales):
             cycles, runs = {}, []
-            for run in links.runs(name):
-                ratios, variances, after = [], [], [links.ref()]
-                for cycle in run:
-                    (draw,) = _at(plan, DrawSubscales, links.key._replace(cycle=cycle))
-                    moments, (ratio, variance) = links.moments(name, cycle), draw.spread(name)
-                    # The subscale's link may have recalibrated the cycle, on a scale of its own.
-                    units = links.link.facts.get(cycle, {"own_sd": 1.0})["own_sd"] / moments["own_sd"]
-                    ratios.append(ratio * units)
-                    variances.append(variance * (units * moments["sd"]) ** 2)
+            for series in by_name[name]:
+                ratios, variances, after = [], [], [series.after]
+                for cycle, linked in series.cycles.items():
+                    draw, moments = plan.at(DrawSubscales, domain.key._replace(cycle=cycle)), linked.moments
+                    # A link gives the domain's SD, and a jurisdiction's fit the subscale's own.
+                    ratio, variance = (1.0, 0.0) if is_national else _spread(links, draw, name)
+                    ratios.append(ratio)
+                    variances.append(variance)
                     after.append(draw.ref())
                     subscale = draw.classifications[column][name]
                     testlets = domain.cycles[cycle][domain.name].settings["testlets"]
                     settings = {
                         "weight": 1.0,
                         "mean": domain.mean + domain.sd * moments["mean"],
-                        "sd": domain.sd * moments["sd"] * ratios[-1],
+                        "sd": domain.sd * moments["sd"] * ratio,
                         "testlets": {item: testlets[item] for item in subscale.items if item in testlets},
                         "items": subscale.items,
                     }
-                    facts = links.ref(), draw.ref()
+                    facts = series.after, draw.ref()
                     cycles[cycle] = {name: PartValues(draw.values(name), subscale.dimension, facts, settings)}
-                spread = {"sd_ratios": ratios, "sd_variances": variances}
+                run, spread = list(series.cycles), {"sd_ratios": ratios, "sd_variances": variances}
                 settings = {"cycles": run, "scale_sd": domain.sd} | spread
-                runs.append((run, {name: PartTrend(links.errors(name, run), tuple(after), settings)}))
-            reference = domain.reference if domain.reference in cycles else next(iter(cycles))
+                runs.append((run, {name: PartTrend(series.errors, tuple(after), settings)}))
+            reference = domain.reference if is_national or domain.reference in cycles else next(iter(cycles))
             constants = domain.mean, domain.sd, domain.levels
             key = domain.key._replace(domain=name)
             yield ReportedScale(key, reference, *constants, cycles, runs, domain.name, column)
 
 
+def _spread(links: LinkSubscales, draw: DrawSubscales, subscale: str) -> tuple[float, float]:
+    """The subscale's SD over that of its link, and the further variance of their product."""
+    moments, (ratio, variance) = links.moments(subscale, draw.cycle), draw.spread(subscale)
+    # The subscale's link may have recalibrated the cycle, on a scale of its own.
+    units = links.link.facts.get(draw.cycle, STANDARD)["own_sd"] / moments["own_sd"]
+    return ratio * units, variance * (units * moments["sd"]) ** 2
+
+
 def _composite(
     name: str, weighted: list[tuple[float, ReportedScale | None]], levels: tuple[float, ...]
-) -> ReportedScale:
+) -> ReportedScale | None:
     parts = [(weight, domain) for weight, domain in weighted if domain]
     shared = (
         [cycle for cycle in parts[0][1].cycles if all(cycle in part.cycles for _, part in parts)]
@@ -141,11 +154,7 @@ def _composite(
         else []
     )
     if len(parts) < len(weighted) or not shared:
-        rule = f"no cycle has all domains of [scale.composites.{name}]"
-        fix = (
-            f"Weight only domains that are given together. The cycles have {some(d.name for _, d in parts)}."
-        )
-        raise Refusal(Problem(rule=rule, fix=fix))
+        return None
     cycles: dict[str, dict[str, PartValues]] = {cycle: {} for cycle in shared}
     for weight, domain in parts:
         for cycle in shared:
@@ -154,7 +163,7 @@ def _composite(
     first = parts[0][1]
     return ReportedScale(
         key=first.key._replace(domain=name),
-        reference=first.reference if first.reference in shared else shared[0],
+        reference=first.reference if first.key.jurisdiction or first.reference in shared else shared[0],
         mean=sum(weight * domain.mean for weight, domain in parts),
         sd=sum(weight * domain.sd for weight, domain in parts),
         levels=levels,

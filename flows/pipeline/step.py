@@ -18,9 +18,10 @@ class Key(NamedTuple):
     analysis: str | None = None
     domain: str | None = None
     cycle: str | None = None
+    jurisdiction: str | None = None
 
     def __str__(self) -> str:
-        words = [None if self.domain == ONE_DOMAIN else self.domain, self.cycle]
+        words = [None if self.domain == ONE_DOMAIN else self.domain, self.cycle, self.jurisdiction]
         return " ".join(filter(None, [*words, self.analysis and f"({self.analysis})"]))
 
 
@@ -45,14 +46,14 @@ class Job:
 
     store: Store
     threads: int  # they share the step's work, and change no figure
-    _checked: set[str] = field(default_factory=set)
+    checked: set[str] = field(default_factory=set)  # the stored steps that were found intact
 
     def load(self, ref: Ref) -> Any:
         assert ref.step_id is not None
         assert ref.part is not None
-        if ref.step_id not in self._checked:
+        if ref.step_id not in self.checked:
             self.store.check(ref.step_id)
-            self._checked.add(ref.step_id)
+            self.checked.add(ref.step_id)
         return self.store.load(ref.step_id, ref.part)
 
 
@@ -126,6 +127,11 @@ class Step(ABC):
         if self.record is None:
             return Ref(self.id, part, None)
         return Ref(self.id, part, self.record.digests[part] if part else "")
+
+
+def part_name(*names: str | None) -> str:
+    """That of a part which a step has for each domain, cycle or jurisdiction."""
+    return ":".join(name for name in names if name is not None)
 
 
 def kinds_behind(kind: type[Step]) -> set[str]:

@@ -1,15 +1,19 @@
 """The figures of a finished plan, as the views show them."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import polars as pl
 
-from trendlink.flows.pipeline.derived import with_derived
+from trendlink.flows.pipeline.derived import international, with_derived
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.scales import reported_scales
+from trendlink.flows.pipeline.step import Job, Key, Step
+from trendlink.flows.pipeline.steps.align import Align
 from trendlink.flows.pipeline.steps.link import Link
 from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.warehouse.disclosure import suppress_small
+from trendlink.schemas.published import ALL
 from trendlink.schemas.results import TABLES
 from trendlink.schemas.study_file import Scale
 
@@ -18,18 +22,21 @@ _CYCLES = {"group": "cycle", "from_group": "from_cycle", "to_group": "to_cycle"}
 
 
 def figure_tables(plan: Plan) -> dict[str, pl.DataFrame]:
-    """The tables that the plan's steps publish, with the rows of all analyses and domains."""
+    """The tables that the plan's steps publish, with the rows of all analyses, domains and jurisdictions."""
     pieces, by_scope = defaultdict(list), _tables_by_scope(plan)
     scales = {(scale.key.analysis, scale.name): scale for scale in reported_scales(plan)}
-    points = {link.key.domain: link.scale for link in plan.of(Link)}
-    for (analysis, domain), tables in by_scope.items():
-        if domain in points:
-            tables = {name: _in_points(name, rows, points[domain]) for name, rows in tables.items()}
-        if scale := scales.get((analysis, str(domain))):
-            samples = by_scope[analysis, scale.domains[0]]["trend"]
-            tables = with_derived(tables, scale.reference, samples)
+    points = {link.key: link.scale for link in plan.of(Link)}
+    for key, tables in by_scope.items():
+        if scale := points.get(key._replace(jurisdiction=None)):
+            for align in plan.of(Align, **key._asdict()):
+                scale, tables = _anchored(scale, align), international(tables)
+            tables = {name: _in_points(name, rows, scale) for name, rows in tables.items()}
+        if "estimates" in tables:
+            reported = scales[key.analysis, str(key.domain)]
+            samples = by_scope[key._replace(domain=reported.domains[0])]["trend"]
+            tables = with_derived(tables, reported.reference, samples)
         for name, rows in tables.items():
-            pieces[name].append(labelled(rows, plan, analysis, domain))
+            pieces[name].append(labelled(rows, plan, key))
     tables = {name: pl.concat(rows, how="diagonal_relaxed").fill_nan(None) for name, rows in pieces.items()}
     tables |= {
         name: _with_group_labels(tables[name], plan) for name in ("estimates", "changes") if name in tables
@@ -37,29 +44,47 @@ def figure_tables(plan: Plan) -> dict[str, pl.DataFrame]:
     return suppress_small(tables, plan.inputs.study.population.min_persons)
 
 
-def _tables_by_scope(plan: Plan) -> dict[tuple[str | None, str | None], dict[str, pl.DataFrame]]:
-    """By analysis and domain. A table with the column `analysis` repeats a shared step's rows for each."""
-    analyses = list(plan.inputs.study.analyses)
-    pieces: dict[tuple[str | None, str | None], dict[str, list[pl.DataFrame]]] = {}
+def _tables_by_scope(plan: Plan) -> dict[Key, dict[str, pl.DataFrame]]:
+    """By analysis, domain and jurisdiction. A shared step's rows are repeated for each analysis."""
+    analyses, checked = list(plan.inputs.study.analyses), set[str]()
+    pieces: dict[Key, dict[str, list[pl.DataFrame]]] = {}
     for step in plan.steps:
-        stored = plan.store.check(str(step.id)).digests if step.tables else {}
-        for name in (name for name in step.tables if name in stored):
-            rows = plan.store.load(str(step.id), name).rename(_CYCLES, strict=False)
-            if step.key.cycle is not None:
-                rows = rows.with_columns(cycle=pl.lit(step.key.cycle))
+        for name, jurisdiction, rows in _published(step, Job(plan.store, 1, checked)):
             for_each = step.key.analysis is None and "analysis" in TABLES[name].columns
             for analysis in analyses if for_each else [step.key.analysis]:
-                of_scope = pieces.setdefault((analysis, step.key.domain), {})
+                of_scope = pieces.setdefault(Key(analysis, step.key.domain, None, jurisdiction), {})
                 of_scope[name] = [*([] if step.replaces_tables else of_scope.get(name, [])), rows]
     return {
-        scope: {name: pl.concat(rows, how="diagonal_relaxed") for name, rows in pieces[scope].items()}
-        for scope in sorted(pieces, key=lambda scope: [None, *analyses].index(scope[0]))
+        key: {name: pl.concat(rows, how="diagonal_relaxed") for name, rows in pieces[key].items()}
+        for key in sorted(pieces, key=lambda key: [None, *analyses].index(key.analysis))
     }
 
 
-def labelled(table: pl.DataFrame, plan: Plan, analysis: str | None, domain: str | None) -> pl.DataFrame:
-    """Add the cycles' order, and the analysis and domain where they are given and the rows name none."""
-    table = ordered(table, plan)
+def _published(step: Step, job: Job) -> Iterator[tuple[str, str | None, pl.DataFrame]]:
+    """Each of a step's tables, cut by jurisdiction."""
+    for name in (name for name in step.tables if step.record and name in step.record.digests):
+        rows = job.load(step.ref(name)).rename(_CYCLES, strict=False)
+        if step.key.cycle is not None:
+            rows = rows.with_columns(cycle=pl.lit(step.key.cycle))
+        if "jurisdiction" not in rows.columns:
+            yield name, step.key.jurisdiction, rows
+        else:
+            yield from (
+                (name, str(of), part) for (of,), part in rows.group_by("jurisdiction", maintain_order=True)
+            )
+
+
+def _anchored(scale: Scale, align: Align) -> Scale:
+    """The constants that turn the units of the international link into points."""
+    shift, stretch = align.rescaling
+    return scale.model_copy(update={"mean": scale.mean + scale.sd * shift, "sd": scale.sd * stretch})
+
+
+def labelled(table: pl.DataFrame, plan: Plan, key: Key) -> pl.DataFrame:
+    """Add the cycles' order, and the parts of the key that are given and that the rows do not name."""
+    table, (analysis, domain, _, jurisdiction) = ordered(table, plan), key
+    if "jurisdiction" not in table.columns:
+        table = table.with_columns(jurisdiction=pl.lit(jurisdiction or ALL))
     if analysis is not None:
         is_headline = analysis == next(iter(plan.inputs.study.analyses))
         table = table.with_columns(analysis=pl.lit(analysis), is_headline=pl.lit(is_headline))
@@ -80,12 +105,16 @@ def ordered(table: pl.DataFrame, plan: Plan) -> pl.DataFrame:
 
 def _with_group_labels(table: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     """Add each group's label in its cycle; for a change, in the later cycle or else the earlier."""
-    scores = {step.cycle: step for step in plan.of(Score) if step.facts.get("items")}
+    scores = {
+        (step.cycle, step.key.jurisdiction or ALL): step for step in plan.of(Score) if step.facts.get("items")
+    }
     labels = pl.concat(
-        plan.store.load(str(step.id), "group_labels").with_columns(cycle=pl.lit(cycle))
-        for cycle, step in scores.items()
+        plan.store.load(str(step.id), "group_labels").with_columns(
+            cycle=pl.lit(cycle), jurisdiction=pl.lit(name)
+        )
+        for (cycle, name), step in scores.items()
     )
-    keys = ["grouping", "group_value"]
+    keys = ["jurisdiction", "grouping", "group_value"]
     by_cycle = [
         table.join(
             labels, how="left", left_on=[cycle, *keys], right_on=["cycle", *keys], maintain_order="left"

@@ -19,10 +19,12 @@ from trendlink.flows.pipeline.gate import (
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.publish import next_plan
 from trendlink.flows.pipeline.run import Runner, carry_out
+from trendlink.flows.pipeline.step import Key
 from trendlink.flows.pipeline.steps import make_plan
 from trendlink.flows.pipeline.steps.describe import Describe
 from trendlink.flows.pipeline.steps.examine import Examine
 from trendlink.flows.pipeline.steps.link import Link
+from trendlink.flows.pipeline.steps.score import jurisdictions
 from trendlink.flows.pipeline.steps.screen import Screen
 from trendlink.schemas.problems import Problem, Refusal, some
 from trendlink.schemas.results import TABLES
@@ -80,8 +82,12 @@ def check_study(study: Path, warehouse: Path, runner: Runner) -> CheckResult:
         findings, summaries = reviewed_findings(plan), _summaries(plan)
         cycles = _cycle_table(summaries)
     items = [
-        domain.items.select(pl.lit(name).alias("domain"), pl.lit(cycle).alias("cycle"), pl.all())
-        for cycle, summary in summaries.items()
+        domain.items.select(
+            pl.lit(name).alias("domain"),
+            *(pl.lit(text).alias(field) for field, text in _place(key).items()),
+            pl.all(),
+        )
+        for key, summary in summaries.items()
         for name, domain in summary.domains.items()
     ]
     statistics = pl.concat(items).sort("domain", maintain_order=True)
@@ -99,7 +105,9 @@ def check_study(study: Path, warehouse: Path, runner: Runner) -> CheckResult:
     )
 
 
-def item_review(study: Path, warehouse: Path, runner: Runner, analysis: str | None) -> ItemReview:
+def item_review(
+    study: Path, warehouse: Path, runner: Runner, analysis: str | None, jurisdiction: str | None = None
+) -> ItemReview:
     """It goes on past findings that stop an update, since it is needed to decide on them."""
     stored = next_plan(study, warehouse)[0]
     names = list(stored.inputs.study.analyses)
@@ -108,8 +116,12 @@ def item_review(study: Path, warehouse: Path, runner: Runner, analysis: str | No
     with _trial(stored, runner, gated=False) as (plan, refusal):
         if refusal is not None and not all(step.record for step in plan.of(Screen) or plan.steps):
             raise refusal
+        _require_jurisdiction(jurisdiction, jurisdictions(plan))
         pieces: dict[str, list[pl.DataFrame]] = {}
-        for step in (*plan.of(Link, analysis=analysis), *plan.of(Examine, analysis=analysis)):
+        for step in (
+            *plan.of(Link, analysis=analysis),
+            *plan.of(Examine, analysis=analysis, jurisdiction=jurisdiction),
+        ):
             for name in ("item_parameters", *Examine.tables):
                 if step.record and name in step.record.digests:
                     rows = plan.store.load(str(step.id), name)
@@ -118,10 +130,14 @@ def item_review(study: Path, warehouse: Path, runner: Runner, analysis: str | No
                         rows.with_columns(domain=pl.lit(step.key.domain), cycle=cycle)
                     )
         return ItemReview(
-            plan.inputs.study.name,
+            ", ".join(filter(None, [plan.inputs.study.name, jurisdiction])),
             analysis,
-            reviewed_findings(plan),
-            _summaries(plan),
+            [each for each in reviewed_findings(plan) if each.finding.jurisdiction in (None, jurisdiction)],
+            {
+                str(key.cycle): each
+                for key, each in _summaries(plan).items()
+                if key.jurisdiction == jurisdiction
+            },
             {name: pl.concat(tables, how="diagonal_relaxed") for name, tables in pieces.items()},
             {row.item: row.notes["label"] for row in plan.inputs.items.rows if "label" in row.notes},
             refusal and str(refusal),
@@ -139,19 +155,36 @@ def _trial(stored: Plan, runner: Runner, gated: bool) -> Iterator[tuple[Plan, Re
         yield plan, refusal
 
 
-def _summaries(plan: Plan) -> dict[str, "CycleSummary"]:
-    return {step.cycle: plan.store.load(str(step.id), "summary") for step in plan.of(Describe)}
+def _require_jurisdiction(name: str | None, known: list[str | None]) -> None:
+    if name not in known:
+        rule = (
+            "the item review is of one jurisdiction" if name is None else f'there is no jurisdiction "{name}"'
+        )
+        fix = (
+            f"Name one of {some(filter(None, known), 30)} with --jurisdiction."
+            if any(known)
+            else "Leave it out."
+        )
+        raise Refusal(Problem(rule=rule, fix=fix))
 
 
-def _cycle_table(summaries: Mapping[str, "CycleSummary"]) -> pl.DataFrame:
+def _place(key: Key) -> dict[str, str]:
+    return {field: text for field in ("jurisdiction", "cycle") if (text := getattr(key, field))}
+
+
+def _summaries(plan: Plan) -> dict[Key, "CycleSummary"]:
+    return {step.key: plan.store.load(str(step.id), "summary") for step in plan.of(Describe)}
+
+
+def _cycle_table(summaries: Mapping[Key, "CycleSummary"]) -> pl.DataFrame:
     rows = []
-    for cycle, summary in summaries.items():
+    for key, summary in summaries.items():
         values = summary.composition.drop_nulls("value").group_by("grouping", maintain_order=True)
         groups = "; ".join(f"{grouping}: {some(rows['value'], 4)}" for (grouping,), rows in values)
         for name, domain in summary.domains.items():
             row = {
                 "domain": name,
-                "cycle": cycle,
+                **_place(key),
                 "n_persons": domain.n_persons,
                 "n_without_response": summary.n_persons - domain.n_persons,
                 "n_absent": summary.n_absent,
@@ -168,7 +201,7 @@ def _shared_items(statistics: pl.DataFrame) -> pl.DataFrame:
     answered = (
         statistics.filter(pl.col("n_persons") > 0)
         .group_by("domain", "cycle", maintain_order=True)
-        .agg("item")
+        .agg(pl.col("item").unique())
     )
     rows = [
         (domain, cycle, later, len(set(items) & set(later_items)))

@@ -110,6 +110,19 @@ def _where(scope: Scope, setting: str) -> str | None:
     return "" if cycles == scope.with_responses else f" in {listed(cycles)}"
 
 
+def _jurisdictions(options: Options) -> Iterator[str]:
+    yield (
+        "Each jurisdiction had a distribution of its own and the same total weight, and the cycles were "
+        "linked on the international item parameters. A jurisdiction's linking error also rests on how its "
+        "own responses depart from those."
+    )
+    if options["unique"] != "none":
+        rule = "PISA's rule on the RMSD" if options["unique"] == "rmsd" else "a test of its misfit"
+        yield f"An item got parameters of its own in a jurisdiction by {rule}."
+    if options["placed"]:
+        yield f"The calibration left out {listed(options['placed'])}, which it then placed on the scale."
+
+
 def _scaling(scope: Scope) -> Iterator[str]:
     present = set(scope.view("item_parameters")["model"])
     models = listed(words for model, words in _MODELS.items() if model in present)
@@ -120,6 +133,8 @@ def _scaling(scope: Scope) -> Iterator[str]:
         f"Responses were scaled with {models}, by marginal maximum likelihood (Bock & Aitkin, 1981) with a "
         f"normal distribution of ability in each cycle, {weights}."
     )
+    if "unique" in scope.options:
+        yield from _jurisdictions(scope.options)
     if "3PL" in present:
         slopes = ", and the slopes of those items a normal prior" if scope.options["prior_a"] else ""
         alpha, beta = scope.options["prior_c"]

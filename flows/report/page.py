@@ -7,7 +7,15 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib import style
 
-from trendlink.flows.report import continuation, findings, population, provenance, scales, trend
+from trendlink.flows.report import (
+    continuation,
+    findings,
+    jurisdictions,
+    population,
+    provenance,
+    scales,
+    trend,
+)
 from trendlink.flows.report.blocks import Block, Bullets, Cell, Section, Table, section
 from trendlink.flows.report.link import link
 from trendlink.flows.report.scope import WHOLE, Scope, Views, capital, errors_key, listed, missing
@@ -35,33 +43,64 @@ def published_views(results: Results) -> Views:
     }
 
 
-def render(results: Results, analysis: str | None = None) -> str:
-    """One analysis in full, by default the headline, and the trends of the others."""
+def render(results: Results, analysis: str | None = None, jurisdiction: str | None = None) -> str:
+    """One analysis in full, by default the headline, and the trends of the others.
+
+    A study with jurisdictions has such a report for each, and one that compares them.
+    """
     views = published_views(results)
     subject = select_rows(views["analyses"], analysis=analysis).row(0, named=True)
-    names = dict.fromkeys([subject["analysis"], *views["analyses"]["analysis"]])
-    domains = views["scales"]["domain"].to_list()
-    in_full, *others = scopes = [[Scope(views, name, domain) for domain in domains] for name in names]
+    if jurisdiction is not None:
+        select_rows(views["lineage"].filter(step="score"), jurisdiction=jurisdiction)  # or refuses
+        views = jurisdictions.views_of(views, jurisdiction)
     # Whatever the user's matplotlibrc says, a version always gives the same file.
     with style.context("default"):
+        compares = jurisdiction is None and jurisdictions.with_responses(views)
+        body, scopes = (_of_jurisdictions if compares else _of_one_population)(views, subject["analysis"])
         sections = [
-            *section("Summary", _summary(in_full)),
-            *(
-                Section(_title(scope), list(_domain(scope)), in_contents=True, labels_parts=len(in_full) > 1)
-                for scope in in_full
-            ),
-            *(
-                Section(f"Analysis {each[0].analysis}", list(_other(each)), labels_parts=True)
-                for each in others
-            ),
-            *_links([scope for scope in in_full if scope.is_domain]),
+            *body,
             *section("Review of the data", findings.findings(views)),
-            *section(
-                "Methods", provenance.methods([scope for each in scopes for scope in each if scope.is_domain])
-            ),
+            *section("Methods", provenance.methods([scope for scope in scopes if scope.is_domain])),
             *section("Provenance", provenance.provenance(views)),
         ]
-        return _page(views, subject, sections)
+        return _page(views, subject, sections, jurisdiction)
+
+
+def _scopes(views: Views, analysis: str) -> list[Scope]:
+    return [
+        Scope(views, analysis, name) for name in views["scales"]["domain"] if name in views["trend"]["domain"]
+    ]
+
+
+def _of_one_population(views: Views, analysis: str) -> tuple[list[Section], list[Scope]]:
+    """The sections of results, and the scopes whose methods are to be described."""
+    names = dict.fromkeys([analysis, *views["analyses"]["analysis"]])
+    in_full, *others = scopes = [_scopes(views, name) for name in names]
+    sections = [
+        *section("Summary", _summary(in_full)),
+        *(
+            Section(_title(scope), list(_domain(scope)), in_contents=True, labels_parts=len(in_full) > 1)
+            for scope in in_full
+        ),
+        *(Section(f"Analysis {each[0].analysis}", list(_other(each)), labels_parts=True) for each in others),
+        *_links([scope for scope in in_full if scope.is_domain]),
+    ]
+    return sections, [scope for each in scopes for scope in each]
+
+
+def _of_jurisdictions(views: Views, analysis: str) -> tuple[list[Section], list[Scope]]:
+    """Likewise. All share the link and the methods, so those of the one with the most cycles are shown."""
+    own = jurisdictions.views_of(views, jurisdictions.with_responses(views)[0])
+    shared = _scopes({**own, "unit_influence": own["unit_influence"].clear()}, analysis)
+    sections = [
+        *(
+            Section(_title(scope), list(jurisdictions.league_table(scope)))
+            for scope in _scopes(views, analysis)
+        ),
+        Section("How to read this report", [Bullets(READING), jurisdictions.FULL_REPORTS]),
+        *_links([scope for scope in shared if scope.is_domain]),
+    ]
+    return sections, shared
 
 
 def _title(scope: Scope) -> str:
@@ -131,7 +170,7 @@ def _other(scopes: list[Scope]) -> Iterator[Block]:
         yield from section(_title(scope), trend.trend(scope))
 
 
-def _page(views: Views, subject: dict[str, object], sections: list[Section]) -> str:
+def _page(views: Views, subject: dict[str, object], sections: list[Section], jurisdiction: str | None) -> str:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -139,9 +178,9 @@ def _page(views: Views, subject: dict[str, object], sections: list[Section]) -> 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    numbers = count(1)
+    numbers, version = count(1), views["versions"].row(0, named=True)
     return templates.get_template("page.html").render(
-        version=views["versions"].row(0, named=True),
+        version=version | {"study": ": ".join(filter(None, [version["study"], jurisdiction]))},
         release=listed(provenance.releases(views)),
         analysis=subject,
         n_analyses=len(views["analyses"]),

@@ -46,7 +46,7 @@ class Scope:
 
     @cached_property
     def cycles(self) -> list[str]:
-        return self.view("trend").sort("cycle_order")["cycle"].to_list()
+        return self.view("trend").sort("cycle_order")["cycle"].unique(maintain_order=True).to_list()
 
     @cached_property
     def with_responses(self) -> list[str]:

@@ -3,6 +3,9 @@
 from irt_core.calibration.summary import CycleFit, SamplingVariation
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
+from irt_core.jurisdictions.international import UniqueParameters
+from irt_core.jurisdictions.national import NationalFit
+from irt_core.jurisdictions.trends import JurisdictionTrends
 from irt_core.options.population import PopulationOptions
 from irt_core.options.reasons import Exclusion
 from irt_core.reporting.figures import CycleEstimates, RelativeErrors, Variance
@@ -21,6 +24,9 @@ RECORDS: dict[str, type] = {
     "cycle_fit": CycleFit,
     "sampling_variation": SamplingVariation,
     "trend_errors": TrendErrors,
+    "unique_parameters": UniqueParameters,
+    "national_fit": NationalFit,
+    "jurisdiction_trends": JurisdictionTrends,
     "cycle_estimates": CycleEstimates,
     "population_options": PopulationOptions,
     "relative_errors": RelativeErrors,

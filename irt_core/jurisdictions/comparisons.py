@@ -78,6 +78,11 @@ def comparisons(
             )
             if earlier is None:
                 compared = compared._replace(raw=0 * compared.raw, corrected=0 * compared.raw)
+            elif (
+                trends.cycles.index(earlier),
+                trends.cycles.index(later),
+            ) in trends.international.not_estimable:
+                compared = compared._replace(raw=np.nan * compared.raw, corrected=np.nan * compared.raw)
             table = difference_table(compared).with_columns(
                 from_cycle=pl.lit(earlier, pl.String), cycle=pl.lit(later)
             )
@@ -117,6 +122,7 @@ def difference_table(compared: Compared) -> pl.DataFrame:
         "best_rank": 1 + (differs & (ahead < 0)).sum(axis=1),
         "worst_rank": n - (differs & (ahead > 0)).sum(axis=1),
     }
+    untested = np.isnan(p_values[pairs]).any()
     first, second = np.nonzero(~np.eye(n, len(compared.names), dtype=bool))
     columns = {
         "estimate": differences,
@@ -135,7 +141,7 @@ def difference_table(compared: Compared) -> pl.DataFrame:
         | {name: values[first, second] for name, values in columns.items()}
         | {name: values[first] for name, values in ranks.items()},
         nan_to_null=True,
-    )
+    ).with_columns(pl.when(not untested).then(pl.col("best_rank", "worst_rank")))
 
 
 def _compared(

@@ -9,6 +9,7 @@ import polars as pl
 from irt_core._base.arrays import FloatArray, Frozen
 from irt_core.calibration.prepare import PreparedCycle, prepare
 from irt_core.data.parameters import ItemParameters
+from irt_core.data.sample import MISSING, Responses, Sample
 from irt_core.engine.parameterization import (
     copy_items,
     from_parameters,
@@ -89,6 +90,30 @@ def fit_jurisdiction(
             language_groups({name: member}, like, for_scoring=True), fit.sets, fit.params, np.ones_like(held)
         )
     return _summary(fit, member, international.groups[0], units, items)
+
+
+def in_one_language(
+    member: JurisdictionSample, fit: NationalFit, cycle: str
+) -> tuple[Sample, ItemParameters]:
+    """The parameters of its largest language, and its sample less the responses that have others."""
+    if member.language_of is None:
+        return member.sample, fit.parameters
+    stacked, items = fit.parameters.stacked, fit.parameters.items
+    main = fit.parameters.groups.index(str(member.languages[np.bincount(member.language_of).argmax()]))
+    differs = ~np.isclose(stacked, stacked[main], equal_nan=True).all(axis=2)
+    rows = np.array([fit.parameters.groups.index(str(language)) for language in member.languages])
+
+    def kept(responses: Responses) -> Responses:
+        cells = np.array([np.isin(responses.items, np.array(items)[own]) for own in differs[rows]])
+        return replace(
+            responses, scores=np.where(cells[member.language_of], np.int8(MISSING), responses.scores)
+        )
+
+    sample = member.sample
+    return (
+        replace(sample, responses=kept(sample.responses), scoring=sample.scoring and kept(sample.scoring)),
+        ItemParameters.from_stacked([cycle], items, stacked[main][None]),
+    )
 
 
 def _template(

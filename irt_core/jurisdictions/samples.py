@@ -29,6 +29,14 @@ class JurisdictionSample(Frozen):
             return np.ones(len(self.sample.design.weights), bool)
         return np.asarray(self.language_of == self.languages.index(language))
 
+    def of_items(self, items: Collection[str]) -> "JurisdictionSample":
+        sample = self.sample
+        columns = np.flatnonzero(np.isin(sample.responses.items, list(items)))
+        scoring = sample.scoring and sample.scoring.take(items=columns)
+        return replace(
+            self, sample=replace(sample, responses=sample.responses.take(items=columns), scoring=scoring)
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class PooledDesign(SamplingDesign):

@@ -71,6 +71,20 @@ class JurisdictionTrends(Frozen):
             places.setdefault(jurisdiction, {})[cycle] = k
         return places
 
+    def scaled(self, shift: float, stretch: float) -> "JurisdictionTrends":
+        """The same on the scale shift + stretch · this one."""
+        return replace(
+            self,
+            estimates=stretch * self.estimates + np.tile([shift, 0], len(self.cells)),
+            maps=stretch * self.maps + [shift, 0],
+            unit_shifts=stretch * self.unit_shifts,
+            deviations=tuple(stretch * rows for rows in self.deviations),
+            **{
+                name: stretch**2 * getattr(self, name)
+                for name in ("sampling", "raw", "corrected", "raw_international")
+            },
+        )
+
     def average_weights(
         self, name: str, average: Average, by_default: Sequence[str]
     ) -> dict[str, dict[str, float]]:

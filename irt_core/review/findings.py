@@ -29,6 +29,7 @@ class Finding:
     statistics: str | None = None  # whole sentences
     detail: str | None = None  # whole sentences
     cycle: str | None = None  # by default that of the step which reports it
+    jurisdiction: str | None = None  # likewise
     versus: str | None = None  # the earlier cycle that it was compared with
     # What an acceptance covers besides the files: names, and coarse figures. It enters the id.
     evidence: tuple[str, ...] = ()

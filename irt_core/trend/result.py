@@ -95,29 +95,12 @@ class Trend(Result):
 
     @property
     def linking_errors(self) -> pl.DataFrame:
-        return self.changes.select(
-            "from_group",
-            "to_group",
-            "statistic",
-            pl.col("raw_linking_error").alias("raw"),
-            pl.col("linking_error").alias("corrected"),
-            "truncated",
-            "n_units",
-            "standard_error",
-            "reason",
-        )
+        return linking_error_table(self.changes)
 
     @property
     def unit_influence(self) -> pl.DataFrame:
         """How each mean and SD moves when a testlet or item leaves the link."""
-        units, shifts, n = self.errors.units, self.errors.unit_shifts, len(self.groups)
-        columns = {
-            "unit": pl.Series([unit for unit in units for _ in self.groups], dtype=pl.String),
-            "group": pl.Series(self.groups * len(units), dtype=pl.String),
-            "mean_shift": shifts[:, :n].ravel(),
-            "sd_shift": shifts[:, n:].ravel(),
-        }
-        return pl.DataFrame(columns, nan_to_null=True)
+        return influence_table(self.groups, self.errors)
 
     @property
     def scale_links(self) -> pl.DataFrame:
@@ -186,6 +169,31 @@ def trend_changes(
         else satterthwaite(sum(by_cycle), *zip(by_cycle, errors.sampling_df, strict=True))
     )
     return contrast_table(cycles, {"mean": moments[0], "sd": moments[1]}, pairs, errors, sampling_df)
+
+
+def linking_error_table(changes: pl.DataFrame) -> pl.DataFrame:
+    return changes.select(
+        "from_group",
+        "to_group",
+        "statistic",
+        pl.col("raw_linking_error").alias("raw"),
+        pl.col("linking_error").alias("corrected"),
+        "truncated",
+        "n_units",
+        "standard_error",
+        "reason",
+    )
+
+
+def influence_table(cycles: Sequence[str], errors: TrendErrors) -> pl.DataFrame:
+    units, shifts, n = errors.units, errors.unit_shifts, len(cycles)
+    columns = {
+        "unit": pl.Series([unit for unit in units for _ in cycles], dtype=pl.String),
+        "group": pl.Series(list(cycles) * len(units), dtype=pl.String),
+        "mean_shift": shifts[:, :n].ravel(),
+        "sd_shift": shifts[:, n:].ravel(),
+    }
+    return pl.DataFrame(columns, nan_to_null=True)
 
 
 def trend_table(

@@ -6,6 +6,7 @@ from trendlink.schemas.results.columns import (
     CODED_REASON,
     CYCLE,
     INTERVAL,
+    JURISDICTION,
     PAIR,
     TRUNCATED,
 )
@@ -35,7 +36,7 @@ TABLES = {
         "One row for each declared question, cycle, cell or difference, and term. It is not in a "
         "publication.",
         ["name", "cycle", *_FIGURE],
-        ANALYSIS | _QUESTION | CYCLE | _FIGURE,
+        ANALYSIS | JURISDICTION | _QUESTION | CYCLE | _FIGURE,
         {
             "plausible_values": text("Which were used: stored, drawn for the question, published, or none."),
             "n_persons": persons("Persons who have every variable of the question; NULL if suppressed."),
@@ -49,7 +50,7 @@ TABLES = {
         "One row for each row of `answers` and pair of cycles: its change with all errors. It is not in a "
         "publication.",
         ["name", "from_cycle", "to_cycle", *_FIGURE],
-        ANALYSIS | _QUESTION | PAIR | _FIGURE,
+        ANALYSIS | JURISDICTION | _QUESTION | PAIR | _FIGURE,
         {
             "n_persons": persons("Persons behind the later figure; NULL if suppressed."),
             "from_n_persons": persons("Persons behind the earlier figure."),

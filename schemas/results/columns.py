@@ -10,7 +10,12 @@ ANALYSIS = {
     "is_headline": flag("Whether this is the study's first analysis."),
 }
 DOMAIN = {"domain": text("The domain; all where the item table names none.")}
-ANALYSIS_AND_DOMAIN = ANALYSIS | DOMAIN
+JURISDICTION = {
+    "jurisdiction": text(
+        "The jurisdiction or average; all in a study without any, and for what they share.", default="all"
+    )
+}
+SCOPE = ANALYSIS | DOMAIN | JURISDICTION
 CYCLE = {"cycle": text("The cycle's name."), "cycle_order": count("Its place in the study, from 1.")}
 ANY_CYCLE = {
     "cycle": text("The cycle's name; NULL for what belongs to no single cycle.", nullable=True),

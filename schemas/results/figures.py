@@ -1,7 +1,6 @@
 """The tables of reported figures."""
 
 from trendlink.schemas.results.columns import (
-    ANALYSIS_AND_DOMAIN,
     CHANGE_ERRORS,
     CODED_REASON,
     CYCLE,
@@ -11,6 +10,7 @@ from trendlink.schemas.results.columns import (
     MOMENTS,
     PAIR,
     SAMPLING,
+    SCOPE,
     SOURCE,
     TEST,
     TRUNCATED,
@@ -22,7 +22,7 @@ TABLES = {
     "trend": table(
         "One row for each cycle: its mean and SD, and its change from the reference cycle with all errors.",
         ["cycle"],
-        ANALYSIS_AND_DOMAIN | CYCLE,
+        SCOPE | CYCLE,
         {
             "is_reference": flag("Whether the changes are measured from this cycle."),
             "n_persons": persons("Persons with a response and a weight above 0; NULL if suppressed."),
@@ -33,7 +33,7 @@ TABLES = {
     "estimates": table(
         "One row for each cycle, group or gap, and statistic, from plausible values.",
         ["cycle", *FIGURE],
-        ANALYSIS_AND_DOMAIN | CYCLE | FIGURE | GROUP_LABEL,
+        SCOPE | CYCLE | FIGURE | GROUP_LABEL,
         {
             "n_persons": persons("Persons behind the figure; NULL if suppressed."),
             "estimate": number(
@@ -53,7 +53,7 @@ TABLES = {
     "changes": table(
         "One row for each pair of cycles, group or gap, and statistic: its change with all errors.",
         ["from_cycle", "to_cycle", *FIGURE],
-        ANALYSIS_AND_DOMAIN | PAIR | FIGURE | GROUP_LABEL,
+        SCOPE | PAIR | FIGURE | GROUP_LABEL,
         {
             "n_persons": persons("Persons behind the later figure; NULL if suppressed."),
             "from_n_persons": persons("Persons behind the earlier figure."),

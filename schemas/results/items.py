@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from trendlink.schemas.results.columns import ANALYSIS_AND_DOMAIN, CYCLE, ITEM, SAMPLING
+from trendlink.schemas.results.columns import CYCLE, ITEM, SAMPLING, SCOPE
 from trendlink.schemas.results.rounding import Rounding
 from trendlink.schemas.results.table import (
     count,
@@ -20,7 +20,7 @@ TABLES = {
     "item_parameters": table(
         "One row for each cycle and item: its parameters, and its part in the link.",
         ["cycle", "item"],
-        ANALYSIS_AND_DOMAIN | CYCLE | ITEM,
+        SCOPE | CYCLE | ITEM,
         {
             "model": text("1PL, 2PL, 3PL, PCM or GPCM."),
             "unit": text("The testlet or item that it counts under in the linking error."),
@@ -67,7 +67,7 @@ TABLES = {
     "item_drift": table(
         "One row for each cycle, common item, round and statistic of the search for drift.",
         ["cycle", "item", "round", "statistic"],
-        ANALYSIS_AND_DOMAIN | CYCLE | ITEM,
+        SCOPE | CYCLE | ITEM,
         {
             "round": count("The round of purification."),
             "statistic": text("The name of the drift statistic."),
@@ -84,7 +84,7 @@ TABLES = {
     "item_statistics": table(
         "One row for each cycle and item: classical statistics, the same under every analysis.",
         ["cycle", "item"],
-        ANALYSIS_AND_DOMAIN | CYCLE | ITEM,
+        SCOPE | CYCLE | ITEM,
         {
             "max_score": count("The highest score."),
             "n_presented": persons("Persons who were given the item."),
@@ -103,7 +103,7 @@ TABLES = {
     "calibrations": table(
         "One row for each cycle: its calibration, and the map from its scale to the trend's.",
         ["cycle"],
-        ANALYSIS_AND_DOMAIN | CYCLE,
+        SCOPE | CYCLE,
         {
             "n_persons": persons("Persons with a response and a weight above 0."),
             "n_without_response": persons("Persons without one, who are left out."),

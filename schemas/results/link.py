@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from trendlink.schemas.results.columns import (
-    ANALYSIS_AND_DOMAIN,
     CHANGE_ERRORS,
     CODED_REASON,
     CYCLE,
     MOMENTS,
     PAIR,
     REASON,
+    SCOPE,
     TRUNCATED,
 )
 from trendlink.schemas.results.rounding import Rounding
@@ -30,7 +30,7 @@ TABLES = {
     "linking_errors": table(
         "One row for each pair of cycles and statistic: the errors of its change, on the reporting scale.",
         ["from_cycle", "to_cycle", "statistic"],
-        ANALYSIS_AND_DOMAIN | PAIR,
+        SCOPE | PAIR,
         {
             "statistic": text("mean or sd."),
             "raw": nonnegative(
@@ -55,7 +55,7 @@ TABLES = {
     "scale_links": table(
         "One row for each cycle: its linear map onto the reporting scale, and the errors of that link.",
         ["cycle"],
-        ANALYSIS_AND_DOMAIN | CYCLE,
+        SCOPE | CYCLE,
         {
             "kind": text("reference, bank, common_items, equivalent_groups, published, carried or headline."),
             "from_cycle": text("The cycle that the link leads from, if any.", nullable=True),
@@ -79,7 +79,7 @@ TABLES = {
     "mode_effects": table(
         "One row for each bridge and common item, and one for its test: the mode effect in points.",
         ["cycle", "item"],
-        ANALYSIS_AND_DOMAIN | CYCLE,
+        SCOPE | CYCLE,
         {
             "from_cycle": text("The cycle that the bridge is equivalent to."),
             "item": text("The item's name; NULL for the test.", nullable=True),
@@ -92,7 +92,7 @@ TABLES = {
     "unit_influence": table(
         "One row for each cycle and testlet or item of the link: how the trend moves without it.",
         ["cycle", "unit"],
-        ANALYSIS_AND_DOMAIN | CYCLE,
+        SCOPE | CYCLE,
         {
             "unit": text("The testlet or item that leaves the link."),
             "mean_shift": number(
@@ -104,7 +104,7 @@ TABLES = {
     "sensitivity": table(
         "One row for each cycle and linking method: the trend from the same calibrations, unpurified.",
         ["cycle", "method"],
-        ANALYSIS_AND_DOMAIN | CYCLE | {"method": text("The linking method.")},
+        SCOPE | CYCLE | {"method": text("The linking method.")},
         amended(MOMENTS, rounding=Rounding.DIAGNOSTIC),
         {"linking_error": replace(CHANGE_ERRORS["linking_error"], on_scale="difference")} | CODED_REASON,
     ),

@@ -1,6 +1,6 @@
 """The table of the models behind the plausible values."""
 
-from trendlink.schemas.results.columns import ANALYSIS_AND_DOMAIN, CYCLE
+from trendlink.schemas.results.columns import CYCLE, SCOPE
 from trendlink.schemas.results.rounding import Rounding
 from trendlink.schemas.results.table import count, number, persons, proportion, table, text
 
@@ -8,7 +8,7 @@ TABLES = {
     "conditioning": table(
         "One row for each cycle's latent regression in a domain or subscale, and one for each thing in it.",
         ["cycle", "role", "variable"],
-        ANALYSIS_AND_DOMAIN | CYCLE,
+        SCOPE | CYCLE,
         {
             "role": text(
                 "model for the whole; group, covariate or school for what enters directly; background for "

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from trendlink.schemas.results.columns import ANALYSIS, ANALYSIS_AND_DOMAIN, ANY_CYCLE, CODE, DOMAIN
+from trendlink.schemas.results.columns import ANALYSIS, ANY_CYCLE, CODE, DOMAIN, SCOPE
 from trendlink.schemas.results.rounding import Rounding
 from trendlink.schemas.results.table import count, nonnegative, number, table, text, typed
 
@@ -63,7 +63,7 @@ TABLES = {
     "lineage": table(
         "One row for each step behind the figures of an analysis and domain.",
         ["step", "cycle"],
-        ANALYSIS_AND_DOMAIN,
+        SCOPE,
         {"step": text("Its kind, such as read, calibrate or link.")} | ANY_CYCLE,
         {
             "method_version": count("The version of that kind's method. It rises when its results can move."),

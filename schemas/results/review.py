@@ -1,6 +1,6 @@
 """The tables of the item review, and those of findings and decisions."""
 
-from trendlink.schemas.results.columns import ANALYSIS_AND_DOMAIN, ANY_CYCLE, CYCLE, ITEM, REASON
+from trendlink.schemas.results.columns import ANY_CYCLE, CYCLE, ITEM, JURISDICTION, REASON, SCOPE
 from trendlink.schemas.results.rounding import Rounding
 from trendlink.schemas.results.table import (
     amended,
@@ -22,7 +22,7 @@ FIGURES = {
     "item_categories": table(
         "One row for each cycle, item and score. The tables of options give keys away, and are not here.",
         ["cycle", "item", "score"],
-        ANALYSIS_AND_DOMAIN | CYCLE | ITEM,
+        SCOPE | CYCLE | ITEM,
         {
             "score": count("The score."),
             "n_persons": persons("Persons with it, under the rules for calibration."),
@@ -36,7 +36,7 @@ FIGURES = {
     "reliability": table(
         "One row for each cycle and form.",
         ["cycle", "form"],
-        ANALYSIS_AND_DOMAIN | CYCLE,
+        SCOPE | CYCLE,
         {
             "form": text("The form or, where the study names none, a frequent pattern of presented items."),
             "n_persons": persons("Its persons with a response in the domain."),
@@ -47,7 +47,7 @@ FIGURES = {
     "item_fit": table(
         "One row for each cycle and item: how its answers fit the calibrated curves.",
         ["cycle", "item"],
-        ANALYSIS_AND_DOMAIN | CYCLE | ITEM,
+        SCOPE | CYCLE | ITEM,
         {
             "n_persons": persons("Persons with a score on it."),
             "rmsd": proportion(
@@ -64,7 +64,7 @@ FIGURES = {
     "item_curves": table(
         "One row for each cycle, item, score above 0 and interval of ability: a point of the curves.",
         ["cycle", "item", "score", "ability_interval"],
-        ANALYSIS_AND_DOMAIN | CYCLE | ITEM,
+        SCOPE | CYCLE | ITEM,
         {
             "score": count("The score."),
             "ability_interval": count("From 1. Intervals have equal weight, and at least min_persons each."),
@@ -81,7 +81,7 @@ FIGURES = {
     "item_dif": table(
         "One row for each cycle, group and item: differential item functioning against the other groups.",
         ["cycle", "grouping", "group_value", "item"],
-        ANALYSIS_AND_DOMAIN | CYCLE,
+        SCOPE | CYCLE,
         {
             "grouping": text("The name of the grouping; senate for the strata of the senate weights."),
             "group_value": text("The group."),
@@ -110,7 +110,7 @@ RECORDS = {
             "severity": text("stop (published only with a decision), warning or note."),
         },
         ANY_CYCLE,
-        {"jurisdiction": text("all.")},
+        JURISDICTION,
         _ABOUT,
         {
             "message": text("What was noticed."),
@@ -123,9 +123,10 @@ RECORDS = {
         "One row for each decision in force.",
         ["action", "finding", "cycle", "item"],
         {
-            "action": text("accept, unlink or drop."),
+            "action": text("accept, unlink, drop or unique."),
             "finding": text("The id of the finding that it answers.", nullable=True),
-            "cycle": text("The cycle; for unlink and drop, NULL means every cycle.", nullable=True),
+            "cycle": text("The cycle; for an item, NULL means every cycle.", nullable=True),
+            "jurisdiction": text("The jurisdiction; NULL means every one.", nullable=True),
         },
         _ABOUT,
         {"reason": text("Why.")},

@@ -48,14 +48,15 @@ Columns = dict[str, Column]
 @dataclass(frozen=True, eq=False)
 class StoredTable:
     description: str
-    keys: tuple[str, ...]  # with version, analysis and domain, they identify a row
+    keys: tuple[str, ...]  # with version, analysis, domain and jurisdiction, they identify a row
     columns: Mapping[str, Column]
     cumulative: bool = False  # whether a version also shows the rows of earlier ones
     internal: bool = False  # whether a publication has none of its rows
 
     @property
     def unique(self) -> tuple[str, ...]:
-        return (*(name for name in ("version", "analysis", "domain") if name in self.columns), *self.keys)
+        scope = ("version", "analysis", "domain", "jurisdiction")
+        return (*(name for name in scope if name in self.columns), *self.keys)
 
     def validate(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows with this table's columns, defaults and types, once they pass its pandera schema."""

@@ -1,5 +1,6 @@
 -- What percentage of persons is below the lowest proficiency level?
-SELECT domain, cycle, statistic, 100 * estimate AS percent, 100 * standard_error AS standard_error
+SELECT
+    domain, jurisdiction, cycle, statistic, 100 * estimate AS percent, 100 * standard_error AS standard_error
 FROM estimates
 WHERE is_headline AND "grouping" = 'all' AND starts_with(statistic, 'share_below_')
-ORDER BY domain, cycle_order;
+ORDER BY domain, jurisdiction, cycle_order;

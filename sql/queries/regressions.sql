@@ -2,6 +2,7 @@
 SELECT
     answer.name,
     answer.question,
+    answer.jurisdiction,
     answer.group_value,
     answer.term,
     answer.cycle,
@@ -12,9 +13,9 @@ SELECT
     answer.reason
 FROM answers AS answer
 LEFT JOIN answer_changes AS change
-    ON (change.analysis, change.name, change.group_value, change.term, change.to_cycle)
-    = (answer.analysis, answer.name, answer.group_value, answer.term, answer.cycle)
+    ON (change.analysis, change.name, change.jurisdiction, change.group_value, change.term, change.to_cycle)
+    = (answer.analysis, answer.name, answer.jurisdiction, answer.group_value, answer.term, answer.cycle)
     AND change.from_cycle_order = answer.cycle_order - 1
     AND change.versus IS NULL
 WHERE contains(answer.question, '~') AND answer.versus IS NULL
-ORDER BY answer.name, answer.group_value, answer.term, answer.cycle_order;
+ORDER BY answer.name, answer.jurisdiction, answer.group_value, answer.term, answer.cycle_order;

@@ -1,9 +1,10 @@
 -- Which changes of the mean between successive cycles differ from zero?
-SELECT domain, from_cycle, to_cycle, estimate AS change, lower, upper, p_value, p_value < 0.05 AS is_significant
+SELECT
+    domain, jurisdiction, from_cycle, to_cycle, estimate AS change, lower, upper, p_value, p_value < 0.05 AS is_significant
 FROM (
     SELECT *
     FROM changes
     WHERE is_headline AND "grouping" = 'all' AND statistic = 'mean'
-    QUALIFY from_cycle_order = max(from_cycle_order) OVER (PARTITION BY domain, to_cycle)
+    QUALIFY from_cycle_order = max(from_cycle_order) OVER (PARTITION BY domain, jurisdiction, to_cycle)
 )
-ORDER BY domain, to_cycle_order;
+ORDER BY domain, jurisdiction, to_cycle_order;

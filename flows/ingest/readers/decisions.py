@@ -31,8 +31,6 @@ def read_decisions(study: Study, items: ItemTable) -> Decisions:
     }
     rows = {number: row for number, row in rows.items() if any(row)}
     cells = pl.DataFrame(list(rows.values()), dict.fromkeys(COLUMNS, pl.String), orient="row")
-    decisions = parse_decisions(
-        study.decisions, cells, list(rows), [cycle.name for cycle in study.cycles], items
-    )
+    decisions = parse_decisions(study.decisions, cells, list(rows), study, items)
     separator = open_table(study.folder / study.decisions, Source(study.decisions, COLUMNS)).separator
     return Decisions(file=study.decisions, rows=decisions, header=header, separator=separator)

@@ -14,7 +14,7 @@ from trendlink.schemas.published import ALL, FIGURE, LINKING_ERRORS, PUBLISHED, 
 from trendlink.schemas.results import TABLES
 from trendlink.schemas.study import Study
 
-_NOTES = ("note", "notes", "comment", "jurisdiction")
+_NOTES = ("note", "notes", "comment")
 
 
 def read_published_tables(study: Study, items: ItemTable) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -51,12 +51,22 @@ def read_published(study: Study, domains: Sequence[str]) -> pl.DataFrame:
     rows = _read(study, name, PUBLISHED, ("cycle", "statistic", "estimate"), TABLES["estimates"].columns)
     rows = rows.drop_nulls("estimate").with_columns(
         pl.col("domain").fill_null(domains[0]) if all("/" in name for name in domains[1:]) else "domain",
-        pl.col("grouping").fill_null(ALL),
+        pl.col("grouping", "jurisdiction").fill_null(ALL),
         group_value=pl.coalesce(
             "group_value", pl.when(pl.col("grouping").fill_null(ALL) == ALL).then(pl.lit(ALL))
         ),
     )
-    return _checked(rows, study, name, domains, ["cycle", "domain", *FIGURE])
+    # Averages follow from their members.
+    rows = rows.filter(~pl.col("jurisdiction").is_in(list(study.averages)))
+    if len(wrong := rows.filter((pl.col("jurisdiction") == ALL) == study.has_jurisdictions)):
+        rule, fix = (
+            "the study has no jurisdictions",
+            "Keep the rows of its population, and remove the column.",
+        )
+        if study.has_jurisdictions:
+            rule, fix = "a published figure needs its jurisdiction", "Name it in this column."
+        raise Refusal(Problem(file=name, row=wrong[ROW][0], column="jurisdiction", rule=rule, fix=fix))
+    return _checked(rows, study, name, domains, ["cycle", "domain", "jurisdiction", *FIGURE])
 
 
 def read_linking_errors(study: Study, domains: Sequence[str]) -> pl.DataFrame:
@@ -108,11 +118,6 @@ def _read(
                 for row, value in wrong[ROW, column].rows()
             )
             columns.append(values)
-    if "jurisdiction" in written.columns and (cells.labels(written["jurisdiction"], ()) != ALL).any():
-        fix = "Keep the rows of the study's population, and remove the column."
-        problems.append(
-            Problem(file=file, column="jurisdiction", rule="the study has no jurisdictions", fix=fix)
-        )
     problems.refuse_any()
     return pl.DataFrame(columns).filter(pl.any_horizontal(pl.exclude(ROW).is_not_null()))
 

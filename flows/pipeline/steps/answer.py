@@ -23,7 +23,7 @@ class AnswerQuestions(Step):
     follows = (DrawSubscales, PublishedValues)
     tables = ("answers", "answer_changes")
 
-    questions: dict[str, PlannedQuestion]
+    questions: dict[str, tuple[PlannedQuestion, ...]]
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
@@ -39,16 +39,15 @@ class AnswerQuestions(Step):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: question.settings for name, question in self.questions.items()}
+        return {name: [each.settings for each in planned] for name, planned in self.questions.items()}
 
     def run(self, job: Job) -> StepOutput:
-        from trendlink.flows.pipeline.answering import answer_question, stored_columns
+        from trendlink.flows.pipeline.answering import answer_question
 
         figures, changes = [], []
-        for name, question in self.questions.items():
-            columns = {cycle: stored_columns(sources, job) for cycle, sources in question.cycles.items()}
+        for name, planned in self.questions.items():
             try:
-                answer = answer_question(question, job, columns)
+                question, answer = planned[0], answer_question(planned, job)
             except IrtError as error:
                 raise IrtError(f"In [answers.{name}]: {error}") from None
             figures.append(

@@ -5,7 +5,7 @@ from typing import Any
 
 from trendlink.flows.pipeline.inputs import InputFile, require_unchanged
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
+from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput, part_name
 from trendlink.flows.pipeline.steps.read import Read
 from trendlink.schemas.study import Cycle
 
@@ -48,7 +48,10 @@ class Background(Step):
         background = read_background(self.layout, stored)
         require_unchanged(self.layout.folder, self.hashed)
         parts = {
-            "columns": background.columns,
+            **{
+                part_name("columns", name): background.columns[rows]
+                for name, rows in stored.jurisdictions.items()
+            },
             "value_labels": background.value_labels,
             "variable_labels": background.variable_labels,
         }

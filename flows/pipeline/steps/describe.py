@@ -31,15 +31,15 @@ class Describe(Step):
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        by_domain = scores_by_domain(plan)
-        for read in plan.of(Read):
+        for read, jurisdiction in ((each, name) for each in plan.of(Read) for name in each.jurisdictions):
+            by_domain = scores_by_domain(plan, jurisdiction)
             scores = {domain: steps[read.cycle] for domain, steps in by_domain.items() if read.cycle in steps}
             if not scores:
                 continue
             keyed = {row.item for row in plan.inputs.items.rows_of(read.cycle) if row.key}
             first = next(iter(scores.values()))  # every domain has all persons
             step = cls(
-                key=Key(cycle=read.cycle),
+                key=Key(cycle=read.cycle, jurisdiction=jurisdiction),
                 read_id=read.ref("id"),
                 samples={domain: score.sample for domain, score in scores.items()},
                 answers={domain: score.ref("answers") for domain, score in scores.items()},
@@ -51,7 +51,7 @@ class Describe(Step):
 
     @property
     def private_settings(self) -> Any:
-        return self.keyed
+        return [self.keyed, self.key.jurisdiction]
 
     def run(self, job: Job) -> StepOutput:
         from irt_core.review.delivery import Answers, Delivery
@@ -97,7 +97,9 @@ class Describe(Step):
         )
         if options.is_empty():
             return None
-        raw = read_stored(job.store.cycle_file(job.load(self.read_id)), options["item"].unique())
+        raw = read_stored(
+            job.store.cycle_file(job.load(self.read_id)), options["item"].unique(), self.key.jurisdiction
+        )
         cells = raw.responses.join(
             options.select("code_id").with_row_index("option"), "code_id", maintain_order="left"
         )

@@ -8,26 +8,15 @@ from irt_core.options.population import PopulationOptions
 from irt_core.review.findings import Finding, Severity
 from trendlink.flows.pipeline.gate import findings_facts
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
+from trendlink.flows.pipeline.series import DimensionRef, LinkedCycle, domain_series
+from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput, part_name
+from trendlink.flows.pipeline.steps.align import Align
 from trendlink.flows.pipeline.steps.background import Background
-from trendlink.flows.pipeline.steps.link import Link
-from trendlink.flows.pipeline.steps.score import SampleRef, scores_by_domain
 
 if TYPE_CHECKING:
     from irt_core.reporting.description import Selection
     from irt_core.reporting.likelihoods import Dimension
     from irt_core.reporting.plausible import PopulationModel
-
-
-class DimensionRef(NamedTuple):
-    sample: SampleRef
-    parameters: Ref
-
-    def load(self, job: Job, name: str) -> "Dimension":
-        from irt_core.reporting.likelihoods import Dimension
-
-        sample = self.sample.load(job)
-        return Dimension(name, sample.scoring or sample.responses, job.load(self.parameters))
 
 
 class PersonsRef(NamedTuple):
@@ -49,7 +38,7 @@ class PersonsRef(NamedTuple):
 class Draw(Step):
     kind = "draw"
     version = 2
-    follows = (Link, Background)
+    follows = (Align, Background)
     tables = ("conditioning",)
 
     domains: dict[str, DimensionRef]
@@ -59,26 +48,23 @@ class Draw(Step):
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        study, scores = plan.inputs.study, scores_by_domain(plan)
-        for analysis in study.analyses:
-            links = {link.key.domain: link for link in plan.of(Link, analysis=analysis)}
-            for cycle in (cycle.name for cycle in study.cycles):
-                scored = {domain: steps[cycle] for domain, steps in scores.items() if cycle in steps}
-                if not scored:
-                    continue
-                first = next(iter(scored.values()))
-                background = next((step.ref("columns") for step in plan.of(Background, cycle=cycle)), None)
-                step = cls(
-                    key=Key(analysis, None, cycle),
-                    domains={
-                        domain: DimensionRef(score.sample, links[domain].parameters(cycle))
-                        for domain, score in scored.items()
-                    },
-                    persons=PersonsRef(*map(first.ref, ("design", "groups", "covariates")), background),
-                    n_values=study.population.plausible_values,
-                    seed=study.population.seed,
-                )
-                plan.add(step)
+        options, by_key = plan.inputs.study.population, dict[Key, dict[str, LinkedCycle]]()
+        for series in domain_series(plan):
+            for cycle, linked in series.cycles.items():
+                by_key.setdefault(series.key._replace(domain=None, cycle=cycle), {})[
+                    str(series.key.domain)
+                ] = linked
+        for key, domains in by_key.items():
+            first, columns = next(iter(domains.values())).score, part_name("columns", key.jurisdiction)
+            background = next((step.ref(columns) for step in plan.of(Background, cycle=key.cycle)), None)
+            step = cls(
+                key=key,
+                domains={domain: linked.dimension for domain, linked in domains.items()},
+                persons=PersonsRef(*map(first.ref, ("design", "groups", "covariates")), background),
+                n_values=options.plausible_values,
+                seed=options.seed,
+            )
+            plan.add(step)
 
     @property
     def settings(self) -> dict[str, Any]:

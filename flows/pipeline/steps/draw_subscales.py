@@ -1,15 +1,18 @@
 """Draws a domain's subscales in a cycle: one latent regression for each classification of its items."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from irt_core.options.population import PopulationOptions
 from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.series import DimensionRef, subscale_series
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
-from trendlink.flows.pipeline.steps.draw import DimensionRef, Draw, PersonsRef
+from trendlink.flows.pipeline.steps.draw import Draw, PersonsRef
 from trendlink.flows.pipeline.steps.link_subscales import LinkSubscales
+from trendlink.flows.pipeline.steps.score import jurisdictions
 
 
 class SubscaleRef(NamedTuple):
@@ -32,21 +35,27 @@ class DrawSubscales(Step):
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        for links in plan.of(LinkSubscales):
-            domain = str(links.key.domain)
-            for cycle in links.link.fits:
-                (draw,) = plan.of(Draw, analysis=links.key.analysis, cycle=cycle)
-                sample = draw.domains[domain].sample
+        for links, jurisdiction in product(plan.of(LinkSubscales), jurisdictions(plan)):
+            linked = {
+                (name, cycle): each
+                for name, runs in subscale_series(plan, links, jurisdiction).items()
+                for series in runs
+                for cycle, each in series.cycles.items()
+            }
+            for draw in plan.of(Draw, analysis=links.key.analysis, jurisdiction=jurisdiction):
+                cycle = draw.cycle
                 classifications = {
                     column: {
-                        name: SubscaleRef(DimensionRef(sample, links.parameters(name, cycle)), items[cycle])
+                        name: SubscaleRef(
+                            own.dimension, sorted(own.score.of_items(dict.fromkeys(items[cycle])))
+                        )
                         for name, items in subscales.items()
-                        if cycle in items
+                        if (own := linked.get((name, cycle)))
                     }
                     for column, subscales in links.classifications.items()
                 }
                 step = cls(
-                    key=links.key._replace(cycle=cycle),
+                    key=draw.key._replace(domain=links.key.domain),
                     classifications={column: refs for column, refs in classifications.items() if refs},
                     domains=draw.domains,
                     domain_values={name: draw.values(name) for name in draw.domains},

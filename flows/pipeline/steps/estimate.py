@@ -8,9 +8,9 @@ import numpy as np
 from irt_core.options.population import PopulationOptions
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.scales import PartValues, reported_scales
-from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
+from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.draw_subscales import DrawSubscales
-from trendlink.flows.pipeline.steps.score import scores_by_domain
+from trendlink.flows.pipeline.steps.score import Score
 
 if TYPE_CHECKING:
     from irt_core.reporting.estimates import ScalePart
@@ -32,10 +32,9 @@ class Estimate(Step):
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        scores = scores_by_domain(plan)
         for scale in reported_scales(plan):
             for cycle, parts in scale.cycles.items():
-                score = scores[scale.domains[0]][cycle]
+                score = plan.at(Score, Key(None, scale.domains[0], cycle, scale.key.jurisdiction))
                 step = cls(
                     key=scale.key._replace(cycle=cycle),
                     parts=parts,

@@ -7,9 +7,10 @@ import polars as pl
 
 from trendlink.flows.pipeline.gate import findings_facts
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
-from trendlink.flows.pipeline.steps.link import Link
-from trendlink.flows.pipeline.steps.score import SampleRef, scores_by_domain
+from trendlink.flows.pipeline.series import domain_series
+from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
+from trendlink.flows.pipeline.steps.align import Align
+from trendlink.flows.pipeline.steps.score import SampleRef
 from trendlink.schemas.items import OTHER_FORMS
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 class Examine(Step):
     kind = "examine"
     version = 1
-    follows = (Link,)
+    follows = (Align,)
     tables = ("item_fit", "item_curves", "item_dif")
 
     sample: SampleRef
@@ -36,15 +37,14 @@ class Examine(Step):
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        options, scores = plan.inputs.study.population, scores_by_domain(plan)
-        for link in plan.of(Link):
-            for cycle, score in scores[str(link.key.domain)].items():
-                moments = link.facts.get(cycle, {"own_mean": 0.0, "own_sd": 1.0})
+        options = plan.inputs.study.population
+        for series in domain_series(plan):
+            for cycle, (score, dimension, moments, after) in series.cycles.items():
                 step = cls(
-                    key=Key(link.key.analysis, link.key.domain, cycle),
-                    after=(link.ref(),),
-                    sample=score.sample,
-                    parameters=link.parameters(cycle),
+                    key=series.key._replace(cycle=cycle),
+                    after=(after,),
+                    sample=dimension.sample,
+                    parameters=dimension.parameters,
                     positions=score.ref("positions"),
                     sorting=score.ref("sorting"),
                     groups=score.ref("groups"),

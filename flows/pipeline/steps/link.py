@@ -9,17 +9,19 @@ import polars as pl
 from irt_core.options.analysis import Analysis
 from irt_core.options.scale import LinkKind, Matched, ScaleDefinition
 from trendlink.flows.pipeline.continuation import (
+    ValueMoments,
     is_on_bank,
     matched_cycles,
     reference_cycle,
     reporting_scale,
     scale_faults,
 )
+from trendlink.flows.pipeline.members import PooledRef, calibrated_scores
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.calibrate import Calibrate
 from trendlink.flows.pipeline.steps.published import Published
-from trendlink.flows.pipeline.steps.score import SampleRef, Score, scores_by_domain
+from trendlink.flows.pipeline.steps.score import CycleScores, SampleRef, Score, cycle_scores
 from trendlink.schemas.problems import Problems
 from trendlink.schemas.study_file import Scale
 
@@ -29,6 +31,12 @@ if TYPE_CHECKING:
 
 # A longer chain sums in another order. Without these last digits, earlier cycles keep their estimates.
 DIGITS = 10
+STANDARD = {
+    "mean": 0.0,
+    "sd": 1.0,
+    "own_mean": 0.0,
+    "own_sd": 1.0,
+}  # for planning past a link that is yet to run
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -48,10 +56,11 @@ class Link(Step):
     )
 
     fits: dict[str, Ref]  # by cycle
-    samples: dict[str, SampleRef]
+    samples: dict[str, SampleRef | PooledRef]
     analysis: Analysis
     reference: str  # changes are measured from it; it may be a published cycle without responses
     definition: ScaleDefinition
+    tying: list[str]  # the jurisdictions whose published moments the matched cycle has
     scale: Scale  # points = scale.mean + scale.sd * the trend
     testlets: dict[str, str]
     models: dict[str, str]
@@ -62,23 +71,23 @@ class Link(Step):
     def plan(cls, plan: Plan) -> None:
         inputs, study, table = plan.inputs, plan.inputs.study, plan.inputs.items
         if all(score.record for score in plan.of(Score)):
-            cycles = {domain: list(scores) for domain, scores in scores_by_domain(plan).items()}
+            cycles = {domain: list(scores) for domain, scores in cycle_scores(plan).items()}
             Problems(scale_faults(inputs, cycles)).refuse_any()
         for name, analysis in study.analyses.items():
-            for domain, scores in scores_by_domain(plan).items():
+            for domain, scores in calibrated_scores(plan, name).items():
+                fits = {fit.cycle: fit for fit in plan.of(Calibrate, analysis=name, domain=domain)}
                 reference = reference_cycle(inputs, domain, list(scores))
-                definition, scale, after = _continued(plan, name, domain, list(scores), reference)
+                definition, tying, scale, after = _continued(plan, name, domain, reference)
                 step = cls(
                     key=Key(name, domain),
                     files=(study.banks[name],) if name in study.banks else (),
                     after=after,
-                    fits={
-                        fit.cycle: fit.ref("fit") for fit in plan.of(Calibrate, analysis=name, domain=domain)
-                    },
-                    samples={cycle: score.sample for cycle, score in scores.items()},
+                    fits={cycle: fit.ref("fit") for cycle, fit in fits.items()},
+                    samples={cycle: fit.linked_sample for cycle, fit in fits.items()},
                     analysis=analysis,
                     reference=reference,
                     definition=definition,
+                    tying=tying,
                     scale=scale,
                     testlets=_of_items(table.testlets(domain), scores),
                     models=_of_items(table.models(domain), scores),
@@ -163,12 +172,20 @@ def references(plan: Plan) -> dict[str, str]:
 
 
 def _continued(
-    plan: Plan, analysis: str, domain: str, cycles: list[str], reference: str
-) -> tuple[ScaleDefinition, Scale, tuple[Ref, ...]]:
-    """What sets the scale, its constants, and the steps whose facts have gone into those."""
+    plan: Plan, analysis: str, domain: str, reference: str
+) -> tuple[ScaleDefinition, list[str], Scale, tuple[Ref, ...]]:
+    """What sets the scale, who ties it, its constants, and the steps whose facts have gone into those."""
     inputs, study, published = plan.inputs, plan.inputs.study, plan.of(Published, domain=domain)
-    of_values = {step.cycle: (step.facts.get("mean", 0.0), step.facts.get("sd", 1.0)) for step in published}
-    matched = matched_cycles(inputs, analysis, domain, cycles, of_values)
+    of_values: ValueMoments = {}
+    for step in published:
+        moments = step.facts.get("mean", 0.0), step.facts.get("sd", 1.0)
+        of_values.setdefault(step.cycle, {})[step.key.jurisdiction] = moments
+    # A jurisdiction that joins a cycle late must not change the tie.
+    cycles = {
+        cycle: [name for name in members if name in inputs.released.get(cycle, members)]
+        for cycle, members in cycle_scores(plan)[domain].items()
+    }
+    matched, tying = matched_cycles(inputs, analysis, domain, cycles, of_values)
     bridges = {bridge: other for bridge, other in study.bridges.items() if {bridge, other} <= set(cycles)}
     origin = reference if reference in cycles else next(iter(matched or cycles))
     definition, scale = (
@@ -177,30 +194,30 @@ def _continued(
     )
     after = tuple(step.ref() for step in published)
     if matched or not is_on_bank(study, domain):
-        return definition, scale, after
+        return definition, tying, scale, after
     if analysis == next(iter(study.analyses)):
-        return replace(definition, on_bank=True), scale, after
+        return replace(definition, on_bank=True), tying, scale, after
     headline = plan.of(Link, domain=domain)[0]
-    return replace(definition, matched=headline.first_cycle), scale, (headline.ref(),)
+    return replace(definition, matched=headline.first_cycle), tying, scale, (headline.ref(),)
 
 
-def _unlinked(plan: Plan, scores: Mapping[str, Score]) -> tuple[tuple[str, str], ...]:
+def _unlinked(plan: Plan, scores: Mapping[str, CycleScores]) -> tuple[tuple[str, str], ...]:
     return tuple(
         (cycle, item)
         for cycle, score in scores.items()
         for item in sorted(plan.inputs.decisions.on_items("unlink", cycle))
-        if item in score.facts.get("items", ())
+        if item in score.given
     )
 
 
-def _of_items(described: Mapping[str, str], scores: Mapping[str, Score]) -> dict[str, str]:
+def _of_items(described: Mapping[str, str], scores: Mapping[str, CycleScores]) -> dict[str, str]:
     return {item: value for score in scores.values() for item, value in score.of_items(described).items()}
 
 
 class _LazySamples(Mapping[str, "Sample"]):
     """Loads a cycle's responses only if the analysis asks for them."""
 
-    def __init__(self, refs: Mapping[str, SampleRef], job: Job) -> None:
+    def __init__(self, refs: Mapping[str, SampleRef | PooledRef], job: Job) -> None:
         self.refs, self.job = refs, job
         self.loaded: dict[str, Sample] = {}
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from irt_core.review.findings import Finding, Severity
 from trendlink.flows.pipeline.gate import findings_facts
+from trendlink.flows.pipeline.members import calibrated_scores
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
-from trendlink.flows.pipeline.steps.link import DIGITS, Link
-from trendlink.flows.pipeline.steps.score import scores_by_domain
+from trendlink.flows.pipeline.steps.link import DIGITS, STANDARD, Link
 from trendlink.schemas.items.subscales import subscales_of
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ class LinkSubscales(Step):
         for link in plan.of(Link):
             domain = str(link.key.domain)
             if subscales := subscales_of(plan.inputs.items, plan.inputs.study, domain):
-                scores = scores_by_domain(plan)[domain]
-                given = {cycle: set(score.facts.get("items", ())) for cycle, score in scores.items()}
+                scores = calibrated_scores(plan, str(link.key.analysis))[domain]
+                given = {cycle: set(score.given) for cycle, score in scores.items()}
                 classifications = {
                     column: {
                         name: {cycle: own for cycle in given if (own := sorted(given[cycle] & set(items)))}
@@ -68,10 +68,8 @@ class LinkSubscales(Step):
         return list(self.facts["runs"][subscale] if self.record else [list(self.subscales[subscale])])
 
     def moments(self, subscale: str, cycle: str) -> dict[str, float]:
-        """`mean` and `sd` in the units of the domain's trend, and `own_sd` on the calibration's scale."""
-        return (
-            dict(self.facts["moments"][subscale][cycle]) if self.record else {"mean": 0, "sd": 1, "own_sd": 1}
-        )
+        """`mean` and `sd` in the units of the domain's trend, and `own_*` on the calibration's scale."""
+        return dict(self.facts["moments"][subscale][cycle] if self.record else STANDARD)
 
     def parameters(self, subscale: str, cycle: str) -> Ref:
         return self.ref(f"parameters:{subscale}:{cycle}")
@@ -100,7 +98,8 @@ class LinkSubscales(Step):
                 parts[f"errors:{name}:{run[0]}"] = trend.errors
                 for c, cycle in enumerate(run):
                     parts[f"parameters:{name}:{cycle}"] = trend.link.parameters.of_group(cycle)
-                    moments = {"mean": trend.mean[c], "sd": trend.sd[c], "own_sd": trend.link.own_sd[c]}
+                    moments = {"mean": trend.mean[c], "sd": trend.sd[c]}
+                    moments |= {"own_mean": trend.link.own_mean[c], "own_sd": trend.link.own_sd[c]}
                     rounded = {key: round(float(value), DIGITS) for key, value in moments.items()}
                     facts["moments"].setdefault(name, {})[cycle] = rounded
         return StepOutput(parts, facts | findings_facts(findings))

@@ -6,12 +6,12 @@ from typing import Any
 import polars as pl
 
 from irt_core.options.scale import Matched, ScaleDefinition
-from trendlink.flows.pipeline.continuation import published_cycles, whole_moments
+from trendlink.flows.pipeline.continuation import whole_moments
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.published import Published
 from trendlink.flows.pipeline.steps.tabulate import Tabulate
-from trendlink.schemas.published import FIGURE
+from trendlink.schemas.published import ALL, FIGURE
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,10 +36,15 @@ class Merge(Step):
     @classmethod
     def plan(cls, plan: Plan) -> None:
         inputs, study = plan.inputs, plan.inputs.study
-        for tables in [step for step in plan.steps if "changes" in step.tables]:
-            analysis, domain = str(tables.key.analysis), str(tables.key.domain)
-            carried = inputs.carried.of(analysis, domain)
-            if not (published_cycles(inputs, domain) or len(carried.estimates) or study.bridges):
+        for tables in plan.of(Tabulate):
+            analysis, domain, name = str(tables.key.analysis), str(tables.key.domain), tables.key.jurisdiction
+            scope = {"domain": domain, "jurisdiction": name or ALL}
+            carried, published = (
+                inputs.carried.of(analysis=analysis, **scope),
+                inputs.published.filter(**scope),
+            )
+            of_values = plan.of(Published, domain=domain, jurisdiction=name)
+            if not (len(published) or of_values or len(carried.estimates) or study.bridges):
                 continue
             # The row for a domain comes last, and so wins over one for all.
             errors = inputs.linking_errors.filter(pl.col("domain").fill_null(domain) == domain).sort("domain")
@@ -48,11 +53,11 @@ class Merge(Step):
                 files=tuple(filter(None, [study.published, study.linking_errors])),
                 estimates=tables.ref("estimates"),
                 changes=tables.ref("changes"),
-                from_values=tuple(step.ref("figures") for step in plan.of(Published, domain=domain)),
-                published=inputs.published.filter(domain=domain),
+                from_values=tuple(step.ref("figures") for step in of_values),
+                published=published.drop("jurisdiction"),
                 linking_errors=errors,
-                carried_estimates=carried.estimates,
-                carried_changes=carried.changes,
+                carried_estimates=carried.estimates.drop("jurisdiction"),
+                carried_changes=carried.changes.drop("jurisdiction"),
                 cycles=study.cycle_names,
                 equivalent=study.bridges,
                 same_persons=study.same_persons,

@@ -1,6 +1,7 @@
 """Computes a cycle's figures from its published plausible values, and the moments that tie the scale."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import polars as pl
@@ -10,7 +11,7 @@ from irt_core.options.population import PopulationOptions
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.published_values import PublishedValues
-from trendlink.flows.pipeline.steps.score import SampleRef, Score
+from trendlink.flows.pipeline.steps.score import SampleRef, Score, jurisdictions
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -29,10 +30,10 @@ class Published(Step):
     @classmethod
     def plan(cls, plan: Plan) -> None:
         study = plan.inputs.study
-        for stored in plan.of(PublishedValues):
+        for stored, jurisdiction in product(plan.of(PublishedValues), jurisdictions(plan)):
             scores = {
                 step.key.domain: step
-                for step in plan.of(Score, cycle=stored.cycle)
+                for step in plan.of(Score, cycle=stored.cycle, jurisdiction=jurisdiction)
                 if step.facts.get("items", True)
             }
             for domain in stored.columns if scores else ():
@@ -42,8 +43,8 @@ class Published(Step):
                     domain if domain in scores else domain.partition("/")[0]
                 )
                 step = cls(
-                    key=Key(None, domain, stored.cycle),
-                    values=stored.values(domain),
+                    key=Key(None, domain, stored.cycle, jurisdiction),
+                    values=stored.values(domain, jurisdiction),
                     sample=score.sample,
                     groups=score.ref("groups"),
                     schools=score.ref("schools"),

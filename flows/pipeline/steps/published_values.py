@@ -5,7 +5,7 @@ from typing import Any
 
 from trendlink.flows.pipeline.inputs import InputFile, require_unchanged
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
+from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput, part_name
 from trendlink.flows.pipeline.steps.read import Read
 from trendlink.schemas.study import Cycle
 
@@ -41,18 +41,21 @@ class PublishedValues(Step):
     def settings(self) -> dict[str, Any]:
         return {"published_values": self.columns}
 
-    def values(self, domain: str) -> Ref:
+    def values(self, domain: str, jurisdiction: str | None = None) -> Ref:
         """(n_persons, n_values), in points."""
-        return self.ref(f"values:{domain}")
+        return self.ref(part_name("values", domain, jurisdiction))
 
     def run(self, job: Job) -> StepOutput:
         from trendlink.flows.ingest.published_values import read_published_values
         from trendlink.flows.ingest.stored import read_stored
 
         stored = read_stored(job.store.cycle_file(job.load(self.read_id)), items=())
-        parts = {
-            f"values:{domain}": read_published_values(self.layout, stored, domain, patterns)
-            for domain, patterns in self.columns.items()
-        }
+        parts, jurisdictions = {}, stored.jurisdictions
+        for domain, patterns in self.columns.items():
+            values = read_published_values(self.layout, stored, domain, patterns)
+            parts |= {
+                part_name("values", domain, name): values[rows.to_numpy()]
+                for name, rows in jurisdictions.items()
+            }
         require_unchanged(self.layout.folder, self.hashed)
         return StepOutput(parts)

@@ -57,6 +57,11 @@ class Read(Step):
     def private_settings(self) -> Any:
         return ingest_settings(self.layout, self.items)
 
+    @property
+    def jurisdictions(self) -> list[str | None]:
+        """None alone in a study without any. Until the cycle is read, an empty name stands for them."""
+        return list(self.facts.get("jurisdictions", [""])) if self.layout.jurisdiction else [None]
+
     def run(self, job: Job) -> StepOutput:
         from trendlink.flows.ingest.stored import read_stored
 
@@ -77,4 +82,6 @@ class Read(Step):
         }
         facts["notes"] = [f"{self.cycle}: {note.message}" for note in stored.notes]
         facts["unread"] = stored.unread
+        if self.layout.jurisdiction:
+            facts["jurisdictions"] = list(stored.jurisdictions)
         return StepOutput({"id": self.id}, facts)

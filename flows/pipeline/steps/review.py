@@ -4,18 +4,23 @@ Its id rests on the decisions, so a new one makes a new version.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from irt_core.review.findings import Finding, Severity, listed
 from trendlink.flows.pipeline.gate import findings_facts
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
+from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput, part_name
 from trendlink.flows.pipeline.steps.examine import Examine
 from trendlink.flows.pipeline.steps.link import Link
 from trendlink.flows.pipeline.steps.read import Read
 from trendlink.schemas.decisions import Decisions
+
+
+class DifRef(NamedTuple):
+    key: Key
+    table: Ref
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -25,7 +30,7 @@ class Review(Step):
     follows = (Examine,)
 
     parameters: Ref
-    difs: dict[str, Ref]  # by cycle
+    difs: dict[str, DifRef]  # by cycle and jurisdiction
     decisions: Decisions
     items: dict[str, list[str]]  # by cycle: the domain's items in its files, where a decision names them
     idle_cycles: list[str]  # that the item table has rows for, and the study no files
@@ -41,7 +46,7 @@ class Review(Step):
                 key=link.key,
                 parameters=link.ref("item_parameters"),
                 difs={
-                    each.cycle: each.ref("item_dif")
+                    part_name(each.cycle, each.key.jurisdiction): DifRef(each.key, each.ref("item_dif"))
                     for each in plan.of(Examine, analysis=link.key.analysis, domain=link.key.domain)
                 },
                 decisions=decisions,
@@ -71,8 +76,10 @@ class Review(Step):
         from irt_core.review.checks.fitted import changed_dif
 
         findings = [*excluded_items(job.load(self.parameters)), *self._decided_items()]
-        for earlier, cycle in pairwise(self.difs):
-            findings += changed_dif(job.load(self.difs[cycle]), job.load(self.difs[earlier]), cycle, earlier)
+        for (earlier, before), (key, table) in pairwise(self.difs.values()):
+            if key.jurisdiction == earlier.jurisdiction:
+                changed = changed_dif(job.load(table), job.load(before), str(key.cycle), str(earlier.cycle))
+                findings += [replace(finding, jurisdiction=key.jurisdiction) for finding in changed]
         if self.idle_cycles:
             message = (
                 f"the item table has rows for {listed(self.idle_cycles)}, which the study has no files for"
@@ -86,10 +93,14 @@ class Review(Step):
             "drop": ("dropped", "is not scored"),
             "unlink": ("unlinked", "scores persons, and does not link"),
         }
+        remedy = "To bring it back, delete the decision."
         for cycle, items in self.items.items():
-            for action, (code, effect) in effects.items():
-                for item in sorted(self.decisions.on_items(action, cycle).keys() & items):
-                    remedy = "To bring it back, delete the decision."
-                    yield Finding(
-                        code, Severity.NOTE, f"by decision it {effect}", remedy, item=item, cycle=cycle
-                    )
+            for row in self.decisions.rows:
+                if row.action in effects and row.item in items and row.cycle in (None, cycle):
+                    code, effect = effects[row.action]
+                    place: dict[str, Any] = {
+                        "item": row.item,
+                        "cycle": cycle,
+                        "jurisdiction": row.jurisdiction,
+                    }
+                    yield Finding(code, Severity.NOTE, f"by decision it {effect}", remedy, **place)

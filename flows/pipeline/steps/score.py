@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import polars as pl
 
@@ -11,10 +12,13 @@ from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.read import Read
 from trendlink.schemas.items import Rules
+from trendlink.schemas.spelling import natural
 from trendlink.schemas.study import Cycle
 
 if TYPE_CHECKING:
     from irt_core.data.sample import Sample
+
+T = TypeVar("T")
 
 
 class SampleRef(NamedTuple):
@@ -45,17 +49,21 @@ class Score(Step):
             _require_items_and_forms(plan, reads)
         for domain in table.domains:
             for read in reads:
-                dropped = plan.inputs.decisions.on_items("drop", read.cycle)
-                in_files = read.facts.get("items", table.of_cycle(read.cycle))
-                rules = table.rules(read.cycle, domain, [item for item in in_files if item not in dropped])
-                if rules["items"]:
-                    key, labels = Key(None, domain, read.cycle), _stated_labels(read.layout)
-                    plan.add(cls(key=key, read_id=read.ref("id"), rules=rules, labels=labels))
+                in_files, labels = (
+                    read.facts.get("items", table.of_cycle(read.cycle)),
+                    _stated_labels(read.layout),
+                )
+                rules = cache(partial(table.rules, read.cycle, domain))
+                for jurisdiction in read.jurisdictions:
+                    dropped = plan.inputs.decisions.on_items("drop", read.cycle, jurisdiction)
+                    if (kept := rules(tuple(item for item in in_files if item not in dropped)))["items"]:
+                        key = Key(None, domain, read.cycle, jurisdiction)
+                        plan.add(cls(key=key, read_id=read.ref("id"), rules=kept, labels=labels))
 
     @property
     def settings(self) -> dict[str, Any]:
         public = {name: value for name, value in self.rules.items() if name not in ("items", "other_items")}
-        return public | {"labels": self.labels}
+        return public | {"labels": self.labels, "jurisdiction": self.key.jurisdiction}
 
     @property
     def private_settings(self) -> Any:
@@ -65,14 +73,14 @@ class Score(Step):
     def sample(self) -> SampleRef:
         return SampleRef(self.ref("responses"), self.ref("design"))
 
-    def of_items(self, described: Mapping[str, str]) -> dict[str, str]:
+    def of_items(self, described: Mapping[str, T]) -> dict[str, T]:
         """The entries for the items that anyone in the cycle was given."""
         return {item: described[item] for item in self.facts.get("items", ()) if item in described}
 
     def run(self, job: Job) -> StepOutput:
         from trendlink.flows.ingest.scoring import group_labels, score_cycle
 
-        scored = score_cycle(job.store.cycle_file(job.load(self.read_id)), self.rules)
+        scored = score_cycle(job.store.cycle_file(job.load(self.read_id)), self.rules, self.key.jurisdiction)
         sample = scored.sample
         if not sample.responses.items:
             return StepOutput({}, {"items": []})
@@ -87,6 +95,7 @@ class Score(Step):
             "quantiles": {name: tuple(grouping) for name, grouping in scored.quantiles.items()},
             "covariates": scored.covariates,
             "schools": scored.schools,
+            "languages": None if scored.languages is None else scored.languages.to_frame(),
             # For the review.
             "answers": {"outcomes": scored.outcomes, "codes": scored.codes},
             "sorting": {"persons": sorting, "value_labels": scored.value_labels},
@@ -95,12 +104,40 @@ class Score(Step):
         return StepOutput(parts, {"items": sample.responses.items, "n_cells": sample.responses.scores.size})
 
 
-def scores_by_domain(plan: Plan) -> dict[str, dict[str, Score]]:
-    """For each domain, the steps of the cycles that have it, or may turn out to."""
+class CycleScores(dict[str | None, Score]):
+    """One domain of a cycle, by jurisdiction; under None in a study without any."""
+
+    @cached_property
+    def given(self) -> list[str]:
+        """The items that anyone was given."""
+        return list(dict.fromkeys(item for score in self.values() for item in score.facts.get("items", ())))
+
+    def of_items(self, described: Mapping[str, T]) -> dict[str, T]:
+        return {item: described[item] for item in self.given if item in described}
+
+
+def jurisdictions(plan: Plan) -> list[str | None]:
+    """Those of all cycles; None alone in a study without any."""
+    names = {name for read in plan.of(Read) for name in read.jurisdictions}
+    return sorted(names, key=lambda name: natural(name or ""))
+
+
+def scores_by_domain(plan: Plan, jurisdiction: str | None = None) -> dict[str, dict[str, Score]]:
+    """For each domain, a jurisdiction's steps in the cycles that have it, or may turn out to."""
     scores: dict[str, dict[str, Score]] = {}
-    for step in plan.of(Score):
+    for step in plan.of(Score, jurisdiction=jurisdiction):
         if step.facts.get("items", True):
             scores.setdefault(str(step.key.domain), {})[step.cycle] = step
+    return scores
+
+
+def cycle_scores(plan: Plan) -> dict[str, dict[str, CycleScores]]:
+    """The same for all jurisdictions, by domain and cycle."""
+    scores: dict[str, dict[str, CycleScores]] = {}
+    for step in plan.of(Score):
+        if step.facts.get("items", True):
+            of_cycle = scores.setdefault(str(step.key.domain), {}).setdefault(step.cycle, CycleScores())
+            of_cycle[step.key.jurisdiction] = step
     return scores
 
 

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from irt_core.review.findings import Finding
 from trendlink.flows.pipeline.gate import findings_facts
-from trendlink.flows.pipeline.history import CycleHistory
+from trendlink.flows.pipeline.history import CycleHistory, Delivery
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.describe import Describe
 from trendlink.flows.pipeline.steps.read import Read
-from trendlink.flows.pipeline.steps.score import Score
+from trendlink.flows.pipeline.steps.score import Score, jurisdictions
 from trendlink.schemas.items import ONE_DOMAIN
+from trendlink.schemas.published import ALL
 
 if TYPE_CHECKING:
     from irt_core.review.summary import CycleSummary
@@ -32,12 +33,18 @@ class Screen(Step):
     design: Ref
     answers: dict[str, Ref]  # by domain
     expected: dict[str, dict[str, Any]]  # by domain: the fields of ExpectedItems but `published`
-    history: CycleHistory
+    history: Delivery
+    gone: tuple[str, ...]  # the jurisdictions that the cycle has lost; the first of the others reports them
     labelled: tuple[str, ...]  # the groupings whose labels the study file gives
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        study, described = plan.inputs.study, plan.of(Describe)
+        for jurisdiction in jurisdictions(plan):
+            cls._plan_cycles(plan, plan.of(Describe, jurisdiction=jurisdiction))
+
+    @classmethod
+    def _plan_cycles(cls, plan: Plan, described: list[Describe]) -> None:
+        study = plan.inputs.study
         persons = {
             step.cycle: score.ref("persons")
             for step in described
@@ -47,6 +54,9 @@ class Screen(Step):
         for place, describe in enumerate(described, 1):
             [read] = plan.of(Read, cycle=describe.cycle)
             so_far = {step.cycle: step for step in described[:place]}
+            jurisdiction = describe.key.jurisdiction
+            deliveries = plan.inputs.histories.get(read.cycle, CycleHistory()).deliveries
+            is_first = jurisdiction is not None and describe is plan.of(Describe, cycle=read.cycle)[0]
             step = cls(
                 key=describe.key,
                 after=(read.ref(),),
@@ -55,8 +65,9 @@ class Screen(Step):
                 persons={cycle: persons[cycle] for cycle in so_far if cycle in persons},
                 design=next(iter(describe.samples.values())).design,
                 answers=describe.answers,
-                expected=_expected_items(plan, read),
-                history=plan.inputs.histories.get(read.cycle, CycleHistory()),
+                expected=_expected_items(plan, read, jurisdiction),
+                history=deliveries.get(jurisdiction or ALL, Delivery()),
+                gone=tuple(sorted(deliveries.keys() - {ALL, *read.jurisdictions})) if is_first else (),
                 labelled=tuple(
                     role.partition(":")[2]
                     for role, column in read.layout.group_columns.items()
@@ -71,7 +82,7 @@ class Screen(Step):
 
     @property
     def private_settings(self) -> Any:
-        return [self.expected, self.history.n_persons, self.history.items, self.labelled]
+        return [self.expected, self.history.n_persons, self.history.items, self.gone, self.labelled]
 
     def run(self, job: Job) -> StepOutput:
         from irt_core.review.checks import losses
@@ -86,6 +97,7 @@ class Screen(Step):
         findings = [
             *screen(outcomes, weights, senate, summary, earlier),
             *losses.shrunken_cycle(n_persons, self.history.n_persons),
+            *losses.lost_jurisdictions(self.gone),
             *self._lost_items(summary, earlier),
             *self._changed_labels(sortings),
         ]
@@ -116,8 +128,11 @@ class Screen(Step):
                 last[column] = cycle, file, labels
 
 
-def _expected_items(plan: Plan, read: Read) -> dict[str, dict[str, Any]]:
-    dropped, expected = plan.inputs.decisions.on_items("drop", read.cycle), dict[str, dict[str, Any]]()
+def _expected_items(plan: Plan, read: Read, jurisdiction: str | None) -> dict[str, dict[str, Any]]:
+    dropped, expected = (
+        plan.inputs.decisions.on_items("drop", read.cycle, jurisdiction),
+        dict[str, dict[str, Any]](),
+    )
     in_files = {"in_files": read.facts.get("items", ()), "unread": read.facts.get("unread", ())}
     for item, row in plan.inputs.items.of_cycle(read.cycle).items():
         if item not in dropped:

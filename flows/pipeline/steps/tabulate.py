@@ -29,7 +29,9 @@ class Tabulate(Step):
     @classmethod
     def plan(cls, plan: Plan) -> None:
         for scale in reported_scales(plan):
-            cycles = plan.of(Estimate, analysis=scale.key.analysis, domain=scale.name)
+            cycles = plan.of(
+                Estimate, analysis=scale.key.analysis, domain=scale.name, jurisdiction=scale.key.jurisdiction
+            )
             estimates = {estimate.cycle: estimate.ref("estimates") for estimate in cycles}
             plan.add(cls(key=scale.key, estimates=estimates, runs=tuple(scale.runs)))
 

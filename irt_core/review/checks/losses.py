@@ -41,6 +41,13 @@ def shrunken_cycle(n_persons: Mapping[str, int], published: Mapping[str, int]) -
         )
 
 
+def lost_jurisdictions(names: Collection[str]) -> Iterator[Finding]:
+    if names:
+        message = f"the cycle was published with {listed(names)}, which its files no longer have"
+        remedy = "Check that every file is whole, and that the jurisdictions are spelt as before."
+        yield Finding("lost_jurisdictions", Severity.STOP, message, remedy, evidence=tuple(names))
+
+
 def lost_items(
     domain: str, expected: ExpectedItems, summary: CycleSummary, previous: CycleSummary | None
 ) -> Iterator[Finding]:

@@ -1,0 +1,109 @@
+"""One population's trend on one scale, whichever steps have made it: the link alone, or a jurisdiction's."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from trendlink.flows.pipeline.plan import Plan
+from trendlink.flows.pipeline.step import Job, Key, Ref, part_name
+from trendlink.flows.pipeline.steps.align import Align, LinkedRun
+from trendlink.flows.pipeline.steps.link import STANDARD, Link
+from trendlink.flows.pipeline.steps.link_subscales import LinkSubscales
+from trendlink.flows.pipeline.steps.place import Place
+from trendlink.flows.pipeline.steps.score import SampleRef, Score, jurisdictions
+
+if TYPE_CHECKING:
+    from irt_core.reporting.likelihoods import Dimension
+
+
+class DimensionRef(NamedTuple):
+    sample: SampleRef
+    parameters: Ref
+
+    def load(self, job: Job, name: str) -> "Dimension":
+        from irt_core.reporting.likelihoods import Dimension
+
+        sample = self.sample.load(job)
+        return Dimension(name, sample.scoring or sample.responses, job.load(self.parameters))
+
+
+class LinkedCycle(NamedTuple):
+    score: Score
+    dimension: DimensionRef
+    moments: dict[str, float]  # mean and sd in the trend's units; own_mean and own_sd under the parameters
+    own_after: Ref  # the step whose facts have the latter two
+
+
+class Series(NamedTuple):
+    """The cycles of a domain, or those of a subscale that one link joins."""
+
+    key: Key  # its domain is the scale's name
+    link: Link  # the domain's
+    cycles: dict[str, LinkedCycle]
+    errors: Ref
+    after: Ref  # the step whose facts have the means and SDs
+
+
+def domain_series(plan: Plan) -> list[Series]:
+    """By analysis, domain and jurisdiction."""
+    series, names = [], jurisdictions(plan)
+    for link in plan.of(Link):
+        for align in plan.of(Align, **link.key._asdict()):
+            domain = str(link.key.domain)
+            series += [each for name in names for each in _national(plan, link, align, domain, str(name))]
+        if names == [None]:
+            cycles = {
+                cycle: _cycle(
+                    plan, link.key, cycle, link.parameters(cycle), link.facts.get(cycle, STANDARD), link.ref()
+                )
+                for cycle in link.fits
+            }
+            series.append(Series(link.key, link, cycles, link.ref("errors"), link.ref()))
+    return series
+
+
+def subscale_series(plan: Plan, links: LinkSubscales, jurisdiction: str | None) -> dict[str, list[Series]]:
+    """By the subscales that the jurisdiction has: one for each run of cycles."""
+    if jurisdiction is not None:
+        align = plan.at(Align, links.key)
+        series = {
+            name: list(_national(plan, links.link, align, name, jurisdiction)) for name in links.subscales
+        }
+        return {name: runs for name, runs in series.items() if runs}
+
+    def of_run(name: str, run: list[str]) -> Series:
+        cycles = {
+            cycle: _cycle(
+                plan, links.key, cycle, links.parameters(name, cycle), links.moments(name, cycle), links.ref()
+            )
+            for cycle in run
+        }
+        return Series(
+            links.key._replace(domain=name), links.link, cycles, links.errors(name, run), links.ref()
+        )
+
+    return {name: [of_run(name, run) for run in links.runs(name)] for name in links.subscales}
+
+
+def _cycle(
+    plan: Plan, key: Key, cycle: str, parameters: Ref, moments: dict[str, float], after: Ref
+) -> LinkedCycle:
+    score = plan.at(Score, key._replace(analysis=None, cycle=cycle))
+    return LinkedCycle(score, DimensionRef(score.sample, parameters), moments, after)
+
+
+def _national(plan: Plan, link: Link, align: Align, scale: str, name: str) -> Iterator[Series]:
+    def cycles_of(run: LinkedRun) -> Iterator[tuple[str, LinkedCycle]]:
+        for cycle in (cycle for cycle, fits in run.fits.items() if name in fits):
+            place = plan.at(Place, link.key._replace(cycle=cycle, jurisdiction=name))
+            dimension = DimensionRef(place.sample, place.ref(part_name("parameters", scale)))
+            own = {key: place.facts.get(key, STANDARD[key]) for key in ("own_mean", "own_sd")}
+            score = plan.at(Score, place.key._replace(analysis=None))
+            yield cycle, LinkedCycle(score, dimension, align.moments(scale, name, cycle) | own, place.ref())
+
+    for run in align.runs[scale]:
+        if cycles := dict(cycles_of(run)):
+            key, errors = (
+                link.key._replace(domain=scale, jurisdiction=name),
+                align.errors(scale, name, next(iter(cycles))),
+            )
+            yield Series(key, link, cycles, errors, align.ref())
