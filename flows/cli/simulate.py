@@ -18,7 +18,7 @@ items = "items.csv"
 
 [data]
 files = "cycle*.csv"
-person = "person"
+{jurisdiction}person = "person"
 weight = "weight"
 {cluster}groups = {{ subgroup = "subgroup" }}
 
@@ -44,7 +44,8 @@ def register(commands: Any) -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=Path(), help="where to write (default: here)")
     for name, default, meaning in (
         ("cycles", 3, "at least 2"),
-        ("persons", 2000, "in each cycle"),
+        ("jurisdictions", 1, "each has its own trend, and its own drift"),
+        ("persons", 2000, "in each cycle and jurisdiction"),
         ("items", 30, "in each cycle; four fifths are in all cycles"),
         ("school-size", 20, "1 for no schools"),
     ):
@@ -58,27 +59,21 @@ def register(commands: Any) -> None:
 def simulate(arguments: argparse.Namespace) -> None:
     import shlex
 
-    from irt_core.simulate import sim_trend_data
+    import polars as pl
+
     from trendlink.flows.cli.printing import print_table, remark
 
     for name, least in (("cycles", 2), ("items", 5), ("persons", 5 * arguments.school_size), ("seed", 0)):
         if getattr(arguments, name) < least:
             arguments.wrong_call(f"--{name} must be at least {least}")
-    data = sim_trend_data(
-        arguments.cycles,
-        arguments.persons,
-        arguments.items,
-        mu=[0.1 * t for t in range(arguments.cycles)],
-        overlap=0.8,
-        model=arguments.model,
-        testlet_size=3,
-        school_size=arguments.school_size,
-        weight_sd=0.3,
-        gap=0.3,
-        seed=arguments.seed,
-        **DRIFTS[arguments.drift],
-    )
-    folder, tables = arguments.folder, _tables(data)
+    folder, n = arguments.folder, arguments.jurisdictions
+    each = [_tables(_simulation(arguments, place)) for place in range(n)]
+    tables = each[0]
+    for name in tables.keys() - {"items.csv"} if n > 1 else ():
+        tables[name] = pl.concat(
+            own[name].select(pl.lit(f"J{place}").alias("jurisdiction"), pl.all())
+            for place, own in enumerate(each, 1)
+        )
     # A cycle left from another run would join this study, with a truth of its own.
     for taken in (*(folder / name for name in ("study.toml", *tables)), *folder.glob("cycle*.csv")):
         if taken.exists():
@@ -87,10 +82,36 @@ def simulate(arguments: argparse.Namespace) -> None:
     for name, table in tables.items():
         table.write_csv(folder.absolute() / name, float_precision=6)
     cluster = 'cluster = "school"\n' if arguments.school_size > 1 else ""
-    study = STUDY.format(cluster=cluster, mean=MEAN, sd=SD, model=FAMILIES[arguments.model])
+    jurisdiction = 'jurisdiction = "jurisdiction"\n' if n > 1 else ""
+    study = STUDY.format(
+        jurisdiction=jurisdiction, cluster=cluster, mean=MEAN, sd=SD, model=FAMILIES[arguments.model]
+    )
     (folder / "study.toml").write_text(study, encoding="utf-8")
     print_table(tables["true_trend.csv"], digits=1)
     remark(f"These are the true values. To estimate them: trendlink update {shlex.quote(str(folder))}")
+
+
+def _simulation(arguments: argparse.Namespace, place: int) -> "Simulation":
+    """One jurisdiction. Their first means span up to one SD, and together they have mean 0 and SD 1."""
+    from irt_core.simulate import sim_trend_data
+
+    n = arguments.jurisdictions
+    offset, spread = (place - (n - 1) / 2) / n, (n**2 - 1) / (12 * n**2)
+    return sim_trend_data(
+        arguments.cycles,
+        arguments.persons,
+        arguments.items,
+        mu=[offset + (0.1 - 0.2 * offset) * t for t in range(arguments.cycles)],
+        sigma=(1 - spread) ** 0.5,
+        overlap=0.8,
+        model=arguments.model,
+        testlet_size=3,
+        school_size=arguments.school_size,
+        weight_sd=0.3,
+        gap=0.3,
+        seed=[arguments.seed, place] if place else arguments.seed,
+        **DRIFTS[arguments.drift],
+    )
 
 
 def _tables(data: "Simulation") -> dict[str, "pl.DataFrame"]:

@@ -1,7 +1,7 @@
 """Recognises the columns for ids, forms, weights, replicates and groups."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -23,7 +23,20 @@ def programme(profiles: Sequence[Profile]) -> str | None:
     return None
 
 
-def data_keys(files: Sequence[Profile], students: Sequence[Profile], questions: list[str]) -> dict[str, Any]:
+def has_jurisdictions(cycles: Iterable[Sequence[Profile]]) -> bool:
+    """Whether every cycle's files name the countries, and they have several between them."""
+    names: set[str] = set()
+    for files in cycles:
+        columns = [file.labels(column).to_series() for file in files if (column := file.named(*COUNTRIES))]
+        if not columns:
+            return False
+        names.update(*(column.drop_nulls().unique() for column in columns))
+    return len(names) > 1
+
+
+def data_keys(
+    files: Sequence[Profile], students: Sequence[Profile], by_country: bool, questions: list[str]
+) -> dict[str, Any]:
     """The [data] keys of one cycle. What is unsure is added to `questions`."""
     first, described = files[0], students or files
 
@@ -39,6 +52,8 @@ def data_keys(files: Sequence[Profile], students: Sequence[Profile], questions: 
 
     keys: dict[str, Any] = {}
     school, country = named(SCHOOLS), named(COUNTRIES)
+    if country and by_country:
+        keys["jurisdiction"] = country
     country = country if country and stacked(described, country).n_unique() > 1 else None
     if first.long:
         keys["long"] = {"item": first.long.item, "response": first.long.response}
@@ -86,7 +101,8 @@ def data_keys(files: Sequence[Profile], students: Sequence[Profile], questions: 
         )
     elif len(repeated := [name for name in others if re.search(r"(rep|brr|jk|wt|wgt).*\d$", name, re.I)]) > 9:
         ask(f"are {some(repeated, 3)} replicate weights? If so, declare them under `replicates`.")
-    groups = {name: column for name, column in (("sex", named(SEXES)), ("country", country)) if column}
+    groupings = {"sex": named(SEXES), "country": None if by_country else country}
+    groups = {name: column for name, column in groupings.items() if column}
     return keys | ({"groups": groups} if groups else {})
 
 
@@ -99,7 +115,7 @@ def id_columns(file: Profile, keys: Mapping[str, Any]) -> list[str]:
 def is_used(column: str, keys: Mapping[str, Any]) -> bool:
     """Whether a cycle's keys give this column a role."""
     replicates = keys.get("replicates", {})
-    named = [keys.get(key) for key in ("person", "weight", "cluster", "form")]
+    named = [keys.get(key) for key in ("jurisdiction", "person", "weight", "cluster", "form")]
     named += [*keys.get("groups", {}).values(), replicates.get("zone"), replicates.get("half")]
     is_named = any(column == name or (isinstance(name, list) and column in name) for name in named)
     return is_named or fnmatchcase(folded(column), folded(replicates.get("columns", "")))

@@ -71,9 +71,11 @@ def draft(paths: Sequence[Path], folder: Path, encoding: str | None = None) -> D
     problems.refuse_any()
     programme = roles.programme(profiles)
     questions: list[str] = []
+    by_cycle = _cycles(profiles, questions)
+    by_country = roles.has_jurisdictions(by_cycle.values())
     cycles = [
-        _draft_cycle(name, files, programme, folder, questions)
-        for name, files in _cycles(profiles, questions).items()
+        _draft_cycle(name, files, programme, by_country, folder, questions)
+        for name, files in by_cycle.items()
     ]
     items = [item for cycle in cycles for item in cycle.items]
     match_items(items, programme, questions)
@@ -94,7 +96,12 @@ def draft(paths: Sequence[Path], folder: Path, encoding: str | None = None) -> D
 
 
 def _draft_cycle(
-    name: str, profiles: list[Profile], programme: str | None, folder: Path, questions: list[str]
+    name: str,
+    profiles: list[Profile],
+    programme: str | None,
+    by_country: bool,
+    folder: Path,
+    questions: list[str],
 ) -> _DraftCycle:
     files = [file for file in profiles if cycle_items(name, [file], programme)[0]]
     students = [file for file in profiles if file not in files]
@@ -109,7 +116,7 @@ def _draft_cycle(
     keys: dict[str, Any] = {"name": name, "file" if len(files) == 1 else "files": _relative(files, folder)}
     if students:
         keys["students"] = _relative(students, folder)
-    keys |= roles.data_keys(files, students, questions)
+    keys |= roles.data_keys(files, students, by_country, questions)
 
     described, scales = students or files, plausible_values(profiles)
     accounted = {item.column.name for item in items} | {name for names in left_out.values() for name in names}

@@ -62,16 +62,19 @@ def _tables_by_scope(plan: Plan) -> dict[Key, dict[str, pl.DataFrame]]:
 
 def _published(step: Step, job: Job) -> Iterator[tuple[str, str | None, pl.DataFrame]]:
     """Each of a step's tables, cut by jurisdiction."""
-    for name in (name for name in step.tables if step.record and name in step.record.digests):
-        rows = job.load(step.ref(name)).rename(_CYCLES, strict=False)
+    names = (name for name in step.tables if step.record and name in step.record.digests)
+    tables = {name: job.load(step.ref(name)).rename(_CYCLES, strict=False) for name in names}
+    # A jurisdiction with one cycle has no changes, and still needs their table.
+    named = [rows["jurisdiction"] for rows in tables.values() if "jurisdiction" in rows.columns]
+    for name, rows in tables.items():
         if step.key.cycle is not None:
             rows = rows.with_columns(cycle=pl.lit(step.key.cycle))
         if "jurisdiction" not in rows.columns:
             yield name, step.key.jurisdiction, rows
-        else:
-            yield from (
-                (name, str(of), part) for (of,), part in rows.group_by("jurisdiction", maintain_order=True)
-            )
+            continue
+        parts = rows.partition_by("jurisdiction", as_dict=True, include_key=False)
+        for each in pl.concat(named).unique(maintain_order=True):
+            yield name, None if each == ALL else each, parts.get((each,), rows.drop("jurisdiction").clear())
 
 
 def _anchored(scale: Scale, align: Align) -> Scale:

@@ -53,6 +53,10 @@ def estimate_population(
     suppression needs. The reference cycle gets `mean` and `sd`, and `levels` are on that scale. `options`
     are those of a study's [population] table.
     """
+    if not isinstance(trend, Trend):
+        raise IrtError(
+            "estimate_population takes the trend of one population. For jurisdictions, use a study."
+        )
     settings = PopulationOptions.of(**options)
     if not (np.isfinite([mean, sd, *levels]).all() and sd > 0):
         raise IrtError("mean, sd and levels must be finite numbers, and sd above 0.")

@@ -45,6 +45,8 @@ def person_scores(
                 "The link has other groups than the calibration. Pass the link of this calibration."
             )
         shift, stretch = (0 * mean, 0 * sd + 1) if link is None else (link.mu, link.sigma)
+    elif not hasattr(x, "own_mean"):
+        raise IrtError("person_scores takes a calibration, or the trend of one population.")
     elif link is not None:
         raise IrtError("A trend is linked already. Pass a link only with a calibration.")
     else:
