@@ -9,7 +9,7 @@ import pyreadstat
 import pytest
 
 from support.review import accept_all
-from support.warehouse import edit, newest_version, rewrite, update, view
+from support.warehouse import add_lines, edit, newest_version, rewrite, update, view
 
 CASES = Path(__file__).parent / "cases"
 ANSWERS = pl.col(r"^R\d+$")
@@ -51,9 +51,11 @@ def test_it_is_stopped_by_name_and_leaves_nothing(tmp_path, case, code, named):
 @pytest.mark.slow
 def test_once_accepted_the_absent_persons_are_left_out(tmp_path):
     study = shutil.copytree(CASES / "absent-scored-zero", tmp_path / "study")
+    # Release 0.2.0 gives 36.8 by these methods, once the absent persons' cells are emptied.
+    add_lines(study / "study.toml", '[analyses.main]\nmodel = "2pl"\nlink = "mgm"')
     accept_all(study)
     update(study)
-    assert view(study, "trend").select("n_persons", "change").row(1) == pytest.approx((550, 36.8), abs=1)
+    assert view(study, "trend").select("n_persons", "change").row(1) == pytest.approx((550, 36.8), abs=0.05)
 
 
 def test_drift_in_one_country_is_stopped_with_its_items(tmp_path):
