@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from irt_core.options.analysis import Analysis
+from irt_core.options.population import PopulationOptions
 from irt_core.options.scale import LinkKind
 from trendlink.flows.pipeline.inputs import Carried, Inputs
 from trendlink.flows.pipeline.step import kinds_behind
@@ -45,7 +46,7 @@ def with_carried(inputs: Inputs, last: Results | None, store: Store) -> Inputs:
     if last is None or last.view("releases").is_empty():
         return inputs
     stated = Study.from_json(store.load(last.view("versions")["study_id"][0], "study"))
-    would_move = _is_upgrade(inputs, last) or _conditions_on_more(inputs.study, stated)
+    would_move = _is_upgrade(inputs.study, stated, last) or _conditions_on_more(inputs.study, stated, last)
     if not would_move and Merge.kind not in last.view("lineage")["step"]:
         return inputs
     before = Inputs.restored(last, store)
@@ -58,26 +59,25 @@ def with_carried(inputs: Inputs, last: Results | None, store: Store) -> Inputs:
     return replace(inputs, carried=_of_cycles(carried, same))
 
 
-def _is_upgrade(inputs: Inputs, last: Results) -> bool:
+def _is_upgrade(now: Study, then: Study, last: Results) -> bool:
     """Whether a method behind the figures, or a default, is not that of the newest version."""
     behind = kinds_behind(Merge)
     for kind, version in last.view("lineage")["step", "method_version"].unique().rows():
         if kind not in kinds() or (kind in behind and kinds()[kind].version != version):
             return True
-    study = inputs.study
     for name, settings in _resolved(last).items():
-        if name in study.analyses and Analysis.of(**settings) != study.analyses[name]:
+        is_as_stated = now.analysis_keys.get(name) == then.analysis_keys[name]
+        if is_as_stated and Analysis.of(**settings) != now.analyses[name]:
             return True
     population = last.view("settings").filter(subject="population")["setting", "value"].rows()
-    today = study.population.settings()
-    return any(
-        json.loads(value) != today.get(key) for key, value in population if key not in study.population_keys
-    )
+    resolved = PopulationOptions.of(**{key: json.loads(value) for key, value in population})
+    return now.population_keys == then.population_keys and resolved != now.population
 
 
-def _conditions_on_more(now: Study, then: Study) -> bool:
-    """Whether a cycle has gained columns for its population model, which would move its values."""
-    before = {cycle.name: _conditioned(cycle) for cycle in then.cycles}
+def _conditions_on_more(now: Study, then: Study, last: Results) -> bool:
+    """Whether a released cycle has gained columns for its population model, which would move its values."""
+    released = last.query("SELECT cycle FROM stored.trend SEMI JOIN stored.releases USING (version)")["cycle"]
+    before = {cycle.name: _conditioned(cycle) for cycle in then.cycles if cycle.name in released}
     return any(cycle.name in before and before[cycle.name] < _conditioned(cycle) for cycle in now.cycles)
 
 
@@ -204,6 +204,8 @@ def _same_items(now: Inputs, then: Inputs, cycle: str, items: set[str]) -> bool:
     """The items' rows, in the fields that the earlier release knew, and the decisions on them."""
     before = [row for row in then.items.rows_of(cycle) if row.item in items]
     fields = {field for row in before for field in row.model_fields_set & _ITEM_FIELDS} | {"item"}
+    if now.files[now.study.items].hash == then.files[then.study.items].hash:
+        fields = {"item"}  # whatever else differs is due to the reader's method
 
     def described(inputs: Inputs) -> Any:
         rows = (row.model_dump(include=fields) for row in inputs.items.rows_of(cycle) if row.item in items)

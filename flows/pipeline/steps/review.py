@@ -38,7 +38,7 @@ class Review(Step):
     @classmethod
     def plan(cls, plan: Plan) -> None:
         table, decisions = plan.inputs.items, plan.inputs.decisions
-        names = {None, *(cycle.name for cycle in plan.inputs.study.cycles)}
+        names = {None, *plan.inputs.study.cycle_names}
         for link in plan.of(Link):
             in_domain = set(table.items(str(link.key.domain)))
             decided = in_domain.intersection(row.item for row in decisions.rows)
