@@ -46,9 +46,7 @@ def trace(
             waiting.extend(parents)
             behind |= parents
         if row["source"] != "computed":
-            behind += steps.filter(step="merge")[
-                "step_id"
-            ].to_list()  # whose other inputs it does not rest on
+            behind |= set(own.filter(step="merge")["step_id"])  # whose other inputs it does not rest on
         steps = steps.filter(pl.col("step_id").is_in(behind))
         # The view lists the kinds in the order in which they run.
         latest_first = pl.Enum(steps["step"].unique(maintain_order=True).reverse())

@@ -27,8 +27,8 @@ _RESERVED = re.compile(
 @dataclass(frozen=True, eq=False)
 class LabelledTable:
     columns: pl.DataFrame
-    variable_labels: dict[str, str]
-    value_labels: dict[str, dict[int, str]]
+    variable_labels: dict[str, str | None]
+    value_labels: dict[str, dict[float | int, str]]
     stems: dict[str, str]  # by scale: what follows pv1, pv2, ... in its columns' names
 
     def write(self, path: Path, form: str) -> None:
@@ -71,7 +71,7 @@ def wide_table(cycle: CycleValues) -> LabelledTable:
     n_fixed = len(columns)
     columns += [*cycle.groups, *cycle.variables]
     names = _plain_names((column.name for column in columns), LONGEST_NAME)
-    variable_labels, value_labels = {}, {}
+    variable_labels, value_labels = dict[str, str | None](), dict[str, dict[float | int, str]]()
     for place, (name, column) in enumerate(zip(names, columns, strict=True)):
         variable_labels[name] = _cut(described.get(column.name, column.name))
         if place >= n_fixed and not column.dtype.is_numeric():
@@ -79,7 +79,7 @@ def wide_table(cycle: CycleValues) -> LabelledTable:
                 column.cast(pl.String), cycle.value_labels.get(column.name, {})
             )
             if labels:
-                value_labels[name] = labels
+                value_labels[name] = dict(labels.items())
     frame = pl.DataFrame([column.alias(name) for name, column in zip(names, columns, strict=True)])
     return LabelledTable(frame, variable_labels, value_labels, stems)
 

@@ -31,9 +31,9 @@ def read_published_values(cycle: Cycle, stored: RawCycle, domain: str, patterns:
         numbers = [part.numbers(cycle) for part in parts[name]]
         column = person_values(parts[name], numbers, len(stored.persons))
         low, median, high = (column.quantile(share) or 0 for share in (0.25, 0.5, 0.75))
-        for part, values in zip(parts[name], numbers, strict=True):
+        for part, written in zip(parts[name], numbers, strict=True):
             is_written = cells.tidied(part.distinct, cycle.blanks).is_not_null()
-            is_value = ((values - median).abs() <= FARTHEST * (high - low)).fill_null(False)
+            is_value = ((written - median).abs() <= FARTHEST * (high - low)).fill_null(False)
             fix = "Correct the cell or, if it stands for no value, list it under `blanks`."
             part.refuse(is_written & ~is_value, "that is no plausible value", fix)
         columns.append(column.cast(pl.Float64).to_numpy())
@@ -45,8 +45,16 @@ def read_published_values(cycle: Cycle, stored: RawCycle, domain: str, patterns:
             if len(rows := part.rows[lacking[part.persons]]):
                 rule = "the plausible value is missing"
                 fix = f"A person needs all of {some(names)}, or none, and someone must have them."
-                place = {"file": part.file, "column": part.header}
-                raise Refusal(Problem(**place, row=int(rows[0]), rule=rule, fix=fix, others=len(rows) - 1))
+                raise Refusal(
+                    Problem(
+                        file=part.file,
+                        row=int(rows[0]),
+                        column=part.header,
+                        rule=rule,
+                        fix=fix,
+                        others=len(rows) - 1,
+                    )
+                )
     _require_one_scale(values[~is_blank.any(axis=1)], names, cycle, setting)
     return values
 

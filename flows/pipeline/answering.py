@@ -274,7 +274,7 @@ def _sample(
     values = {name: np.ascontiguousarray(part.in_points(design.weights).T) for name, part in loaded.items()}
     composites = {name: weights for name, weights in variables.items() if name not in weights}
     values |= {
-        name: sum(weight * values[part] for part, weight in weights.items())
+        name: np.asarray(sum(weight * values[part] for part, weight in weights.items()))
         for name, weights in composites.items()
     }
     residuals = {name: part.residuals for name, part in loaded.items() if part.residuals}

@@ -81,7 +81,7 @@ def _conditions_on_more(now: Study, then: Study, last: Results) -> bool:
     return any(cycle.name in before and before[cycle.name] < _conditioned(cycle) for cycle in now.cycles)
 
 
-def _conditioned(cycle: Cycle) -> set[tuple[str, str]]:
+def _conditioned(cycle: Cycle) -> set[tuple[str, object]]:
     lists = {"background": cycle.background, **cycle.conditioning.model_dump()}
     return {*cycle.groups.items(), *((f"[{use}]", name) for use, names in lists.items() for name in names)}
 

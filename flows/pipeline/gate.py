@@ -51,12 +51,8 @@ class ReviewedFinding:
     @property
     def place(self) -> str:
         cycle, domain, item = self.finding.cycle, self.finding.domain, self.finding.item
-        return ", ".join(
-            filter(
-                None,
-                [cycle, self.finding.jurisdiction, domain != ONE_DOMAIN and domain, item and f"item {item}"],
-            )
-        )
+        parts = [cycle, self.finding.jurisdiction, None if domain == ONE_DOMAIN else domain]
+        return ", ".join(filter(None, [*parts, item and f"item {item}"]))
 
     def __str__(self) -> str:
         """For the owner: it can give a key away."""

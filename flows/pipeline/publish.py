@@ -96,7 +96,8 @@ def run_update(
 def result_of(warehouse: Path, version: int) -> UpdateResult:
     """The result of an update that finds this version current."""
     with open_results(warehouse) as results:
-        return UpdateResult(version, *map(results.at(version).view, ("trend", "findings")))
+        view = results.at(version).view
+        return UpdateResult(version, view("trend"), view("findings"))
 
 
 def next_plan(study: Path, warehouse: Path, remove: Collection[str] = ()) -> tuple[Plan, int, bool]:

@@ -140,7 +140,7 @@ def item_review(
             },
             {name: pl.concat(tables, how="diagonal_relaxed") for name, tables in pieces.items()},
             {row.item: row.notes["label"] for row in plan.inputs.items.rows if "label" in row.notes},
-            refusal and str(refusal),
+            str(refusal) if refusal else None,
         )
 
 

@@ -166,7 +166,9 @@ def _compared(
         names,
         n_jurisdictions,
         picks @ estimates,
-        *(picks @ matrix @ picks.T for matrix in (sampling, raw, corrected)),
+        picks @ sampling @ picks.T,
+        picks @ raw @ picks.T,
+        picks @ corrected @ picks.T,
         satterthwaite(parts.sum(axis=1), *zip(parts.T, sampling_df, strict=True)),
         np.where(picks != 0, trends.n_units[places] - 1, 0).max(axis=1).astype(float),
     )

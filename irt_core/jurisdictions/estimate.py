@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import polars as pl
 
@@ -44,7 +44,7 @@ class InternationalTrend(Result):
     @cached_property
     def table(self) -> pl.DataFrame:
         """One row for each jurisdiction or average and each of its cycles, as in `Trend.table`."""
-        return self._stacked(lambda *series: trend_table(*series, self.international.reference))
+        return self._stacked(partial(trend_table, reference=self.international.reference))
 
     @cached_property
     def changes(self) -> pl.DataFrame:

@@ -161,7 +161,9 @@ def profiled(
 
     Also return the inverse of their own information.
     """
-    inverse = np.linalg.pinv(information[np.ix_(nuisance, nuisance)], rtol=1e-10, hermitian=True)
+    inverse = np.linalg.pinv(information[np.ix_(nuisance, nuisance)], rtol=1e-10, hermitian=True).astype(
+        float
+    )
     adjustment = inverse @ information[nuisance]
     return (
         information - information[:, nuisance] @ adjustment,

@@ -149,7 +149,7 @@ class JurisdictionTrends(Frozen):
             deviations=tuple(
                 np.sqrt(np.diag(sampling).clip(0)) * (np.arange(2 * n) % n == c)[None] for c in range(n)
             ),
-            sampling_df=np.bincount(row, self.sampling_df[cell]),
+            sampling_df=np.bincount(row, self.sampling_df[cell]).astype(float),
             sampling_methods=tuple(
                 ", ".join(dict.fromkeys(self.sampling_methods[k] for k in cell[row == c])) for c in range(n)
             ),
@@ -214,12 +214,18 @@ def jurisdiction_trends(
         for name, place in zip(members.fits, places, strict=True):
             deviations.append(basis[place] @ loadings[[*figures_of[name], *np.add(figures_of[name], 1)]].T)
     maps = np.array([[members.shift, members.stretch] for members in cycles.values()])
+    sampling, raw, corrected, common = (
+        rescale.deviations(rescale.deviations(matrix).T) for matrix in (sampling, raw, corrected, common)
+    )
     return JurisdictionTrends(
         tuple(cycles),
         tuple(cells),
         rescale.moments(estimates.reshape(-1, 2)).ravel(),
         rescale.moments(maps),
-        *(rescale.deviations(rescale.deviations(matrix).T) for matrix in (sampling, raw, corrected, common)),
+        sampling,
+        raw,
+        corrected,
+        common,
         units,
         rescale.deviations((link_shifts + own_shifts).T).T,
         international,

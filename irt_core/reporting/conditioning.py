@@ -137,8 +137,8 @@ class Columns(Frozen):
             (border[:split].ravel(), split + columns[mirrored], rows[mirrored]),
             (self.ridge, diagonal, diagonal),
         ]
-        entries, *places = map(np.concatenate, zip(*blocks, strict=True))
-        return splu(sparse.csc_array((entries, places)))
+        entries, rows, columns = map(np.concatenate, zip(*blocks, strict=True))
+        return splu(sparse.csc_array((entries, (rows, columns))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +166,7 @@ def principal_components(background: Sequence[pl.Series], direct: Columns) -> Co
     if width > MOST_CONTRASTS:
         raise IrtError(
             f"The background has {width:,} contrasts, and may have {MOST_CONTRASTS:,}. Name fewer columns; "
-            f"{background[n_contrasts.argmax()].name} alone has {n_contrasts.max():,} categories."
+            f"{background[int(n_contrasts.argmax())].name} alone has {n_contrasts.max():,} categories."
         )
     weights, total = direct.weights, direct.weights.sum()
     blocks = slices(n_persons, BLOCK_CELLS // width)

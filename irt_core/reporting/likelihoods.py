@@ -81,7 +81,7 @@ def tabulate_likelihoods(
 
     pieces = [(d, chunk) for d, members in enumerate(takers) for chunk in slices(len(members), CHUNK)]
     in_threads(fill, pieces, threads)
-    checksum = np.sum(checksums, axis=0, dtype=np.uint64)[persons]
+    checksum = np.asarray(np.sum(checksums, axis=0, dtype=np.uint64))[persons]
     return Likelihoods(nodes, centre, unit, table, np.ascontiguousarray(rows.T), checksum)
 
 

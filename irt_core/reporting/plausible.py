@@ -129,7 +129,7 @@ def fit_population_model(
             raise IrtError(
                 f"No item of {dimension.name} has parameters. Check its items, or merge it with others."
             )
-    took_part = answered.any(axis=0)
+    took_part = np.asarray(answered.any(axis=0))
     persons = np.flatnonzero(took_part)
     # Weights that sum to the effective sample size give the priors their due weight.
     weights = design.weights[persons] / design.weights[persons].mean()

@@ -161,7 +161,9 @@ def plausible_values(
     n_direct = sum(1 if column.dtype.is_numeric() else column.n_unique() - 1 for column in direct)
     if n_direct > max(n_persons / PERSONS_PER_DIRECT_COLUMN, ALWAYS_DIRECT):
         direct, shrunk = [], [*direct, *shrunk]
-    model = fit_population_model(dimensions, design, *map(pl.DataFrame, (groupings, direct, shrunk)))
+    model = fit_population_model(
+        dimensions, design, pl.DataFrame(groupings), pl.DataFrame(direct), pl.DataFrame(shrunk)
+    )
     if not model.took_part.all():
         variables = [variable.filter(model.took_part) for variable in variables]
     return PlausibleValues(ByDimension(draw_plausible_values(model, options)), model, tuple(variables))

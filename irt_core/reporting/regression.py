@@ -161,7 +161,7 @@ def fit_regression(
             scale_scores -= _direct_prior(predictors.groups, size)(at.scale_coefficients)
         moved = _scoring_step(fit, scores, scale_scores, _sigma_score(fit))
         step = _difference(at, moved)
-        change = max(np.linalg.norm(step[0]), np.linalg.norm(step[1]), abs(step[2]).max())
+        change = float(max(np.linalg.norm(step[0]), np.linalg.norm(step[1]), abs(step[2]).max()))
         # A step that undoes most of the last one shows that the information is too small.
         if sum(np.vdot(last, new + 0.7 * last) for last, new in zip(previous, step, strict=False)) < 0:
             length /= 2

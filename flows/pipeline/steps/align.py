@@ -44,7 +44,9 @@ class Align(Step):
             scope, after = {"analysis": link.key.analysis, "domain": link.key.domain}, [link.ref()]
             places, domain = plan.of(Place, **scope), str(link.key.domain)
             moments = {cycle: link.facts.get(cycle, STANDARD) for cycle in link.fits}
-            runs = {domain: (_run(domain, link.ref("errors"), moments, places),)}
+            runs: dict[str, tuple[LinkedRun, ...]] = {
+                domain: (_run(domain, link.ref("errors"), moments, places),)
+            }
             for links in plan.of(LinkSubscales, **scope):
                 after.append(links.ref())
                 for name in links.subscales:

@@ -49,7 +49,7 @@ class Calibrate(Step):
                         sample=sample_of(score),
                         options=analysis.fit,
                         models=score.of_items(models),
-                        unique=analysis.jurisdictions and analysis.jurisdictions.unique,
+                        unique=analysis.jurisdictions.unique if analysis.jurisdictions else None,
                         decided=tuple(
                             (member, item)
                             for member in filter(None, score)

@@ -30,7 +30,8 @@ class PersonsRef(NamedTuple):
     def fit(self, job: Job, dimensions: Sequence["Dimension"]) -> "PopulationModel":
         from irt_core.reporting.plausible import fit_population_model
 
-        design, groups, covariates, background = (ref and job.load(ref) for ref in self)
+        design, groups, covariates = map(job.load, (self.design, self.groups, self.covariates))
+        background = job.load(self.background) if self.background else None
         return fit_population_model(dimensions, design, groups, covariates, background, job.threads)
 
 
@@ -60,7 +61,9 @@ class Draw(Step):
             step = cls(
                 key=key,
                 domains={domain: linked.dimension for domain, linked in domains.items()},
-                persons=PersonsRef(*map(first.ref, ("design", "groups", "covariates")), background),
+                persons=PersonsRef(
+                    first.ref("design"), first.ref("groups"), first.ref("covariates"), background
+                ),
                 n_values=options.plausible_values,
                 seed=options.seed,
             )
