@@ -48,6 +48,9 @@ def cycle_histories(
     for cycle, today in hashes.items():
         by_version = dict(deliveries.filter(cycle=cycle)["version", "hashes"].rows())
         other = max((version for version in by_version if by_version[version] != today), default=None)
+        # Taking a whole file out of the study is a choice, which --remove has confirmed if it is gone.
+        if other is not None and set(today) < set(by_version[other]):
+            other = None
         predates = by_version.get(unreviewed_version) == today and _scored_alike(cycle, table, items)
         history = CycleHistory(predates_review=predates)
         histories[cycle] = history if other is None else _with_delivery(history, last, other, cycle, items)

@@ -134,8 +134,13 @@ def _expected_items(plan: Plan, read: Read, jurisdiction: str | None) -> dict[st
         dict[str, dict[str, Any]](),
     )
     in_files = {"in_files": read.facts.get("items", ()), "unread": read.facts.get("unread", ())}
+    # Items that are listed for a later cycle must not change this step's id.
+    reads = plan.of(Read)
+    known = {item for each in reads[: reads.index(read) + 1] for item in each.facts.get("items", ())}
+    for delivery in plan.inputs.histories.get(read.cycle, CycleHistory()).deliveries.values():
+        known.update(delivery.items)
     for item, row in plan.inputs.items.of_cycle(read.cycle).items():
-        if item not in dropped:
+        if item not in dropped and (row.cycle or item in known):
             fields = expected.setdefault(row.domain or ONE_DOMAIN, {"columns": {}, "stated": [], **in_files})
             fields["columns"][item] = row.column
             if row.cycle:
