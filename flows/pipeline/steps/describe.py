@@ -103,4 +103,6 @@ class Describe(Step):
         cells = raw.responses.join(
             options.select("code_id").with_row_index("option"), "code_id", maintain_order="left"
         )
+        # Sums over the answers must not depend on the order of the files' rows.
+        cells = cells.sort("option", "person")
         return Choices(options.drop("code_id"), cells["person"].to_numpy(), cells["option"].to_numpy())
