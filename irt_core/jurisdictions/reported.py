@@ -95,7 +95,7 @@ def _average(
                 sum(part for part, _ in parts),
                 sum(share * row["estimate"] for share, row in members),
             )
-            errors = total_errors(np.array(variance), 0.0, 0.0, np.inf, satterthwaite(variance, *parts))
+            errors = total_errors(np.array(variance), 0.0, 0.0, 1.0, satterthwaite(variance, *parts))
             numbers = estimate, errors.standard_error, errors.degrees_of_freedom, *errors.interval(estimate)
             rows.append((cycle, statistic, sizes[name, cycle], *map(float, numbers)))
     columns = [
