@@ -23,7 +23,7 @@ def write_fixture(study):
     change_key(study, "A B")
     update(study, "--revise", "a second right answer")
     for version in ("first", "2"):
-        words = "--format", "parquet", "--person-scores", "--plausible-values"
+        words = "--internal", "--format", "parquet", "--person-scores", "--plausible-values"
         trendlink("export", study, "--version", version, "--out", study / f"then-{version}", *words)
     with tarfile.open(ROOT / f"tests/flows/warehouse/format{current_format():03}.tar.xz", "x:xz") as archive:
         for path in sorted(study.iterdir()):

@@ -27,7 +27,7 @@ def old(request, tmp_path):
 def test_it_exports_what_it_did_then(old, tmp_path, version):
     words = "--internal", "--format", "parquet", "--person-scores", "--plausible-values"
     trendlink("export", old, "--version", version, "--out", tmp_path / "now", *words)
-    exported = list((old / f"then-{version}").iterdir())
+    exported = list((old / f"then-{version}").glob("*.parquet"))
     assert len(exported) > len(TABLES) / 2
     for path in exported:
         then = pl.read_parquet(path)
