@@ -1,6 +1,6 @@
 """Averages and comparisons of the jurisdictions' reported figures, which may be suppressed or published."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,10 +12,12 @@ from irt_core.jurisdictions.trends import JurisdictionTrends
 from irt_core.options.jurisdictions import Average
 from irt_core.reporting.nulls import NullCode
 from irt_core.trend.result import trend_changes
-from irt_core.uncertainty import satterthwaite, total_errors
+from irt_core.uncertainty import total_errors
 
 _WHOLE = {"grouping": pl.lit("all"), "group_value": pl.lit("all"), "versus": pl.lit(None, pl.String)}
-Figures = Mapping[tuple[str, str, str], dict[str, Any]]  # by jurisdiction, cycle and statistic
+_SHARES = pl.Schema(
+    {"average": pl.String, "cycle": pl.String, "jurisdiction": pl.String, "share": pl.Float64}
+)
 
 
 class Contrasts(NamedTuple):
@@ -25,6 +27,7 @@ class Contrasts(NamedTuple):
     changes: pl.DataFrame | None
     trend: pl.DataFrame | None  # only the number of persons and the sampling method
     comparisons: pl.DataFrame
+    shares: pl.DataFrame  # average, cycle, jurisdiction and its share, for the cycles that have all members
 
 
 def reported_contrasts(
@@ -66,52 +69,76 @@ def reported_contrasts(
         cell: tuple(by_place[*cell, "mean"][column] for column in columns) for cell in shown
     }
     compared = _with_sizes(comparisons(trends, weights, means), sizes)
-    tables = [_average(trends, by_place, name, cycles, sizes) for name, cycles in weights.items()]
-    if not tables:
-        return Contrasts(None, None, None, compared)
-    of_averages, changes, trend = (
-        pl.concat(each, how="diagonal_relaxed") for each in zip(*tables, strict=True)
+    shares = pl.DataFrame(
+        [
+            (name, cycle, *member)
+            for name in weights
+            for cycle, own in weights[name].items()
+            for member in own.items()
+        ],
+        _SHARES,
+        orient="row",
     )
-    return Contrasts(of_averages, changes, trend, compared)
+    if not weights:
+        return Contrasts(None, None, None, compared, shares)
+    changes, trend = zip(
+        *(_changes(trends, name, cycles, sizes) for name, cycles in weights.items()), strict=True
+    )
+    of_averages = averaged(rows, shares, ["statistic"]).with_columns(**_WHOLE)
+    return Contrasts(
+        of_averages, pl.concat(changes, how="diagonal_relaxed"), pl.concat(trend), compared, shares
+    )
 
 
-def _average(
+def averaged(figures: pl.DataFrame, shares: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """The averages' rows of a table of jurisdictions' figures, for each cycle and value of `keys`.
+
+    `shares` is as in `Contrasts`. Jurisdictions are independent samples, so their variances add up.
+    """
+    members = shares.with_columns(n_members=pl.len().over("average", "cycle"))
+    variance = (pl.col("share") * pl.col("standard_error")) ** 2
+    rows = (
+        members.join(figures, ["cycle", "jurisdiction"], maintain_order="left_right")
+        .group_by(pl.col("average").alias("jurisdiction"), "cycle", *keys, maintain_order=True)
+        .agg(
+            pl.col("n_persons").sum(),
+            estimate=(pl.col("share") * pl.col("estimate")).sum(),
+            variance=variance.sum(),
+            noise=(variance**2 / pl.col("degrees_of_freedom")).sum(),
+            is_whole=(pl.col("estimate") + pl.col("standard_error")).count() == pl.col("n_members").first(),
+            is_tested=pl.col("p_value").is_not_null().any(),
+        )
+    )
+    estimate, variances, noise = rows["estimate", "variance", "noise"].to_numpy().T
+    degrees = np.divide(variances**2, noise, out=np.full(len(rows), np.inf), where=noise > 0)
+    errors = total_errors(variances, 0.0, 0.0, 1.0, degrees)
+    lower, upper = errors.interval(estimate)
+    numbers = {
+        "standard_error": errors.standard_error,
+        "degrees_of_freedom": degrees,
+        "lower": lower,
+        "upper": upper,
+    }
+    rows = rows.hstack(pl.DataFrame(numbers | {"p_value": errors.p_value(estimate)}, nan_to_null=True))
+    is_whole = pl.col("is_whole")
+    return rows.select(
+        "jurisdiction",
+        "cycle",
+        *keys,
+        pl.when(is_whole).then(pl.col("n_persons", "estimate", *numbers)),
+        pl.when(is_whole & pl.col("is_tested")).then("p_value"),
+        reason=pl.when(~is_whole).then(pl.lit("no average: one of its members has no figure")),
+        reason_code=pl.when(~is_whole).then(pl.lit(NullCode.NOT_ESTIMABLE.value)),
+    )
+
+
+def _changes(
     trends: JurisdictionTrends,
-    figures: Figures,
     name: str,
     weights: Mapping[str, Mapping[str, float]],
     sizes: Mapping[tuple[str, str], int],
-) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """The jurisdictions are independent samples, so within a cycle their variances add up."""
-    rows = []
-    for cycle, shares in weights.items():
-        for statistic in ("mean", "sd"):
-            members = [(share, figures[member, cycle, statistic]) for member, share in shares.items()]
-            parts = [
-                (np.array((share * row["standard_error"]) ** 2), row["degrees_of_freedom"])
-                for share, row in members
-            ]
-            variance, estimate = (
-                sum(part for part, _ in parts),
-                sum(share * row["estimate"] for share, row in members),
-            )
-            errors = total_errors(np.array(variance), 0.0, 0.0, 1.0, satterthwaite(variance, *parts))
-            numbers = estimate, errors.standard_error, errors.degrees_of_freedom, *errors.interval(estimate)
-            rows.append((cycle, statistic, sizes[name, cycle], *map(float, numbers)))
-    columns = [
-        "cycle",
-        "statistic",
-        "n_persons",
-        "estimate",
-        "standard_error",
-        "degrees_of_freedom",
-        "lower",
-        "upper",
-    ]
-    blank = pl.lit(None, pl.String)
-    estimates = pl.DataFrame(rows, columns, orient="row").with_columns(
-        **_WHOLE, p_value=pl.lit(None, pl.Float64), reason=blank, reason_code=blank
-    )
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """An average's changes, and its rows of `trend`."""
     (moments, of_trend), n_persons = (
         trends.combination(weights),
         {cycle: sizes[name, cycle] for cycle in weights},
@@ -133,7 +160,7 @@ def _average(
         }
     )
     named = pl.lit(name).alias("jurisdiction")
-    return estimates.with_columns(named), changes.with_columns(named), trend.with_columns(named)
+    return changes.with_columns(named), trend.with_columns(named)
 
 
 def _with_sizes(compared: pl.DataFrame, sizes: Mapping[tuple[str, str], int]) -> pl.DataFrame:

@@ -8,6 +8,7 @@ lasting DIF cancels on the testlets that two cycles share.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ from irt_core.options.jurisdictions import Average
 from irt_core.options.validation import suggestion
 from irt_core.trend.result import TrendErrors
 from irt_core.uncertainty import satterthwaite
+
+# A larger share of cells with unique parameters is gross misfit, which does not come and go by chance.
+MOST_FREED_BY_CHANCE = 0.04
 
 
 class CycleMembers(NamedTuple):
@@ -184,7 +188,8 @@ def jurisdiction_trends(
         by_trend[span, c], by_trend[span, len(cycles) + c] = np.tile([1, 0], len(moments)), standardised
         own_rows.append((members.stretch * rows, places))
         shifts, cycle_noise = _own_shifts(members, place_of_unit)
-        own_shifts[:, span], noise[span, span] = members.stretch * shifts, members.stretch**2 * cycle_noise
+        factor = members.stretch * _selection_factor(members)
+        own_shifts[:, span], noise[span, span] = factor * shifts, factor**2 * cycle_noise
 
     sampling = by_trend @ international.sampling @ by_trend.T
     for (rows, _), pooled, span in zip(own_rows, international.deviations, spans, strict=True):
@@ -265,6 +270,21 @@ def _standardised(members: CycleMembers) -> tuple[FloatArray, FloatArray, list[I
     for k, (name, fit) in enumerate(fits.items()):
         rows[rows_of[name], 2 * k : 2 * k + 2] += fit.deviations[:, :2]
     return standardised, rows, [rows_of[name] for name in fits]
+
+
+def _selection_factor(members: CycleMembers) -> float:
+    """How much the search for unique parameters widens the jackknife's shifts.
+
+    Leaving out the cells beyond c SDs gives a skipped mean. Those near c come and go by chance, which makes
+    its error P / (P − 2cφ(c)) times that of the kept cells, for normal DIF and a kept share P.
+    """
+    sets = [members.fits[name].items["unique_set"] for name in members.calibrated]
+    freed = min(sum(cells.count() for cells in sets) / sum(map(len, sets)), MOST_FREED_BY_CHANCE)
+    if not freed:
+        return 1.0
+    normal = NormalDist()
+    cut = normal.inv_cdf(1 - freed / 2)
+    return (1 - freed) / (1 - freed - 2 * cut * normal.pdf(cut))
 
 
 def _own_shifts(members: CycleMembers, place_of_unit: Mapping[str, int]) -> tuple[FloatArray, FloatArray]:

@@ -84,8 +84,8 @@ def changed_dif(dif: pl.DataFrame, before: pl.DataFrame, cycle: str, versus: str
         remedy = "Check their translation and print, and drop them in this cycle if they have changed."
         if stops:
             remedy += (
-                " Their drift passes for a change of the group. A jurisdiction with versions of its own needs"
-                " its own link: give it a study of its own."
+                " Their drift passes for a change of the group. If it is a country or state, name its column"
+                " as `jurisdiction` under [data], which gives it a link of its own."
             )
         yield Finding(
             "group_drift",
