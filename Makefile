@@ -4,7 +4,7 @@ BIN := .venv/bin
 SOURCES := $(shell find irt_core schemas sql flows data -type f ! -path '*/__pycache__/*' ! -path 'data/warehouse/*' | sort | cksum | cut -d' ' -f1)
 INSTALLED := .venv/installed-$(SOURCES)
 
-.PHONY: install demo test quick lint
+.PHONY: install demo test quick long lint
 
 install: $(INSTALLED)
 
@@ -18,10 +18,13 @@ demo: install
 	$(BIN)/trendlink demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not long"
 
 quick: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow and not long"
+
+long: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m long
 
 lint: install
 	$(BIN)/ruff check .

@@ -17,11 +17,13 @@ def name_of(page):
     return str(page.relative_to(ROOT))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page != GUIDE], ids=name_of)
 def test_page_runs(page, tmp_path):
     run_page(page, tmp_path)
 
 
+@pytest.mark.long
 def test_operators_guide_leads_from_the_first_cycle_to_a_restored_revision(tmp_path):
     printed, study = run_page(GUIDE, tmp_path), tmp_path / "reading"
     assert view(study, "trend", 1)["cycle"].to_list() == ["2017"]

@@ -63,17 +63,24 @@ def update_flow(
             return cast(UpdateResult, Completed(name="Waiting", message=text))
         # A caller has the result, and a scheduled run only its log.
         (get_run_logger().info if settle is None else runner.report)(str(result))
-        if result.summary is not None and (ON_OWN_SERVER.get() or load_study(study).figures_to_prefect):
+        if result.summary is not None and _may_attach_trend(study):
             _attach_trend(result, _folder_name(study))
         return result
 
     return redacting(run, RedactedRun)
 
 
+def _may_attach_trend(study: Path | str) -> bool:
+    # Apart from the flow, which Dask pickles with every global that it names.
+    return ON_OWN_SERVER.get() or load_study(study).figures_to_prefect
+
+
 def _attach_trend(result: UpdateResult, study: str) -> None:
     trend = result.trend.filter("is_headline")
     figures = ("mean", "sd", "change", "standard_error", "linking_error", "total_error")
-    table = trend.select("domain", "cycle", "n_persons", *(trend[name].round(3) for name in figures))
+    table = trend.select(
+        "domain", "jurisdiction", "cycle", "n_persons", *(trend[name].round(3) for name in figures)
+    )
     key = re.sub("[^a-z0-9]+", "-", f"trend {study}".lower())
     description = f"The headline trend of version {result.version}"
     create_table_artifact(json.loads(table.write_json()), key=key, description=description)

@@ -10,6 +10,7 @@ import polars as pl
 
 from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
+from irt_core.jurisdictions.reported import averaged
 from irt_core.reporting.analysis import Answer, analyze_cycles, resolve_options
 from irt_core.reporting.change_errors import VariableTrend
 from irt_core.reporting.crossing import without_blanks
@@ -28,6 +29,7 @@ from trendlink.schemas.study_file import Intervals
 SOURCE = "plausible_values"  # the column that says which values an answer is from
 # The columns that a question names in a cycle, other than these stored ones.
 FurtherColumns = Callable[[PlannedQuestion, str, Collection[str]], Mapping[str, pl.Series]]
+OF_MEMBERS = "of the members"  # there, for an average
 _SOURCE_NOTES = {
     "stored": "From the stored plausible values, whose model holds the question's terms",
     "drawn": "From plausible values drawn for this question, under the stored model plus its terms",
@@ -89,7 +91,20 @@ def answer_question(
         pl.concat((getattr(answer, name) for answer in answers), how="diagonal_relaxed")
         for name in ("table", "differences", "changes")
     )
+    if planned[0].shares and len(shares := job.load(planned[0].shares)):
+        table, differences = (_with_averages(rows, shares) for rows in (table, differences))
+        notes.append("Averages have no changes and no adjusted p-values here.")
     return Answer(planned[0].text, table, differences, changes, tuple(dict.fromkeys(notes)))
+
+
+def _with_averages(rows: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:
+    keys = [
+        name
+        for name in rows.columns[: rows.columns.index("term") + 1]
+        if name not in ("cycle", "jurisdiction")
+    ]
+    averages = averaged(rows, shares, keys).with_columns(pl.lit(OF_MEMBERS).alias(SOURCE))
+    return pl.concat([rows, averages], how="diagonal_relaxed")
 
 
 def _answer(planned: PlannedQuestion, job: Job, columns: Mapping[str, Mapping[str, pl.Series]]) -> Answer:

@@ -7,6 +7,7 @@ from irt_core.reporting.nulls import REASON_COLUMNS, NullCode
 from trendlink.schemas.published import ALL
 
 Tables = dict[str, pl.DataFrame]
+DERIVED = ("trend", "linking_errors", "scale_links", "sensitivity")
 _ERRORS = ("standard_error", "linking_error", "total_error")
 
 

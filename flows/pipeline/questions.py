@@ -7,6 +7,7 @@ from trendlink.flows.pipeline.continuation import published_cycles
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.scales import PartTrend, PartValues, ReportedScale, reported_scales
 from trendlink.flows.pipeline.step import Key, Ref, Step
+from trendlink.flows.pipeline.steps.contrast import Contrast
 from trendlink.flows.pipeline.steps.draw import Draw, PersonsRef
 from trendlink.flows.pipeline.steps.draw_subscales import DrawSubscales
 from trendlink.flows.pipeline.steps.published_values import PublishedValues
@@ -35,6 +36,7 @@ class PlannedQuestion(NamedTuple):
     trends: dict[str, list[PartTrend]]  # by part: one for each run of cycles that a link joins
     published_cycles: dict[str, list[str]]  # by part: those with responses and a published mean and SD
     jurisdiction: str | None
+    shares: Ref | None  # of the jurisdictions in the study's averages, as the first domain has them
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -121,6 +123,7 @@ def _planned(
         part.name: [cycle for cycle in published_cycles(plan.inputs, part.domains[0]) if cycle in part.cycles]
         for part in parts
     }
+    shares = next((step.ref("shares") for step in plan.of(Contrast, analysis=key.analysis)), None)
     return PlannedQuestion(
-        text, dict(by), {**options, **limits}, scales, cycles, trends, history, jurisdiction
+        text, dict(by), {**options, **limits}, scales, cycles, trends, history, jurisdiction, shares
     )

@@ -10,6 +10,7 @@ import polars as pl
 
 from trendlink.flows.audit.differences import Difference, differences
 from trendlink.flows.audit.integrity import require_intact
+from trendlink.flows.pipeline.derived import DERIVED
 from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.pipeline.plan import Plan, ReadSteps
 from trendlink.flows.pipeline.run import Runner, carry_out
@@ -94,11 +95,12 @@ def verify_version(warehouse: Path, version: int | str | None, runner: Runner) -
                     raise
                 return Verification(results.version, n_stored, changed_methods=changed, refusal=str(refusal))
             tables = figure_tables(plan)
-        changed = _changed_methods(versions, {step.kind for step in computed})
+        planned = {step.kind for step in computed}
+        changed = _changed_methods(versions, planned)
         # A view that the version's format lacked has no rows to compare.
         stored = {name: rows for name, rows in figures_of(results).items() if name in tables and len(rows)}
         found = [each for name in stored for each in differences(name, stored[name], tables[name], TOLERANCE)]
-        Problems(_unexplained(found, changed, results)).refuse_any()
+        Problems(_unexplained(found, changed, planned, results)).refuse_any()
     n_rows = sum(map(len, stored.values()))
     return Verification(results.version, n_stored, len(computed), n_rows, changed, tuple(found))
 
@@ -127,17 +129,18 @@ def _changed_methods(then: dict[str, int], planned: set[str]) -> tuple[MethodCha
 
 
 def _unexplained(
-    found: list[Difference], changed: tuple[MethodChange, ...], results: Results
+    found: list[Difference], changed: tuple[MethodChange, ...], planned: set[str], results: Results
 ) -> Iterator[Problem]:
     """The first difference in each view that no change of a method accounts for."""
     made_with = results.view("versions")["libraries"][0]
-    for kind in kinds().values():
-        if kinds_behind(kind).isdisjoint(change.step for change in changed):
-            for view in kind.tables:
-                if in_view := [difference for difference in found if difference.view == view]:
-                    yield Problem(
-                        rule=f'the version is intact, but the step "{kind.kind}" now gives other figures: '
-                        f"{in_view[0]}",
-                        fix=f"Its method has not changed, so compare the libraries. Then: {made_with}.",
-                        others=len(in_view) - 1,
-                    )
+    for view in dict.fromkeys(difference.view for difference in found):
+        sources = {view, "estimates"} if view in DERIVED else {view}
+        makers = [kind for name, kind in kinds().items() if name in planned and sources & set(kind.tables)]
+        if all(kinds_behind(kind).isdisjoint(change.step for change in changed) for kind in makers):
+            in_view = [difference for difference in found if difference.view == view]
+            yield Problem(
+                rule=f'the version is intact, but the step "{makers[-1].kind}" now gives other figures: '
+                f"{in_view[0]}",
+                fix=f"Its method has not changed, so compare the libraries. Then: {made_with}.",
+                others=len(in_view) - 1,
+            )

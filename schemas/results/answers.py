@@ -38,7 +38,9 @@ TABLES = {
         ["name", "cycle", *_FIGURE],
         ANALYSIS | JURISDICTION | _QUESTION | CYCLE | _FIGURE,
         {
-            "plausible_values": text("Which were used: stored, drawn for the question, published, or none."),
+            "plausible_values": text(
+                "Which were used: stored, drawn for the question, published, none, or those of the members."
+            ),
             "n_persons": persons("Persons who have every variable of the question; NULL if suppressed."),
             "estimate": number("The figure. Plausible values are on the reporting scale."),
             "standard_error": nonnegative("Its sampling and imputation error, with the items held fixed."),

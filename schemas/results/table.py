@@ -65,7 +65,7 @@ class StoredTable:
             for name, column in self.columns.items()
             if name not in rows.columns and column.default is not None
         ).select(pl.col(name).cast(column.dtype) for name, column in self.columns.items())
-        return self._schema.validate(typed)
+        return self._schema.validate(typed) if len(typed) else typed
 
     @cached_property
     def _schema(self) -> "DataFrameSchema":

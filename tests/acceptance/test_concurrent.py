@@ -17,6 +17,7 @@ from trendlink.flows.ingest.scoring import score_cycle
 from trendlink.schemas.study import load_study
 
 
+@pytest.mark.slow
 @needs_shared_data
 @pytest.mark.parametrize("name", ["datadif", "kb36", "timss-nzl", "timss-tur-mode", "eat-trends", "pisa-tur"])
 def test_concurrent_results_match(name, tmp_path):

@@ -1,6 +1,7 @@
 """The third-party studies' population results, against distributions refitted under each replicate."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ OFFICIAL_READING_ERRORS = {"2009": 3.5, "2012": 4.2, "2015": 4.0}
 def figures(name, folder):
     """For each analysis and cycle: our table, on the expected link's scale, and the expected results."""
     study = load_study(SHARED_DATA / name)
-    items, options = read_item_table(study), study.population
+    items, options = read_item_table(study), replace(study.population, plausible_values=40)
     analyses = json.loads((SHARED_DATA / name / "expected.json").read_text())["analyses"]
     for cycle in study.cycles:
         ingest_cycle(cycle, items, file := folder / f"{cycle.name}.duckdb")
@@ -54,13 +55,14 @@ def pairs(table, expected, group="all"):
             yield from pairs(table, entry, LABELS.get(key, key))
 
 
+@pytest.mark.slow
 @needs_shared_data
 @pytest.mark.parametrize("name", ["pisa-tur", "eat-trends", "timss-tur-mode"])
 def test_results_with_the_items_fixed_match(name, tmp_path):
     ratios = []
     for analysis, cycle, table, expected in figures(name, tmp_path):
         for row, estimate, error in pairs(table, expected):
-            # Ten draws leave a mean about 0.007 of noise, and an error about 5%. An SD also differs a
+            # Forty draws leave a mean about 0.004 of noise, and an error about 3%. An SD also differs a
             # little because the expected one comes from a model without schools.
             assert row["estimate"] == pytest.approx(estimate, abs=0.04 if row["statistic"] == "sd" else 0.02)
             if error:

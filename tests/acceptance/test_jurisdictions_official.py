@@ -10,7 +10,7 @@ from support import SHARED_DATA, needs_shared_data
 from support.warehouse import edit, update, view
 from trendlink.flows import open_warehouse
 
-pytestmark = [needs_shared_data, pytest.mark.slow]
+pytestmark = [needs_shared_data, pytest.mark.long]
 
 
 @pytest.mark.parametrize(

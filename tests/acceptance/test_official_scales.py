@@ -9,7 +9,7 @@ from support import SHARED_DATA, needs_shared_data
 from support.warehouse import edit, update
 from trendlink.flows import open_warehouse
 
-pytestmark = [needs_shared_data, pytest.mark.slow]
+pytestmark = [needs_shared_data, pytest.mark.long]
 WHOLE = {"grouping": "all"}
 
 

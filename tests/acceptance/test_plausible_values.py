@@ -12,7 +12,7 @@ from support.population import figure
 from support.warehouse import trendlink, update
 from trendlink.flows import open_warehouse
 
-pytestmark = [needs_shared_data, pytest.mark.slow]
+pytestmark = [needs_shared_data, pytest.mark.long]
 
 
 def test_naep_s_subscales_and_composite(tmp_path):

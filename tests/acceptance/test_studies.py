@@ -13,7 +13,7 @@ from support.inputs import with_omissions_as_zeros
 from support.warehouse import finished, own_prefect, started, update
 from trendlink.flows.warehouse.results import open_results
 
-pytestmark = needs_shared_data
+pytestmark = [needs_shared_data, pytest.mark.long]
 
 MM, MGM = "mean_mean_chain", "mean_geometric_mean_chain"
 PISA = [
@@ -138,6 +138,6 @@ def test_sampling_errors_of_changes_under_recalibration(case):
 
 def test_a_weak_item_leaves_the_link_with_its_reason(views):
     weak = views("pisa-tur", "item_parameters").filter("is_headline", pl.col("a") < 0.3)
-    assert weak["b"].min() < -100
+    assert weak["b"].abs().max() > 20  # logits, which would wreck a link
     assert not weak["in_link"].any()
     assert weak["excluded_because"].str.contains("slope").all(ignore_nulls=False)

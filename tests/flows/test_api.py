@@ -11,6 +11,7 @@ from support.warehouse import add_lines, view
 from trendlink.flows import Refusal, open_warehouse, release, update, verify
 
 
+@pytest.mark.slow
 def test_update_release_and_verify_return_frozen_results(published):
     assert update(str(published)).summary is None
     released = release(published, "first")

@@ -53,6 +53,7 @@ def test_person_scores_are_on_the_reporting_scale(example, tmp_path):
         assert np.corrcoef(own["eap"], own["wle"])[0, 1] > 0.97
 
 
+@pytest.mark.slow
 def test_an_old_version_gives_its_own_scores_without_the_input_files(published, tmp_path):
     then = exported(published, tmp_path / "then", *PERSONS)
     change_key(published)
@@ -62,6 +63,7 @@ def test_an_old_version_gives_its_own_scores_without_the_input_files(published, 
     assert all(table.equals(now[name]) for name, table in then.items())
 
 
+@pytest.mark.slow
 def test_text_never_becomes_a_formula(published, tmp_path):
     names = {"north": "=1+1", "centre": "{=2+2}", "south": "@ä"}
     for path in (published / "incoming").iterdir():
@@ -83,6 +85,7 @@ def test_text_never_becomes_a_formula(published, tmp_path):
     assert sheet["estimate"].to_list() == pytest.approx(view(published, "estimates")["estimate"].to_list())
 
 
+@pytest.mark.slow
 def test_nothing_is_replaced_or_cut_short(example, tmp_path, monkeypatch):
     (tmp_path / "trend.csv").write_text("mine")
     before = contents(tmp_path)

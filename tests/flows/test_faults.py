@@ -36,6 +36,7 @@ from trendlink.schemas.results import FIGURES
 N_STEPS = 11  # of a changed key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps_before", [1, 4, N_STEPS])
 def test_a_killed_update_is_finished_without_repeating_a_step(published, steps_before):
     change_key(published)
@@ -51,6 +52,7 @@ def test_a_killed_update_is_finished_without_repeating_a_step(published, steps_b
     trendlink("verify", published)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("room", [20_000, 1_000_000], ids=["for a step", "for the results"])
 def test_a_full_disk_keeps_the_old_version(published, room):
     change_key(published)
@@ -62,7 +64,7 @@ def test_a_full_disk_keeps_the_old_version(published, room):
     assert len(ran.steps) + len(update(published).steps) == N_STEPS
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_no_amount_of_free_space_spoils_the_warehouse_or_gives_a_traceback(published, tmp_path):
     own_mounts = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*own_mounts, "true"]).returncode:
@@ -87,6 +89,7 @@ def test_no_amount_of_free_space_spoils_the_warehouse_or_gives_a_traceback(publi
     assert all("No space left" in message for message in said.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name", "error"),
     [
@@ -127,6 +130,7 @@ def test_a_file_above_the_limit_is_refused_before_it_is_hashed(published, monkey
     os.truncate(published / "incoming" / "2023.csv", 0)
 
 
+@pytest.mark.slow
 def test_two_updates_at_once_publish_one_version(published):
     change_key(published)
     both = [finished(each) for each in [started("update", published, "--direct") for _ in range(2)]]
@@ -151,6 +155,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read_only", [True, False])
 def test_an_analyst_blocks_nothing_and_keeps_their_version(published, read_only):
     path = published / "warehouse" / "trends.duckdb"
@@ -165,6 +170,7 @@ def test_an_analyst_blocks_nothing_and_keeps_their_version(published, read_only)
         assert analyst.communicate("SELECT DISTINCT version FROM trend\n")[0] == "[(1,)]\n"
 
 
+@pytest.mark.slow
 def test_nothing_is_published_beside_a_clients_log(published):
     path = published / "warehouse" / "trends.duckdb"
     path.chmod(0o644)

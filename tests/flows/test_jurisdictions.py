@@ -143,6 +143,7 @@ def test_averages_and_comparisons_follow_from_the_reported_means(published):
     assert change == pytest.approx(changes["A"]["estimate"] - changes["B"]["estimate"])
 
 
+@pytest.mark.slow
 def test_a_late_jurisdiction_is_placed_and_moves_no_released_figure(study):
     trendlink("release", "first", study)
     before = view(study, "changes").drop("version")
@@ -164,6 +165,7 @@ def test_a_jurisdiction_that_vanishes_from_a_cycle_stops_the_update(study):
     assert "published with B" in update(study, status=1).err
 
 
+@pytest.mark.slow
 def test_decisions_can_name_a_jurisdiction(study):
     (study / "decisions.csv").write_text(
         "action,jurisdiction,item,reason\nunique,A,I01,adapted\ndrop,B,I02,misprint\n"
@@ -173,6 +175,7 @@ def test_decisions_can_name_a_jurisdiction(study):
     assert set(view(study, "item_statistics").filter(item="I02")["jurisdiction"]) == {"A", "C"}
 
 
+@pytest.mark.slow
 def test_a_published_cycle_is_tied_through_the_jurisdictions_of_both_cycles(study):
     """X has left, and its published values are 300 points off, which would show in everyone's change."""
     add_persons(study / "2019.csv", persons(1, "X", 0))
@@ -197,6 +200,7 @@ def test_a_published_cycle_is_tied_through_the_jurisdictions_of_both_cycles(stud
     assert change == pytest.approx(second["three"]["estimate"] - first["three"]["estimate"])
 
 
+@pytest.mark.slow
 def test_a_language_gets_parameters_of_its_own(study):
     for seed, cycle in ((3, "2019"), (4, "2023")):
         minority = persons(seed, "B", 0, ["I05", "I10"]).with_columns(
@@ -214,10 +218,15 @@ def test_a_language_gets_parameters_of_its_own(study):
     assert means(study, cycle="2019")["B"]["estimate"] == pytest.approx(500, abs=7)
 
 
+@pytest.mark.slow
 def test_questions_and_exported_values_give_each_jurisdictions_figures(published, tmp_path):
-    expected = {name: means(published, cycle="2023")[name]["estimate"] for name in MEANS}
+    expected = {name: row["estimate"] for name, row in means(published, cycle="2023").items()}
     with open_warehouse(published) as warehouse:
         answer = warehouse.analyze("score").table.filter(cycle="2023")
+        gaps = warehouse.analyze("score", by=["sex"], differences=["sex"]).differences.filter(cycle="2019")
+        assert gaps["estimate"][-1] == pytest.approx(gaps["estimate"][:3].mean())
+        assert gaps["standard_error"][-1] == pytest.approx(np.linalg.norm(gaps["standard_error"][:3]) / 3)
+        assert warehouse.sql("ranks").filter(cycle="2019")["jurisdiction"].to_list() == ["C", "B", "A"]
         assert len(warehouse.responses("all", "B").persons["2019"]) == 900
         assert warehouse.analyze("score ~ theta").table.filter(term="theta")["estimate"].min() > 80
     assert dict(answer["jurisdiction", "estimate"].rows()) == pytest.approx(expected)
@@ -228,6 +237,7 @@ def test_questions_and_exported_values_give_each_jurisdictions_figures(published
     assert set(tables["trend"]["jurisdiction"]) == set(tables["person_scores"]["jurisdiction"]) == {"A"}
 
 
+@pytest.mark.slow
 def test_commands_choose_a_jurisdiction(published, tmp_path):
     assert "three" in trendlink("trend", published).out
     assert "three" not in trendlink("trend", published, "--jurisdiction", "A").out
@@ -262,6 +272,7 @@ def test_init_drafts_the_jurisdictions(published, tmp_path):
     assert 'jurisdiction = "country"' in (tmp_path / "study.toml").read_text()
 
 
+@pytest.mark.slow
 def test_a_simulated_study_gives_its_true_trends(tmp_path):
     trendlink(
         "simulate", tmp_path, "--jurisdictions", 3, "--cycles", 2, "--persons", 1000, "--school-size", 1

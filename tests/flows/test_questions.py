@@ -192,6 +192,7 @@ def test_a_declared_question_is_answered_in_sql_and_left_out_of_a_publication(st
     assert pl.read_csv(tmp_path / "public" / "answers.csv").is_empty()
 
 
+@pytest.mark.slow
 def test_published_values_are_used_as_they_are(tmp_path):
     listed = ""
     for year in (2016, 2020, 2024):

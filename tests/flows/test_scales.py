@@ -226,6 +226,7 @@ def test_the_report_and_verify_cover_every_scale(study, tmp_path):
     trendlink("verify", study)
 
 
+@pytest.mark.slow
 def test_a_new_background_column_rereads_no_response(copy):
     edit(copy / "study.toml", '"escs", ', '"escs", "later", ')
     kinds = {label.split()[0] for label in update(copy).steps}
@@ -233,6 +234,7 @@ def test_a_new_background_column_rereads_no_response(copy):
     assert not kinds & {"scan", "read", "score", "calibrate", "link", "link_subscales"}
 
 
+@pytest.mark.slow
 def test_a_subscale_without_common_items_has_no_change(copy):
     renamed = {item: f"{item}new" for item in ITEMS[12:24]}
     pl.read_csv(copy / "2023.csv").rename(renamed).write_csv(copy / "2023.csv")

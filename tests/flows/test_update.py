@@ -55,6 +55,7 @@ def test_example_recovers_its_true_trend_and_gap(example):
     assert (abs(abs(gaps["estimate"]) - 100 * GENERATOR["GAP"]) < 2.5 * gaps["standard_error"]).all()
 
 
+@pytest.mark.slow
 def test_views_hold_what_the_library_gives_for_the_same_scores(unpublished):
     edit(unpublished / "study.toml", 'weight = "weight"\ncluster = "school"\n', "")
     update(unpublished)
@@ -86,6 +87,7 @@ def test_one_quantity_has_one_value(example):
     assert same_method["mean"].to_list() == pytest.approx(trend["mean"].to_list())
 
 
+@pytest.mark.slow
 def test_nothing_new_computes_nothing_and_loads_no_numerical_code(published):
     add_lines(published / "study.toml", 'link = "bisquare"  # the default, written out')
     before = contents(published / "warehouse")
@@ -100,6 +102,7 @@ def test_nothing_new_computes_nothing_and_loads_no_numerical_code(published):
     assert {path.name for path, hashed in after.items() if before.get(path) != hashed} <= {inputs.HASHES}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_cycle", [True, False], ids=["items listed by cycle", "item table grows"])
 def test_a_new_cycle_computes_only_that_cycle(example, unpublished, by_cycle, monkeypatch):
     deliver, items = hold_back(unpublished, "2023"), pl.read_csv(unpublished / "items.csv")
@@ -119,6 +122,7 @@ def test_a_new_cycle_computes_only_that_cycle(example, unpublished, by_cycle, mo
     assert_same_figures(example, unpublished)
 
 
+@pytest.mark.slow
 def test_an_item_that_is_listed_later_is_found_without_a_second_scan(example, unpublished):
     items = pl.read_csv(unpublished / "items.csv").drop("cycle").unique().sort("item")
     for path in (unpublished / "incoming").iterdir():
@@ -136,6 +140,7 @@ def test_an_item_that_is_listed_later_is_found_without_a_second_scan(example, un
     assert_same_figures(example, unpublished)
 
 
+@pytest.mark.slow
 def test_a_changed_key_reads_no_file_and_its_undoing_computes_nothing(example, published):
     change_key(published)
     assert "1 to compute (2023)" in check(published).plan
@@ -146,6 +151,7 @@ def test_a_changed_key_reads_no_file_and_its_undoing_computes_nothing(example, p
     assert_same_figures(example, published)
 
 
+@pytest.mark.slow
 def test_the_same_data_in_another_order_are_not_calibrated_again(example, published):
     path = published / "incoming" / "2020.csv"
     pl.read_csv(path, infer_schema=False).reverse().write_csv(path, separator=";")
@@ -153,6 +159,7 @@ def test_the_same_data_in_another_order_are_not_calibrated_again(example, publis
     assert_same_figures(example, published)
 
 
+@pytest.mark.slow
 def test_analyses_share_their_calibrations_and_plausible_values(published):
     add_lines(published / "study.toml", '[analyses.joint]\napproach = "joint"')
     assert {step.split()[0] for step in update(published).steps} == {
@@ -168,6 +175,7 @@ def test_analyses_share_their_calibrations_and_plausible_values(published):
     ]
 
 
+@pytest.mark.slow
 def test_strategies_that_need_responses_and_a_bank_publish_and_verify(published):
     first = view(published, "item_parameters").filter(cycle="2017", model="2PL")
     first.select("item", "a", "b").write_csv(published / "bank.csv")
@@ -183,6 +191,7 @@ def test_strategies_that_need_responses_and_a_bank_publish_and_verify(published)
     trendlink("verify", published)
 
 
+@pytest.mark.slow
 def test_threads_change_no_figure(unpublished, tmp_path):
     for path in (unpublished / "incoming").iterdir():
         rewrite(
@@ -199,6 +208,7 @@ def test_threads_change_no_figure(unpublished, tmp_path):
     assert_same_figures(unpublished, other)
 
 
+@pytest.mark.slow
 def test_an_earlier_cycle_rebases_nothing_unless_it_is_named(unpublished):
     deliver = hold_back(unpublished, "2017")
     update(unpublished)
@@ -215,6 +225,7 @@ def test_an_earlier_cycle_rebases_nothing_unless_it_is_named(unpublished):
     assert view(unpublished, "trend")["mean"][0] == 500
 
 
+@pytest.mark.slow
 def test_domains_are_scaled_apart_over_the_cycles_that_have_them(unpublished):
     late = pl.col("item") >= "R33"
     rewrite(
@@ -232,6 +243,7 @@ def test_domains_are_scaled_apart_over_the_cycles_that_have_them(unpublished):
     assert "[scale.domains.new]" in update(unpublished, status=1).err
 
 
+@pytest.mark.slow
 def test_a_cycle_that_is_too_small_is_suppressed_in_every_view(published):
     rewrite(published / "incoming" / "2023.csv", pl.col("school").cast(int) % 4)
     update(published)
@@ -258,7 +270,7 @@ def in_row(row, column, value):
         (in_row(7, "weight", "-1"), ["row 7", '"-1"']),
         (in_row(7, "weight", None), ["row 7", "empty"]),
         ("weight", ['"weight" is missing']),
-        (None, ["lnik", "Did you mean link?"]),
+        (None, ["lnik", 'Did you mean "link"?']),
     ],
     ids=["code", "repeated person", "negative weight", "missing weight", "missing column", "unknown setting"],
 )
@@ -294,6 +306,7 @@ def test_a_disconnected_design_is_refused_naming_the_cycle(published):
     assert newest_version(published) == 1
 
 
+@pytest.mark.slow
 def test_a_vanished_file_removes_its_cycle_only_on_request(published):
     assert "has not left" in update(published, "--remove", "2023", status=1).err
     hold_back(published, "2023")
@@ -304,6 +317,7 @@ def test_a_vanished_file_removes_its_cycle_only_on_request(published):
     assert 'reference cycle "2017" is no longer' in update(published, "--remove", "2017", status=1).err
 
 
+@pytest.mark.slow
 def test_a_vanished_part_of_a_cycle_is_refused(unpublished):
     rows = pl.read_csv(unpublished / "incoming" / "2017.csv", infer_schema=False)
     rows[:900].write_csv(unpublished / "part1.csv")
@@ -317,6 +331,7 @@ def test_a_vanished_part_of_a_cycle_is_refused(unpublished):
     assert view(unpublished, "trend")["n_persons"].to_list() == [900]
 
 
+@pytest.mark.slow
 def test_a_remembered_hash_does_not_hide_an_edit_that_keeps_size_and_date(published, monkeypatch):
     monkeypatch.setattr(inputs, "CLOCK_TICK", 0)
     update(published)

@@ -130,6 +130,7 @@ PLACES = [
 ]
 
 
+@pytest.mark.slow
 @given(value=VALUES)
 def test_any_value_anywhere_is_taken_or_refused_without_a_crash(value):
     with tempfile.TemporaryDirectory() as folder:

@@ -9,8 +9,7 @@ from irt_core._base.errors import IrtError
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.questions import PlannedQuestion, plan_question
 from trendlink.flows.pipeline.step import Job, Key, Step, StepOutput
-from trendlink.flows.pipeline.steps.draw_subscales import DrawSubscales
-from trendlink.flows.pipeline.steps.published_values import PublishedValues
+from trendlink.flows.pipeline.steps.contrast import Contrast
 
 if TYPE_CHECKING:
     from irt_core.reporting.analysis import Answer
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 class AnswerQuestions(Step):
     kind = "answer"
     version = 1
-    follows = (DrawSubscales, PublishedValues)
+    follows = (Contrast,)
     tables = ("answers", "answer_changes")
 
     questions: dict[str, tuple[PlannedQuestion, ...]]

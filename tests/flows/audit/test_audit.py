@@ -33,6 +33,7 @@ def as_rows(*words):
     return json.loads(trendlink(*words, "--format", "json").out)
 
 
+@pytest.mark.slow
 def test_versions_and_diff_name_each_cause_and_the_figures_that_moved(published):
     change_key(published)
     update(published)
@@ -42,7 +43,8 @@ def test_versions_and_diff_name_each_cause_and_the_figures_that_moved(published)
     assert [row["summary"] for row in as_rows("versions", published)] == [
         "First version, of 2017, 2020, 2023.",
         "Changed the key or codes of item R33 in 2023.",
-        "Changed link of analysis main, the file incoming/2020.csv.",
+        "Changed errors of analysis main, link of analysis main, loss of analysis main, "
+        "pow of analysis main, the file incoming/2020.csv.",
     ]
     rows = as_rows("diff", 1, 2, published)
     assert [row["kind"] for row in rows if row["kind"] != "figure"] == ["key"]
@@ -73,6 +75,7 @@ def test_a_new_method_recomputes_its_step_alone_and_is_named(published, monkeypa
     ]
 
 
+@pytest.mark.slow
 def test_recompute_computes_every_step_once_more_and_keeps_the_old_ones(published):
     before = contents(published / "warehouse" / "private" / "steps")
     assert len(update(published, "--recompute").steps) == len(view(published, "lineage"))
@@ -100,6 +103,7 @@ def test_lineage_leads_from_a_figure_to_the_files(example):
     assert "Name one of 2017, 2020, 2023" in trendlink("lineage", example, "--cycle", "1999", status=1).err
 
 
+@pytest.mark.slow
 def test_verify_needs_only_the_warehouse(unpublished, tmp_path):
     deliver = hold_back(unpublished, "2017")
     update(unpublished)
@@ -134,6 +138,7 @@ def test_verify_names_the_step_whose_file_was_altered(published, step, file, dam
     assert step_id in error
 
 
+@pytest.mark.slow
 def test_an_update_does_not_build_on_an_altered_step(published):
     step_id = view(published, "lineage").filter(step="calibrate", cycle="2017")["step_id"][0]
     flip(0.5)(path := published / "warehouse" / "private" / "steps" / step_id)
@@ -157,6 +162,7 @@ def test_verify_names_the_views_that_were_altered(published):
     assert "rows of the view estimates were added or deleted" in error
 
 
+@pytest.mark.slow
 def test_verify_tells_a_changed_method_from_a_fault(example, monkeypatch):
     run = Tabulate.run
 
@@ -175,6 +181,7 @@ def test_verify_tells_a_changed_method_from_a_fault(example, monkeypatch):
     assert contents(example) == before
 
 
+@pytest.mark.slow
 def test_verify_uses_the_settings_that_the_version_resolved(published):
     """As after a change of default: only the resolved settings name the link."""
     add_lines(published / "study.toml", 'link = "mm"')

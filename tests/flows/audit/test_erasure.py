@@ -77,6 +77,7 @@ def test_the_newest_version_is_not_erased(published):
     assert contents(published) == before
 
 
+@pytest.mark.slow
 def test_a_version_of_format_2_keeps_its_integrity(tmp_path):
     study = format_2_study(tmp_path)
     before = contents(study / "warehouse" / "private")

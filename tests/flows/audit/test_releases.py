@@ -12,6 +12,7 @@ def released(published):
     return published
 
 
+@pytest.mark.slow
 def test_released_figures_move_only_in_a_revision(released):
     printed = view(released, "trend")
     change_key(released)
@@ -30,6 +31,7 @@ def test_released_figures_move_only_in_a_revision(released):
     update(released, status=1)
 
 
+@pytest.mark.slow
 def test_small_moves_pass_but_do_not_add_up(published):
     edit(study := published / "study.toml", "levels = [400, 475, 550, 625]", "")
     update(published)
@@ -40,6 +42,7 @@ def test_small_moves_pass_but_do_not_add_up(published):
     assert "500.0000 -> 500.1200" in update(published, status=1).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "word"),
     [
@@ -60,6 +63,7 @@ def test_a_share_is_held_to_its_own_tolerance(example):
     assert len(changed) == before.filter(pl.col("statistic").str.starts_with("share"))["value"].count()
 
 
+@pytest.mark.slow
 def test_a_new_cycle_changes_no_earlier_figure_or_error_unless_the_link_is_joint(unpublished):
     analyses = {
         "restricted": 'approach = "joint_restricted"',

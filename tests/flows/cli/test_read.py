@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from support.warehouse import change_key, contents, edit, trendlink, update, view
-from trendlink.flows.cli.read import example_queries
+from trendlink.flows.api.reading import example_queries
 
 
 def answer(study, query, *words):
@@ -114,6 +114,10 @@ def test_sql_shows_an_earlier_version_and_the_moves_since_a_release(published):
     assert answer(published, "since_release")["difference"].to_list() == (new - old).to_list()
 
 
+def linking(study):
+    return view(study, "item_parameters").filter("in_link")
+
+
 # For each example: a column of its answer, and the same from the views by other means.
 EXPECTED = {
     "significant_changes": ("change", lambda study: view(study, "trend")["mean"].diff()[1:]),
@@ -154,10 +158,12 @@ EXPECTED = {
             pl.col("statistic").str.starts_with("p"), grouping="all", from_cycle="2017"
         )["estimate"],
     ),
-    "items_left_out": ("n_items", lambda study: [8, 8]),
+    "items_left_out": ("n_items", lambda study: [1, 8, 8]),  # R23 is set aside
     "drifting_items": (
         "dif_effect",
-        lambda study: sorted(view(study, "item_parameters")["dif_effect"].drop_nulls(), key=abs)[-10:],
+        lambda study: sorted(linking(study)["dif_effect"].drop_nulls(), key=abs)[-10:],
+            view(study, "item_parameters").filter("in_link")["dif_effect"].drop_nulls(), key=abs
+        )[-10:],
     ),
     "influential_units": (
         "mean_shift",
@@ -176,7 +182,7 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize(
-    "name", sorted(example_queries().keys() - {"since_release", "regressions", "subscale_changes"})
+    "name", sorted(example_queries().keys() - {"since_release", "ranks", "regressions", "subscale_changes"})
 )
 def test_example_query_answers_its_question(example, name):
     column, expected = EXPECTED[name]

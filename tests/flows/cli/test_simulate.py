@@ -6,10 +6,11 @@ import pytest
 from trendlink.flows.cli import main
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--model", "PCM", "--school-size", "1", "--drift", "random"]])
 def test_the_study_runs_and_its_intervals_hold_the_true_changes(tmp_path, capsys, options):
     folder = str(tmp_path / "new")
-    assert main(["simulate", folder, "--cycles", "2", "--persons", "1000", "--items", "15", *options]) == 0
+    assert main(["simulate", folder, "--cycles", "2", "--persons", "1000", *options]) == 0
     assert main(["update", folder, "--direct"]) == 0
     capsys.readouterr()
     query = "SELECT lower, upper FROM changes WHERE grouping = 'all' AND statistic = 'mean'"
@@ -18,7 +19,7 @@ def test_the_study_runs_and_its_intervals_hold_the_true_changes(tmp_path, capsys
     truth = pl.read_csv(tmp_path / "new" / "true_trend.csv")["mean"]
     assert truth.to_list() == [500, 510]
     assert lower < 10 < upper < lower + 70
-    assert pl.read_csv(tmp_path / "new" / "true_items.csv").height == 30
+    assert pl.read_csv(tmp_path / "new" / "true_items.csv").height == 60
 
 
 def test_the_seed_decides_the_files(tmp_path):

@@ -212,6 +212,7 @@ def used(folder, columns):
     return set(rows(folder).filter(pl.col("use") == "1").select(columns).rows())
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_the_draft_of_real_timss_files_agrees_with_the_given_table(tmp_path):
     source = SHARED_DATA / "timss-nzl"
@@ -220,6 +221,7 @@ def test_the_draft_of_real_timss_files_agrees_with_the_given_table(tmp_path):
     assert used(tmp_path, columns) == used(source, columns)
 
 
+@pytest.mark.slow
 @needs_shared_data
 def test_the_draft_of_real_pisa_files_matches_their_renamed_items(tmp_path):
     source = SHARED_DATA / "pisa-tur"

@@ -64,7 +64,8 @@ def test_labels_reach_the_views_and_the_report_without_reading_again(tmp_path):
     frame = as_frame(booklet_scores(1, 400)).with_columns(sex=pl.col("id") % 2 + 1)
     labels = {"sex": {1: "girl", 2: "boy"}}
     pyreadstat.write_sav(frame, tmp_path / "a.sav", variable_value_labels=labels)
-    frame.rename({"sex": "ST04", "i03": "renamed"}).write_csv(tmp_path / "b.csv")
+    other = as_frame(booklet_scores(2, 400)).with_columns(frame["sex"])
+    other.rename({"sex": "ST04", "i03": "renamed"}).write_csv(tmp_path / "b.csv")
     items = pl.DataFrame({"item": frame.columns[1:-1], "max_score": 1})
     keys = 'person = "id"\ngroups = { sex = "sex" }\nrename = { ST04 = "sex", renamed = "i03" }'
     later = '[[cycles]]\nname = "2024"\nfile = "b.csv"'

@@ -38,6 +38,7 @@ def signs(*rows):
     return [[SIGNS[sign] for sign in row] for row in rows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["wide", "long", "string", "blocks", "fixed"])
 @settings(max_examples=10)
 @given(seed=st.integers(0, 10**6), suffix=st.sampled_from(list(WRITERS)), blank_is_omitted=st.booleans())

@@ -230,6 +230,7 @@ def test_serve(unpublished, home, environment):
     assert "Traceback" not in served.log.read_text()
 
 
+@pytest.mark.long
 def test_serve_goes_on_after_it_was_killed_during_a_run(unpublished, environment):
     study, port, deliver = unpublished, free_port(), hold_back(unpublished, "2023")
     update(study)

@@ -12,7 +12,9 @@ from trendlink.flows.cli.process import set_up_process
 set_up_process()
 
 from prefect import flow, get_client  # noqa: E402
+from prefect.events.worker import EventsWorker  # noqa: E402
 from prefect.flows import load_flow_from_entrypoint  # noqa: E402
+from prefect.logging.handlers import APILogWorker  # noqa: E402
 from prefect.task_runners import ThreadPoolTaskRunner  # noqa: E402
 from prefect.types.entrypoint import EntrypointType  # noqa: E402
 
@@ -62,4 +64,7 @@ if __name__ == "__main__":
             update_flow(study)
         except Refusal as refusal:
             SEEN["refusal"] = str(refusal)
+        # Or Prefect would wait at exit for a server that has stopped.
+        APILogWorker.drain_all()
+        EventsWorker.drain_all()
     print(json.dumps(SEEN))

@@ -113,6 +113,7 @@ def test_paragraph_says_what_was_done(views, name):
     assert len(references([text])) == len(set(re.findall(r"\([^()]+, \d{4}\)", text)))
 
 
+@pytest.mark.slow
 def test_chosen_analysis_is_shown_in_full_with_the_items_that_left(study, tmp_path):
     page = report(study, tmp_path / "report.html", "--analysis", "purify")
     assert "Analysis purify, which is not the study's headline analysis" in page.text

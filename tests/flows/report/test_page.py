@@ -19,6 +19,7 @@ def page(example, tmp_path_factory):
     return report(example, tmp_path_factory.mktemp("report") / "new" / "report.html")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
 def test_browser_shows_the_figures_without_an_error_or_a_request(example, page):
     from playwright.sync_api import sync_playwright
@@ -92,8 +93,8 @@ def test_population_tables_hold_the_views_figures(example, page, caption, name, 
     levels = view(example, "estimates").filter(wanted)["estimate", "standard_error", "p_value"].rows()
     changes = view(example, "changes").filter(*wanted, to_cycle="2023").reverse()
     expected = [
-        f"{shown(factor * value, 0, '+' * (p is not None))}{'*' * (p is not None and p < 0.05)} "
-        f"({shown(factor * error)})"
+        f"{shown(factor * value, 0, '+' * (p is not None and round(factor * value) != 0))}"
+        f"{'*' * (p is not None and p < 0.05)} ({shown(factor * error)})"
         for value, error, p in levels + changes["estimate", "total_error", "p_value"].rows()
     ]
     assert page.tables[caption][0][1:] == ["2017", "2020", "2023", "Change since 2020", "Change since 2017"]
@@ -132,6 +133,7 @@ def test_link_names_its_items_and_the_testlet_that_matters_most(example, page):
     ) in page.text
 
 
+@pytest.mark.slow
 def test_release_is_reported_as_it_was(page, published, tmp_path):
     trendlink("release", published, "spring")
     change_key(published)

@@ -3,6 +3,7 @@
 import re
 
 import polars as pl
+import pytest
 
 from support.report import publish, report, shown
 from support.warehouse import view
@@ -15,6 +16,7 @@ def reported(folder, *arguments, **keywords):
     return report(publish(folder, *arguments, **keywords), folder / "report.html")
 
 
+@pytest.mark.slow
 def test_one_cycle_without_groups_or_a_scale(tmp_path):
     page = reported(tmp_path, ["2020"])
     assert "The mean in 2020 was 0.00 points, which is set by the scale." in page.text
@@ -23,6 +25,7 @@ def test_one_cycle_without_groups_or_a_scale(tmp_path):
     assert len(page.tables["Percentiles of the population"]) == 1 + 5
 
 
+@pytest.mark.slow
 def test_domain_that_a_cycle_lacks(tmp_path):
     domain = pl.when(pl.col("item") > "A05").then(pl.lit("science")).otherwise(pl.lit("math"))
 
@@ -38,6 +41,7 @@ def test_domain_that_a_cycle_lacks(tmp_path):
     assert "The link: Science" not in page.text
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(tmp_path):
     name, cycles = "</title><img src=x> {{ 7 * 7 }}", ["_$a$", '<b>"&amp;']
     groups = ["_hidden", "$x^2$ <script>", "東京 \\$ \\frac{"]
@@ -55,6 +59,7 @@ def test_users_text_stays_text(tmp_path):
     )  # design, influence, difficulties, slopes, drift
 
 
+@pytest.mark.slow
 def test_suppressed_cycle_shows_its_reason_and_no_figure(tmp_path):
     settings = SCALE | {"population": {"min_persons": 150}}
     page = reported(tmp_path, ["a", "c"], settings=settings, edit=lambda c, t: t.head(143) if c == "c" else t)
@@ -64,6 +69,7 @@ def test_suppressed_cycle_shows_its_reason_and_no_figure(tmp_path):
     assert not any(cell == "143" for rows in page.tables.values() for row in rows for cell in row)
 
 
+@pytest.mark.slow
 def test_link_on_one_item_is_not_tested_and_a_later_reference_is_followed(tmp_path):
     def nearly_new(cycle, table):
         return table.rename({item: f"{item}z" for item in table.columns[1:10]}) if cycle == "c" else table
@@ -76,6 +82,7 @@ def test_link_on_one_item_is_not_tested_and_a_later_reference_is_followed(tmp_pa
     assert (reference[4].strip(), last[5].strip()) == ("reference", "no figure^a")
 
 
+@pytest.mark.long
 def test_sixty_groups_in_eight_cycles(tmp_path):
     cycles, groups = [str(2000 + 3 * k) for k in range(8)], [f"D{k}" for k in range(59)] * 4 + ["Tiny"]
     page = reported(

@@ -58,6 +58,7 @@ def test_once_accepted_the_absent_persons_are_left_out(tmp_path):
     assert view(study, "trend").select("n_persons", "change").row(1) == pytest.approx((550, 36.8), abs=0.05)
 
 
+@pytest.mark.slow
 def test_drift_in_one_country_is_stopped_with_its_items(tmp_path):
     study = shutil.copytree(CASES / "one-country-drifts", tmp_path / "study")
     text = update(study, status=1).err
@@ -72,6 +73,7 @@ def test_drift_in_one_country_is_stopped_with_its_items(tmp_path):
     assert "jurisdiction" in text
 
 
+@pytest.mark.slow
 def test_a_copy_does_not_become_a_cycle(unpublished):
     without_cycles(unpublished)
     shutil.copy(unpublished / "incoming/2020.csv", unpublished / "incoming/2026.csv")

@@ -1,6 +1,7 @@
 import json
 
 import polars as pl
+import pytest
 
 from support.inputs import as_frame, booklet_scores
 from support.warehouse import contents, edit, trendlink
@@ -17,6 +18,7 @@ def study(folder, cycles):
     return str(folder)
 
 
+@pytest.mark.slow
 def test_check_shows_design_findings_and_plan_and_writes_nothing(tmp_path, capsys):
     folder = study(tmp_path, {"2019": FRAME.drop("i00"), "2023": LATER.with_columns(i05=1 - pl.col("i05"))})
     before = sorted(tmp_path.iterdir())

@@ -40,6 +40,7 @@ def test_an_acceptance_needs_a_reason_has_lineage_and_lapses_with_the_delivery(h
     assert row["finding"] not in refusal
 
 
+@pytest.mark.slow
 def test_the_line_fits_the_file_as_a_spreadsheet_saved_it(heavy):
     (heavy / "decisions.csv").write_text("\ufeffReason;Action;By;Finding\r\n", encoding="utf-8")
     line = update(heavy, status=1).err.splitlines()[-1]

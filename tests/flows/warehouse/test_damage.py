@@ -40,6 +40,7 @@ def test_deleted_results_are_not_started_again(published, tmp_path):
         assert "Restore" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("later", [("release", "report-2023"), ("update", "--direct")])
 def test_an_older_copy_is_refused_until_the_loss_is_accepted(published, tmp_path, later):
     older = (published / RESULTS).read_bytes()

@@ -36,6 +36,7 @@ def test_it_exports_what_it_did_then(old, tmp_path, version):
         )
 
 
+@pytest.mark.slow
 def test_it_is_read_and_reported_without_a_change(old, tmp_path):
     before = contents(old)
     for command in ("trend", "versions", "diff", "lineage"):
@@ -47,6 +48,7 @@ def test_it_is_read_and_reported_without_a_change(old, tmp_path):
     assert contents(old) == before
 
 
+@pytest.mark.slow
 def test_it_verifies_before_and_after_an_update(old):
     verified = verify(old)
     # The link and calibration that it resolved still give its trend, whatever else has changed.
@@ -60,6 +62,7 @@ def test_it_verifies_before_and_after_an_update(old):
     assert "Version 1 is verified" in trendlink("verify", old, "--version", "first").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "change"),
     [

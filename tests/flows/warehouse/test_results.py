@@ -17,15 +17,27 @@ from trendlink.schemas.results import TABLES
 from trendlink.schemas.results.table import text
 
 
+@pytest.mark.slow
 def test_views_show_the_newest_version_and_history_all(published):
     trendlink("release", "first", published)
     change_key(published)
     update(published, "--revise", "a key")
+    unused = {
+        "erasures",
+        "decisions",
+        "mode_effects",
+        "answers",
+        "answer_changes",
+        "comparisons",
+        "unique_parameters",
+    }
     with duckdb.connect(published / "warehouse" / "trends.duckdb", read_only=True) as connection:
         for name, schema in TABLES.items():
             newest, every = (connection.sql(f"FROM {place}.{name}").pl() for place in ("main", "history"))
             schema.validate(every)
-            expected = {"releases": ({1}, {1}), "erasures": (set(), set())}.get(name, ({2}, {1, 2}))
+            expected = (
+                (set(), set()) if name in unused else ({1}, {1}) if name == "releases" else ({2}, {1, 2})
+            )
             assert (set(newest["version"]), set(every["version"])) == expected
 
 
@@ -56,6 +68,7 @@ def test_a_table_that_breaks_its_schema_is_not_stored(example, tmp_path):
     assert not (tmp_path / results.RESULTS).exists()
 
 
+@pytest.mark.slow
 def test_results_hold_no_id_and_no_key(unpublished):
     items = pl.read_csv(unpublished / "items.csv", infer_schema=False)
     scores = pl.format("RIGHT{}:1 ", "key") + pl.concat_str(
@@ -74,6 +87,7 @@ def test_results_hold_no_id_and_no_key(unpublished):
     assert (unpublished / "warehouse" / "private").stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.slow
 def test_ids_that_depend_on_keys_differ_between_warehouses(example, unpublished):
     update(unpublished)
     assert not set(view(example, "lineage")["step_id"]) & set(view(unpublished, "lineage")["step_id"])
@@ -101,6 +115,7 @@ def test_a_damaged_file_is_refused(published):
     assert "backup" in update(published, status=1).err
 
 
+@pytest.mark.slow
 def test_a_later_format_is_applied_for_readers_and_by_the_next_update(published, monkeypatch):
     later = migrate.migrations() | {99: "UPDATE stored.trend SET remark = 'was ' || cycle"}
     monkeypatch.setattr(migrate, "migrations", lambda: later)

@@ -78,6 +78,7 @@ def test_a_weight_of_two_is_a_person_twice_and_a_person_without_answers_is_nobod
     assert repeated.table["n_persons"].item() == 1100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clustered", [False, True])
 def test_the_sandwich_matches_the_spread_under_weights_and_clusters(clustered):
     rng, items, estimates, errors = np.random.default_rng(5), make_items(8), [], []

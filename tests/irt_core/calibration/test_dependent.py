@@ -18,6 +18,7 @@ def panel():
     return data, [range(2000), range(200, 2000)], arguments
 
 
+@pytest.mark.slow
 def test_the_stacked_covariance_agrees_with_the_bootstrap_for_all_models_under_weights(panel):
     data, ids, arguments = panel
     fit = irt_core.calibrate(data, **arguments)

@@ -122,6 +122,7 @@ def test_every_estimator_serves_every_robust_link(keys):
         assert (table["standard_error"] > 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys", [keys for keys in LEAST_SQUARES + ROBUST + BISQUARE if keys.get("approach") != "joint"], ids=label
 )

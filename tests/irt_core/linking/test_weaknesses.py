@@ -207,6 +207,7 @@ def test_e3_mean_sigma_on_two_items_has_no_error():
     assert "no solution without I0" in errors.not_estimable[0, 1]
 
 
+@pytest.mark.slow
 def test_e4_the_default_estimator_of_a_robust_link_covers():
     rng, covered = np.random.default_rng(2), {None: [], "jackknife": []}
     for _ in range(150):

@@ -87,6 +87,7 @@ def test_results_show_as_tables_in_a_notebook(data, calibration):
         assert "<i>" not in result._repr_html_()
 
 
+@pytest.mark.slow
 def test_matplotlib_loads_only_for_a_plot():
     code = (
         "import sys, irt_core, trendlink.flows.cli as cli; cli.parsers();"

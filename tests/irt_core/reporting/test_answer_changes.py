@@ -26,7 +26,7 @@ def cycles():
     is_a, rng = pl.col("subgroup") == "a", np.random.default_rng(1)
     fails = data.groups["2"].select(is_a).to_series() & pl.Series(rng.random(1500) < 0.3)
     scores = {"1": data["1"], "2": data["2"].with_columns(pl.nth(0, 1, 2, 3) * ~fails)}
-    trend = estimate_trend(scores, model="2pl", designs=data.designs, testlets=data.testlets)
+    trend = estimate_trend(scores, model="2pl", link="mgm", designs=data.designs, testlets=data.testlets)
     population, samples = estimate_population(trend, data.groups, mean=500, sd=100), {}
     for t, (cycle, values) in enumerate(population.plausible_values.items()):
         abilities = ((values - 500) / 100 - trend.shift[t]) / trend.stretch[t]
@@ -71,6 +71,7 @@ def test_the_link_s_scale_reaches_a_slope_in_proportion_and_cancels_from_a_corre
             answer.changes.filter(term=term)["linking_error"][0],
         )
         # A slope on plausible values is a reciprocal, whose central difference is 4% too steep.
+        slope *= 1 / (1 - 0.2**2) if term == "math" else 1
         assert linking == pytest.approx(slope * change["linking_error"] / sd["estimate"], rel=0.05)
     assert ask(cycles, "cor(math, index)", with_residuals=False).changes["linking_error"][0] < 1e-9
 

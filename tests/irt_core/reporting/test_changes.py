@@ -29,7 +29,7 @@ def data():
 
 @pytest.fixture(scope="module")
 def trend(data):
-    return estimate_trend(data, designs=data.designs, testlets=data.testlets, ref="2")
+    return estimate_trend(data, designs=data.designs, testlets=data.testlets, ref="2", link="mgm")
 
 
 @pytest.fixture(scope="module")
@@ -96,13 +96,13 @@ def test_a_shift_of_the_link_cancels_from_a_gap_and_reaches_all_else_alike(data)
 @pytest.mark.parametrize("recur", [False, True])
 def test_sampling_errors_are_those_of_repeating_everything_under_each_replicate(recur):
     data = sim_trend_data(
-        2, 1500, 12, overlap=1, school_size=50, weight_sd=0.3, gap=0.6, person_overlap=recur, seed=2
+        2, 1500, 12, overlap=1, school_size=50, weight_sd=0.3, gap=0.6, person_overlap=float(recur), seed=2
     )
     school, designs = np.arange(1500) // 50, {}
     for name, design in data.designs.items():
         designs[name] = sampling.jackknife(design.weights, school // 2, school % 2, full=False)
         designs[name] = replace(designs[name], keys=np.arange(1500)) if recur else designs[name]
-    result = estimate_population(estimate_trend(data, designs=designs), data.groups, **SCALE)
+    result = estimate_population(estimate_trend(data, designs=designs, link="mgm"), data.groups, **SCALE)
     asked = [
         ("mean", "a", None),
         ("mean", "a", "b"),
@@ -116,9 +116,9 @@ def test_sampling_errors_are_those_of_repeating_everything_under_each_replicate(
             return np.average(ndtr((scores - 560) / 8), weights=weights)
         return plainly(statistic, scores, weights)
 
-    def changes(weights):
-        """(figures, draws), with each draw given the trend's mean and SD under these weights."""
-        trend, figures = estimate_trend(data, pweights=weights), np.zeros((2, len(asked), 10))
+    def by_cycle(weights):
+        """(cycles, figures, draws), with each draw given the trend's mean and SD under these weights."""
+        trend, figures = estimate_trend(data, pweights=weights, link="mgm"), np.zeros((2, len(asked), 10))
         for t, (name, own) in enumerate(weights.items()):
             groups = {None: 0 * own, "all": own} | {
                 g: own * (data.persons[name]["subgroup"].to_numpy() == g) for g in "ab"
@@ -129,16 +129,17 @@ def test_sampling_errors_are_those_of_repeating_everything_under_each_replicate(
                 for k, (statistic, group, versus) in enumerate(asked):
                     figures[t, k, m] = smoothly(statistic, scores, groups[group])
                     figures[t, k, m] -= smoothly(statistic, scores, groups[versus]) if versus else 0
-        return figures[1] - figures[0]
+        return figures
 
     full = {name: design.weights for name, design in designs.items()}
     moved = [["1", "2"]] if recur else [["1"], ["2"]]
     replicates = [
         full | {name: designs[name].replicate(r) for name in names} for names in moved for r in range(15)
     ]
-    centre = changes(full)
-    within = sum((changes(weights) - centre) ** 2 for weights in replicates).mean(axis=1)
-    expected = np.sqrt(within + 1.1 * centre.var(axis=1, ddof=1))
+    centre = by_cycle(full)
+    within = sum(np.diff(by_cycle(weights) - centre, axis=0)[0] ** 2 for weights in replicates).mean(axis=1)
+    # The cycles' values are drawn independently, so their imputation variances add up.
+    expected = np.sqrt(within + 1.1 * centre.var(axis=2, ddof=1).sum(axis=0))
     assert [figure(result.changes, *keys)["standard_error"] for keys in asked] == pytest.approx(
         expected, rel=0.07
     )

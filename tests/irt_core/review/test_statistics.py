@@ -76,6 +76,7 @@ def test_booklets_are_found_despite_blanks_and_each_has_cronbachs_alpha():
     assert summary.blank_rate == pytest.approx(0.05, abs=0.01)
 
 
+@pytest.mark.slow
 def test_pairwise_difficulties_do_not_depend_on_who_took_an_item():
     rng = np.random.default_rng(0)
     ability = rng.normal(size=20_000)

@@ -35,6 +35,7 @@ def reason(trend, group, item):
     return trend.item_parameters.filter(group=group, item=item)["excluded_because"].item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("model", ["1pl", "2pl", "3pl"])
 def test_every_strategy_finds_the_truth_within_its_errors(strategy, model):
@@ -52,6 +53,7 @@ def test_every_strategy_finds_the_truth_within_its_errors(strategy, model):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("strategy", "dif"),
     [*((name, "none") for name in SEQUENTIAL), *((name, "purify") for name in SEQUENTIAL[:-1])],
@@ -70,6 +72,7 @@ def test_a_new_cycle_revises_no_figure_and_no_error(strategy, dif):
     np.testing.assert_allclose(before[FIGURES], after[FIGURES], rtol=1e-7, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calibration", ["concurrent", "fixed"])
 def test_the_jackknife_of_a_constrained_fit_equals_refits_without_each_unit(calibration):
     data, options = {name: DATA[name] for name in "12"}, {"calibration": calibration}
@@ -84,7 +87,7 @@ def test_the_jackknife_of_a_constrained_fit_equals_refits_without_each_unit(cali
     assert trend.linking_errors["raw"][0] == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("calibration", ["concurrent", "fixed", "common_slopes"])
 def test_without_drift_the_standard_error_is_the_spread_and_the_linking_error_vanishes(calibration):
     items, trends = make_items(8), []
@@ -137,6 +140,7 @@ def test_a_replicate_that_empties_a_category_counts_and_is_named():
     assert trend.table["standard_error"].max() < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["separate", "concurrent joint", "fixed"])
 @pytest.mark.parametrize(
     ("column", "expected"),
@@ -150,6 +154,7 @@ def test_a_broken_item_leaves_the_link_with_its_reason(strategy, column, expecte
     np.testing.assert_allclose([trend.mean, trend.sd], [absent.mean, absent.sd], atol=0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recode", [{2: 1}, {1: 0}], ids=["top", "middle"])
 def test_an_empty_category_ends_a_link_but_not_a_concurrent_fit(recode):
     data = changed("2", I12=pl.col("I12").replace(recode))
@@ -172,6 +177,7 @@ def test_a_link_on_one_unit_has_no_linking_error(strategy):
     assert "T3" in table["reason"][2]
 
 
+@pytest.mark.slow
 def test_unit_slopes_do_not_distort_the_trend():
     data = make_groups(make_items(15, unit_slopes=True), 20000, [0, 0.6, 1.2], [1.2, 1.8, 1.8])
     for strategy in ("separate", "concurrent chain", "concurrent joint", "fixed"):
@@ -179,6 +185,7 @@ def test_unit_slopes_do_not_distort_the_trend():
         np.testing.assert_allclose([trend.mean, trend.sd], [[0, 0.5, 1], [1, 1.5, 1.5]], atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_another_reference_rescales_and_one_group_is_a_trend(strategy):
     first, second = (irt_core.estimate_trend(DATA, ref=ref, **STRATEGIES[strategy]) for ref in (1, "2"))
@@ -255,7 +262,7 @@ def test_an_item_that_only_a_middle_step_drops_shows_there(options):
     assert rows["links_back"].to_list() == [False, True, False, True]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("calibration", ["concurrent", "fixed"])
 def test_under_strong_drift_the_correction_is_the_sampling_variance_of_the_shifts(calibration):
     items = ITEMS | {name: ITEMS[name] | {"a": 2.2} for name in ("I11", "I12")}
@@ -270,6 +277,7 @@ def test_under_strong_drift_the_correction_is_the_sampling_variance_of_the_shift
     assert np.mean(noise) == pytest.approx(5 / 6 * np.var(shifts, axis=0, ddof=1).sum(), rel=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calibration", ["concurrent", "fixed"])
 def test_a_long_chain_of_constrained_fits_keeps_its_linking_error(calibration):
     """With equally good items, it is the standard error of their mean true drift."""

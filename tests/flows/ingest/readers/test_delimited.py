@@ -178,7 +178,9 @@ def test_files_past_the_limits_are_refused_under_caps_on_memory_and_time(tmp_pat
 import pathlib, resource
 resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-from trendlink.flows.ingest.readers.formats import Refusal, Source, open_table
+from trendlink.flows.ingest.readers.formats import open_table
+from trendlink.flows.ingest.readers.table import Source
+from trendlink.schemas.problems import Refusal
 for name in ("bomb.csv.gz", "wide.csv", "huge.csv"):
     try:
         open_table(pathlib.Path(name), Source(name))
