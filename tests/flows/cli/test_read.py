@@ -162,8 +162,6 @@ EXPECTED = {
     "drifting_items": (
         "dif_effect",
         lambda study: sorted(linking(study)["dif_effect"].drop_nulls(), key=abs)[-10:],
-            view(study, "item_parameters").filter("in_link")["dif_effect"].drop_nulls(), key=abs
-        )[-10:],
     ),
     "influential_units": (
         "mean_shift",

@@ -129,6 +129,8 @@ def test_sampling_errors_are_those_of_repeating_everything_under_each_replicate(
                 for k, (statistic, group, versus) in enumerate(asked):
                     figures[t, k, m] = smoothly(statistic, scores, groups[group])
                     figures[t, k, m] -= smoothly(statistic, scores, groups[versus]) if versus else 0
+        # Beyond the mean and SD, the population's shape is the model's, so its draws count as their mean.
+        figures[:, -1] = figures[:, -1].mean(axis=1, keepdims=True)
         return figures
 
     full = {name: design.weights for name, design in designs.items()}
