@@ -21,8 +21,11 @@ def scale_sentences(scope: Scope) -> Iterator[str]:
     """What the scale rests on, and which cycles' figures were not computed today."""
     links, trend = scope.view("scale_links"), scope.view("trend")
     mean, sd = (scope.points(scope.scale[name]) for name in ("mean", "sd"))
+    pooled = (
+        "the calibrated jurisdictions of {}, each with the same weight," if scope.has_jurisdictions else "{}"
+    )
     if is_standardised(scope):
-        yield f"The scale gives {scope.reference} a mean of {mean} and an SD of {sd}."
+        yield f"The scale gives {pooled.format(scope.reference)} a mean of {mean} and an SD of {sd}."
     elif LinkKind.BANK in links["kind"]:
         yield f"The scale is the item bank's: {scope.scale['mean']:g} + {scope.scale['sd']:g} × ability."
     for cycle in links.filter(kind=LinkKind.HEADLINE.value)["cycle"]:
@@ -33,7 +36,8 @@ def scale_sentences(scope: Scope) -> Iterator[str]:
         yield f"The figures of {listed(carried)} stand as they were released, under the methods of that time."
     ties = links.filter(pl.col("kind").is_in([LinkKind.PUBLISHED.value, LinkKind.CARRIED.value]))
     if len(ties := ties.drop_nulls("slope")) and "computed" in trend["source"]:
-        yield f"New cycles are tied to them by the mean and SD of {ties['cycle'][-1]}."
+        target = "the published scale" if scope.has_jurisdictions else "them"
+        yield f"New cycles are tied to {target} by the mean and SD of {ties['cycle'][-1]}."
     for cycle, earlier in bridges(scope).items():
         yield f"{cycle} is another sample of the population of {earlier}, and so has its mean and SD."
 

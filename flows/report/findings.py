@@ -7,7 +7,7 @@ import polars as pl
 from irt_core.review.findings import Severity
 from trendlink.flows.report.blocks import Block, Folded, Table
 from trendlink.flows.report.scope import Views, capital, listed
-from trendlink.schemas.items import ONE_DOMAIN
+from trendlink.schemas.published import ALL
 
 MOST_UNFOLDED = 15  # rows
 
@@ -46,15 +46,16 @@ def findings(views: Views) -> Iterator[Block]:
 
 def _table(caption: str, findings: pl.DataFrame) -> Table:
     """Items with the same finding share a row."""
-    merged = findings.group_by("cycle", "domain", "message", "decision", maintain_order=True).agg("item")
+    keys = ["cycle", "jurisdiction", "domain", "message", "decision"]
+    merged = findings.group_by(keys, maintain_order=True).agg("item")
     has_decisions = bool(findings["decision"].count())
     rows = [
         [
-            ", ".join(name for name in (cycle, domain) if name not in (None, ONE_DOMAIN)),
+            ", ".join(name for name in place if name not in (None, ALL)),
             ", ".join(filter(None, items)),
             f"{capital(message)}.",
             *([decision] if has_decisions else []),
         ]
-        for cycle, domain, message, decision, items in merged.rows()
+        for *place, message, decision, items in merged.rows()
     ]
     return Table(caption, ["Cycle", "Items", "Finding", *(["Decision"] if has_decisions else [])], rows)

@@ -62,6 +62,9 @@ def league_table(scope: Scope) -> Iterator[Block]:
         *[f"Rank in {last}"] * bool(ranks),
     ]
     key = f"{errors_key(bool(pairs))} A dash: it did not take part."
+    for source, words in (("published", "published"), ("carried", "released")):
+        if kept := means.filter(source=source)["cycle"].unique(maintain_order=True).to_list():
+            key += f" Figures of {listed(kept)} stand as they were {words}."
     if ranks:
         key += " A range of ranks spans those that it cannot be told from, with Holm's adjustment."
     yield Table("The mean of each jurisdiction", head, rows, key)

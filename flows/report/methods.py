@@ -133,7 +133,7 @@ def _scaling(scope: Scope) -> Iterator[str]:
         f"Responses were scaled with {models}, by marginal maximum likelihood (Bock & Aitkin, 1981) with a "
         f"normal distribution of ability in each cycle, {weights}."
     )
-    if "unique" in scope.options:
+    if scope.has_jurisdictions:
         yield from _jurisdictions(scope.options)
     if "3PL" in present:
         slopes = ", and the slopes of those items a normal prior" if scope.options["prior_a"] else ""

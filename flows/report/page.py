@@ -97,7 +97,10 @@ def _of_jurisdictions(views: Views, analysis: str) -> tuple[list[Section], list[
             Section(_title(scope), list(jurisdictions.league_table(scope)))
             for scope in _scopes(views, analysis)
         ),
-        Section("How to read this report", [Bullets(READING), jurisdictions.FULL_REPORTS]),
+        Section(
+            "How to read this report",
+            [Bullets([*findings.in_summary(views), *READING]), jurisdictions.FULL_REPORTS],
+        ),
         *_links([scope for scope in shared if scope.is_domain]),
     ]
     return sections, shared

@@ -44,6 +44,10 @@ class Scope:
         """Whether it has a calibration and a link, which a subscale or composite has not."""
         return bool(self.scale["kind"] == "domain")
 
+    @property
+    def has_jurisdictions(self) -> bool:
+        return "unique" in self.options
+
     @cached_property
     def cycles(self) -> list[str]:
         return self.view("trend").sort("cycle_order")["cycle"].unique(maintain_order=True).to_list()

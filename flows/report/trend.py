@@ -32,7 +32,8 @@ def headline(scope: Scope) -> list[str]:
     if last["mean"] is None:
         return [f"The mean of {last['cycle']} is not shown ({last['reason']})."]
     level = f"The mean in {last['cycle']} was {scope.points(last['mean'])} points"
-    level += ", which is set by the scale." if last["is_reference"] and is_standardised(scope) else "."
+    is_set = last["is_reference"] and is_standardised(scope) and not scope.has_jurisdictions
+    level += ", which is set by the scale." if is_set else "."
     if not scope.main_pairs:
         return [level, "There is one cycle so far, and so no trend yet."]
     changes = mean_changes(scope)
