@@ -10,7 +10,7 @@ from replications import accuracy, coverage, judged, parser_of, publish, run_all
 from simulator import Conditions, Drift, simulate
 
 import irt_core
-from irt_core.reporting.history import History, completed_estimates, with_history
+from irt_core.reporting.history import FixedFigures, completed_estimates, with_history
 
 # The cycle that the bridge sample is equivalent to, and the changes that are judged.
 DESIGNS = {
@@ -57,7 +57,7 @@ def runs(bridged, seed, start, stop):
     estimates, changes, published, linking = map(pl.concat, zip(*named, strict=True))
     truth = results[0][1]
     ties = {name: "T" for name in truth if name not in "PT"}
-    history = History(
+    history = FixedFigures(
         tuple(truth), ties, {"B": bridged}, completed_estimates(published), pl.DataFrame(), linking, False
     )
     return [

@@ -12,7 +12,7 @@ from trendlink.schemas.published import ALL
 from trendlink.schemas.study_file import Settings
 
 
-class Delivery(Settings):
+class PublishedDelivery(Settings):
     n_persons: dict[str, int] = Field(default_factory=dict)  # by domain
     items: tuple[str, ...] = ()
 
@@ -21,7 +21,7 @@ class CycleHistory(Settings):
     """Publishing a delivery does not change its history, so the next update finds nothing new."""
 
     # By jurisdiction: the last published one with other files than today's.
-    deliveries: dict[str, Delivery] = Field(default_factory=dict)
+    deliveries: dict[str, PublishedDelivery] = Field(default_factory=dict)
     # Whether today's files, under today's keys, were published by a release that had no review.
     predates_review: bool = False
 
@@ -86,7 +86,7 @@ def _with_delivery(
     )
     sizes = sizes.drop_nulls().filter(pl.col("domain").is_in(table.domains))
     deliveries = {
-        str(name): Delivery(
+        str(name): PublishedDelivery(
             n_persons=dict(sizes.filter(jurisdiction=name)["domain", "n_persons"].rows()),
             items=tuple(rows["item"]),
         )

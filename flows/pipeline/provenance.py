@@ -12,7 +12,7 @@ from trendlink.flows.pipeline.gate import findings_table, reviewed_findings
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.scales import ReportedScale, reported_scales
 from trendlink.flows.pipeline.step import Step
-from trendlink.flows.pipeline.steps.link import Link
+from trendlink.flows.pipeline.steps.link import LinkCycles
 from trendlink.flows.pipeline.steps.review import Review
 from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.pipeline.tables import labelled, ordered
@@ -104,7 +104,9 @@ def _scale(scale: ReportedScale) -> dict[str, Any]:
 
 def _models(plan: Plan, analysis: str) -> set[str]:
     """The models that the items of an analysis really have."""
-    tables = (plan.store.load(str(link.id), "item_parameters") for link in plan.of(Link, analysis=analysis))
+    tables = (
+        plan.store.load(str(link.id), "item_parameters") for link in plan.of(LinkCycles, analysis=analysis)
+    )
     return {model for table in tables for model in table["model"]}
 
 

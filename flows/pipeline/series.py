@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, part_name
 from trendlink.flows.pipeline.steps.align import Align, LinkedRun
-from trendlink.flows.pipeline.steps.link import STANDARD, Link
+from trendlink.flows.pipeline.steps.link import STANDARD, LinkCycles
 from trendlink.flows.pipeline.steps.link_subscales import LinkSubscales
-from trendlink.flows.pipeline.steps.place import Place
+from trendlink.flows.pipeline.steps.place import PlaceJurisdiction
 from trendlink.flows.pipeline.steps.score import SampleRef, Score, jurisdictions
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Series(NamedTuple):
     """The cycles of a domain, or those of a subscale that one link joins."""
 
     key: Key  # its domain is the scale's name
-    link: Link  # the domain's
+    link: LinkCycles  # the domain's
     cycles: dict[str, LinkedCycle]
     errors: Ref
     after: Ref  # the step whose facts have the means and SDs
@@ -46,7 +46,7 @@ class Series(NamedTuple):
 def domain_series(plan: Plan) -> list[Series]:
     """By analysis, domain and jurisdiction."""
     series, names = [], jurisdictions(plan)
-    for link in plan.of(Link):
+    for link in plan.of(LinkCycles):
         for align in plan.of(Align, **link.key._asdict()):
             domain = str(link.key.domain)
             series += [each for name in names for each in _national(plan, link, align, domain, str(name))]
@@ -91,10 +91,10 @@ def _cycle(
     return LinkedCycle(score, DimensionRef(score.sample, parameters), moments, after)
 
 
-def _national(plan: Plan, link: Link, align: Align, scale: str, name: str) -> Iterator[Series]:
+def _national(plan: Plan, link: LinkCycles, align: Align, scale: str, name: str) -> Iterator[Series]:
     def cycles_of(run: LinkedRun) -> Iterator[tuple[str, LinkedCycle]]:
         for cycle in (cycle for cycle, fits in run.fits.items() if name in fits):
-            place = plan.at(Place, link.key._replace(cycle=cycle, jurisdiction=name))
+            place = plan.at(PlaceJurisdiction, link.key._replace(cycle=cycle, jurisdiction=name))
             dimension = DimensionRef(place.sample, place.ref(part_name("parameters", scale)))
             own = {key: place.facts.get(key, STANDARD[key]) for key in ("own_mean", "own_sd")}
             score = plan.at(Score, place.key._replace(analysis=None))

@@ -10,7 +10,7 @@ from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.scales import reported_scales
 from trendlink.flows.pipeline.step import Job, Key, Step
 from trendlink.flows.pipeline.steps.align import Align
-from trendlink.flows.pipeline.steps.link import Link
+from trendlink.flows.pipeline.steps.link import LinkCycles
 from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.warehouse.disclosure import suppress_small
 from trendlink.schemas.published import ALL
@@ -25,7 +25,7 @@ def figure_tables(plan: Plan) -> dict[str, pl.DataFrame]:
     """The tables that the plan's steps publish, with the rows of all analyses, domains and jurisdictions."""
     pieces, by_scope = defaultdict(list), _tables_by_scope(plan)
     scales = {(scale.key.analysis, scale.name): scale for scale in reported_scales(plan)}
-    points = {link.key: link.scale for link in plan.of(Link)}
+    points = {link.key: link.scale for link in plan.of(LinkCycles)}
     for key, tables in by_scope.items():
         if scale := points.get(key._replace(jurisdiction=None)):
             for align in plan.of(Align, **key._asdict()):

@@ -23,7 +23,7 @@ from trendlink.flows.pipeline.step import Key
 from trendlink.flows.pipeline.steps import make_plan
 from trendlink.flows.pipeline.steps.describe import Describe
 from trendlink.flows.pipeline.steps.examine import Examine
-from trendlink.flows.pipeline.steps.link import Link
+from trendlink.flows.pipeline.steps.link import LinkCycles
 from trendlink.flows.pipeline.steps.score import jurisdictions
 from trendlink.flows.pipeline.steps.screen import Screen
 from trendlink.schemas.problems import Problem, Refusal, some
@@ -119,7 +119,7 @@ def item_review(
         _require_jurisdiction(jurisdiction, jurisdictions(plan))
         pieces: dict[str, list[pl.DataFrame]] = {}
         for step in (
-            *plan.of(Link, analysis=analysis),
+            *plan.of(LinkCycles, analysis=analysis),
             *plan.of(Examine, analysis=analysis, jurisdiction=jurisdiction),
         ):
             for name in ("item_parameters", *Examine.tables):

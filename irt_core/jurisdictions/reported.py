@@ -20,7 +20,7 @@ _SHARES = pl.Schema(
 )
 
 
-class Contrasts(NamedTuple):
+class ReportedContrasts(NamedTuple):
     """The first three have the averages' rows, and are None without any."""
 
     estimates: pl.DataFrame | None
@@ -32,7 +32,7 @@ class Contrasts(NamedTuple):
 
 def reported_contrasts(
     trends: JurisdictionTrends, figures: pl.DataFrame, averages: Mapping[str, Average]
-) -> Contrasts:
+) -> ReportedContrasts:
     """`figures` has the jurisdictions' rows of `estimates` for the mean and SD, in the units of `trends`.
 
     A figure that is missing or has no standard error is in no comparison, and its cycle in no average.
@@ -80,12 +80,12 @@ def reported_contrasts(
         orient="row",
     )
     if not weights:
-        return Contrasts(None, None, None, compared, shares)
+        return ReportedContrasts(None, None, None, compared, shares)
     changes, trend = zip(
         *(_changes(trends, name, cycles, sizes) for name, cycles in weights.items()), strict=True
     )
     of_averages = averaged(rows, shares, ["statistic"]).with_columns(**_WHOLE)
-    return Contrasts(
+    return ReportedContrasts(
         of_averages, pl.concat(changes, how="diagonal_relaxed"), pl.concat(trend), compared, shares
     )
 
@@ -93,7 +93,7 @@ def reported_contrasts(
 def averaged(figures: pl.DataFrame, shares: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """The averages' rows of a table of jurisdictions' figures, for each cycle and value of `keys`.
 
-    `shares` is as in `Contrasts`. Jurisdictions are independent samples, so their variances add up.
+    `shares` is as in `ReportedContrasts`. Jurisdictions are independent samples, so their variances add up.
     """
     members = shares.with_columns(n_members=pl.len().over("average", "cycle"))
     variance = (pl.col("share") * pl.col("standard_error")) ** 2

@@ -52,7 +52,7 @@ def conditioning_table(model: PopulationModel, dimensions: Sequence[str]) -> pl.
 
 
 @dataclass(frozen=True)
-class Selection:
+class SelectiveDomain:
     """The persons without a response in one dimension, compared in another with those who have one."""
 
     lacking: str
@@ -61,7 +61,7 @@ class Selection:
     difference: float  # those who lack it less the others: of posterior means, in SDs of the population
 
 
-def selective_dimensions(model: PopulationModel, design: SamplingDesign) -> Iterator[Selection]:
+def selective_dimensions(model: PopulationModel, design: SamplingDesign) -> Iterator[SelectiveDomain]:
     """For each dimension whose takers are no random part of the sample, the largest difference.
 
     A trend rests on a domain's takers, and the values of everyone are mapped to it. That is right only if
@@ -72,7 +72,7 @@ def selective_dimensions(model: PopulationModel, design: SamplingDesign) -> Iter
     sds = np.sqrt(model.population_covariance.diagonal()) / model.likelihoods.unit
     abilities = model.regression.derivatives.posterior_means / sds
     limit = -special.stdtrit(design.degrees_of_freedom, LEVEL / 2 / max(size * (size - 1), 1))
-    largest: dict[int, Selection] = {}
+    largest: dict[int, SelectiveDomain] = {}
     for d, e in permutations(range(size), 2):
         sides = answered[:, e] & ~answered[:, d], answered[:, e] & answered[:, d]
         if min(side.sum() for side in sides) < LEAST_PERSONS:
@@ -85,5 +85,5 @@ def selective_dimensions(model: PopulationModel, design: SamplingDesign) -> Iter
         to_beat = abs(largest[d].difference) if d in largest else LEAST_DIFFERENCE
         if abs(difference) > max(to_beat, limit * np.linalg.norm(spread @ influence)):
             share = float(weights[~answered[:, d]].sum() / weights.sum())
-            largest[d] = Selection(model.dimensions[d], model.dimensions[e], share, difference)
+            largest[d] = SelectiveDomain(model.dimensions[d], model.dimensions[e], share, difference)
     yield from largest.values()

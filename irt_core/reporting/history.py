@@ -25,7 +25,7 @@ COMPUTED = "computed"  # the `source` of a figure that is neither published nor 
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class FixedFigures:
     """What is published on one scale. Everything is in points."""
 
     cycles: tuple[str, ...]  # in order, with and without responses
@@ -47,7 +47,7 @@ class _Part(NamedTuple):
 
 
 def with_history(
-    estimates: pl.DataFrame, changes: pl.DataFrame, history: History
+    estimates: pl.DataFrame, changes: pl.DataFrame, history: FixedFigures
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return `estimates` and `changes` for all cycles of the history, each row with its `source`."""
     tables = _Tables(estimates, changes, history)
@@ -58,7 +58,7 @@ def with_history(
 class _Tables:
     """Every table here has one row for each figure of any cycle, in one order."""
 
-    def __init__(self, estimates: pl.DataFrame, changes: pl.DataFrame, history: History) -> None:
+    def __init__(self, estimates: pl.DataFrame, changes: pl.DataFrame, history: FixedFigures) -> None:
         self.history = history
         self.estimates, self.changes = (
             rows.with_columns(source=pl.lit(COMPUTED)) for rows in (estimates, changes)

@@ -19,8 +19,8 @@ from irt_core.reporting.propagation import draw_abilities
 from irt_core.reporting.regression import (
     LOG_SD_PRIOR_SD,
     MEAN_PRIOR_SD,
+    LatentRegression,
     Predictors,
-    Regression,
     fit_regression,
 )
 from irt_core.reporting.statistics import moments
@@ -47,7 +47,7 @@ class PopulationModel(Frozen):
     dimensions: tuple[str, ...]
     took_part: BoolArray  # (n_persons,): the persons that the other fields have
     likelihoods: Likelihoods
-    regression: Regression  # in the standard units of `likelihoods`
+    regression: LatentRegression  # in the standard units of `likelihoods`
     # (n_persons who took part, n_dimensions): the prior means before the schoolmates are taken into account.
     predicted: FloatArray
     terms: tuple[Term, ...]

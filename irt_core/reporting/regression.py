@@ -69,7 +69,7 @@ class Derivatives(Frozen):
 
 
 @dataclass(frozen=True, eq=False)
-class Regression(Frozen):
+class LatentRegression(Frozen):
     """A fitted model."""
 
     predictors: Predictors
@@ -116,8 +116,8 @@ class Regression(Frozen):
 
 
 def fit_regression(
-    likelihoods: Likelihoods, predictors: Predictors, start: Regression | None = None, threads: int = 1
-) -> Regression:
+    likelihoods: Likelihoods, predictors: Predictors, start: LatentRegression | None = None, threads: int = 1
+) -> LatentRegression:
     """Fit the model. `start` is a fit that lacks the last direct columns; its shrinkage is kept."""
     n_persons, size = likelihoods.rows.shape
     direct, components = predictors.direct, predictors.components
@@ -145,7 +145,7 @@ def fit_regression(
     for _ in range(MOST_ITERATIONS):
         derivatives = _sweep(likelihoods, predictors, at, sites, threads)
         if change < TOLERANCE:
-            return Regression(predictors, at, derivatives, sites, factors)
+            return LatentRegression(predictors, at, derivatives, sites, factors)
         scores = _mean_sums(predictors, derivatives.mean_scores)
         if start is None and len(components.variances):
             information = derivatives.mean_informations.sum(axis=0)
@@ -153,7 +153,7 @@ def fit_regression(
             at = replace(
                 at, omega=shrinkage_step(at.omega, guess, evidence, information, components.variances)
             )
-        fit = Regression(predictors, at, derivatives, sites, factors)
+        fit = LatentRegression(predictors, at, derivatives, sites, factors)
         scores -= _mean_prior(fit)(at.coefficients)
         scale_scores = None
         if len(derivatives.scale_scores):
@@ -208,7 +208,7 @@ def _sweep(
     )
 
 
-def _sigma_score(fit: Regression) -> FloatArray:
+def _sigma_score(fit: LatentRegression) -> FloatArray:
     """The score of Σ, with the shrunk coefficients integrated out as in restricted maximum likelihood.
 
     Without that, hundreds of components make Σ too small.
@@ -220,7 +220,7 @@ def _sigma_score(fit: Regression) -> FloatArray:
 
 
 def _scoring_step(
-    fit: Regression, scores: FloatArray, scale_scores: FloatArray | None, sigma_score: FloatArray
+    fit: LatentRegression, scores: FloatArray, scale_scores: FloatArray | None, sigma_score: FloatArray
 ) -> Parameters:
     """The parameters after a step with these scores. No prior mean moves by over 2, or log SD by over 0.5."""
     at, predictors, derivatives = fit.parameters, fit.predictors, fit.derivatives
@@ -254,7 +254,7 @@ def _scoring_step(
 
 
 def solve_mean_information(
-    fit: Regression, scores: FloatArray, tolerance: float = STEP_TOLERANCE
+    fit: LatentRegression, scores: FloatArray, tolerance: float = STEP_TOLERANCE
 ) -> FloatArray:
     """Solve (Σ_n x_n x_n′ ⊗ W_n + prior) step = scores, without forming that matrix.
 
@@ -319,7 +319,7 @@ def _direct_prior(columns: Columns, size: int) -> Callable[[FloatArray], FloatAr
     return lambda coefficients: columns.ridge[:, None] * coefficients @ precision
 
 
-def _mean_prior(fit: Regression) -> Callable[[FloatArray], FloatArray]:
+def _mean_prior(fit: LatentRegression) -> Callable[[FloatArray], FloatArray]:
     split, variances = fit.predictors.direct.width, fit.predictors.components.variances[:, None]
     direct = _direct_prior(fit.predictors.direct, len(fit.parameters.sigma))
     precision = np.linalg.inv(fit.parameters.omega)

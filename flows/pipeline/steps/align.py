@@ -9,9 +9,9 @@ from irt_core.options.scale import LinkKind
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput, part_name
 from trendlink.flows.pipeline.steps.calibrate import Calibrate
-from trendlink.flows.pipeline.steps.link import DIGITS, STANDARD, Link
+from trendlink.flows.pipeline.steps.link import DIGITS, STANDARD, LinkCycles
 from trendlink.flows.pipeline.steps.link_subscales import LinkSubscales
-from trendlink.flows.pipeline.steps.place import Place
+from trendlink.flows.pipeline.steps.place import PlaceJurisdiction
 
 if TYPE_CHECKING:
     from irt_core.jurisdictions.trends import JurisdictionTrends
@@ -31,7 +31,7 @@ class LinkedRun(NamedTuple):
 class Align(Step):
     kind = "align"
     version = 1
-    follows = (Place,)
+    follows = (PlaceJurisdiction,)
     tables = ("trend", "linking_errors", "unit_influence")
 
     runs: dict[str, tuple[LinkedRun, ...]]  # by scale: first the domain, which has one
@@ -40,9 +40,9 @@ class Align(Step):
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        for link in plan.of(Link) if plan.inputs.study.has_jurisdictions else ():
+        for link in plan.of(LinkCycles) if plan.inputs.study.has_jurisdictions else ():
             scope, after = {"analysis": link.key.analysis, "domain": link.key.domain}, [link.ref()]
-            places, domain = plan.of(Place, **scope), str(link.key.domain)
+            places, domain = plan.of(PlaceJurisdiction, **scope), str(link.key.domain)
             moments = {cycle: link.facts.get(cycle, STANDARD) for cycle in link.fits}
             runs: dict[str, tuple[LinkedRun, ...]] = {
                 domain: (_run(domain, link.ref("errors"), moments, places),)
@@ -122,7 +122,9 @@ class Align(Step):
         return trends.jurisdiction_trends(cycles, job.load(run.errors), anchor and trends.Anchor(*anchor))
 
 
-def _run(scale: str, errors: Ref, moments: dict[str, dict[str, float]], places: list[Place]) -> LinkedRun:
+def _run(
+    scale: str, errors: Ref, moments: dict[str, dict[str, float]], places: list[PlaceJurisdiction]
+) -> LinkedRun:
     fits: dict[str, dict[str, Ref]] = {cycle: {} for cycle in moments}
     for place in places:
         if place.cycle in fits and scale in place.parameters:
@@ -134,7 +136,7 @@ def _run(scale: str, errors: Ref, moments: dict[str, dict[str, float]], places: 
     return LinkedRun(errors, fits, maps)
 
 
-def _anchor(link: Link, calibrated: dict[str, list[str]]) -> Anchor | None:
+def _anchor(link: LinkCycles, calibrated: dict[str, list[str]]) -> Anchor | None:
     definition = link.definition
     for cycle, matched in definition.matched.items():
         return None if matched.kind is LinkKind.HEADLINE else (cycle, link.tying, matched.mean, matched.sd)

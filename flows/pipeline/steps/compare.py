@@ -8,7 +8,7 @@ from irt_core.options.scale import ScaleDefinition
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.draw import Draw
-from trendlink.flows.pipeline.steps.link import Link
+from trendlink.flows.pipeline.steps.link import LinkCycles
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -16,7 +16,7 @@ class Compare(Step):
     kind = "compare"
     version = 2
     # No step needs it, so it waits until a lone link or draw has had all threads.
-    follows = (Link, Draw)
+    follows = (LinkCycles, Draw)
     tables = ("sensitivity",)
 
     fits: dict[str, Ref]  # by cycle
@@ -27,7 +27,7 @@ class Compare(Step):
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        for link in plan.of(Link):
+        for link in plan.of(LinkCycles):
             definition = link.definition
             if definition.on_bank:
                 definition = replace(definition, on_bank=False, matched=link.first_cycle)

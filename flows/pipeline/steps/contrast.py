@@ -9,7 +9,7 @@ from irt_core.options.jurisdictions import Average
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.align import Align
-from trendlink.flows.pipeline.steps.link import Link
+from trendlink.flows.pipeline.steps.link import LinkCycles
 from trendlink.flows.pipeline.steps.merge import Merge
 from trendlink.flows.pipeline.steps.tabulate import Tabulate
 from trendlink.schemas.published import ALL
@@ -31,7 +31,7 @@ class Contrast(Step):
     def plan(cls, plan: Plan) -> None:
         for align in plan.of(Align):
             link, scope = (
-                plan.at(Link, align.key),
+                plan.at(LinkCycles, align.key),
                 {"analysis": align.key.analysis, "domain": align.key.domain},
             )
             estimates = {

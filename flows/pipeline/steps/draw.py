@@ -14,7 +14,7 @@ from trendlink.flows.pipeline.steps.align import Align
 from trendlink.flows.pipeline.steps.background import Background
 
 if TYPE_CHECKING:
-    from irt_core.reporting.description import Selection
+    from irt_core.reporting.description import SelectiveDomain
     from irt_core.reporting.likelihoods import Dimension
     from irt_core.reporting.plausible import PopulationModel
 
@@ -91,7 +91,7 @@ class Draw(Step):
         )
 
 
-def _finding(selection: "Selection") -> Finding:
+def _finding(selection: "SelectiveDomain") -> Finding:
     domain, side = selection.lacking, "above" if selection.difference > 0 else "below"
     return Finding(
         "domain_not_at_random",

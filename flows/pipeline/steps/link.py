@@ -40,7 +40,7 @@ STANDARD = {
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Link(Step):
+class LinkCycles(Step):
     kind = "link"
     version = 2
     follows = (Calibrate, Published)
@@ -168,7 +168,7 @@ class Link(Step):
 
 def references(plan: Plan) -> dict[str, str]:
     """The reference cycle of each domain."""
-    return {str(link.key.domain): link.reference for link in plan.of(Link)}
+    return {str(link.key.domain): link.reference for link in plan.of(LinkCycles)}
 
 
 def _continued(
@@ -197,7 +197,7 @@ def _continued(
         return definition, tying, scale, after
     if analysis == next(iter(study.analyses)):
         return replace(definition, on_bank=True), tying, scale, after
-    headline = plan.of(Link, domain=domain)[0]
+    headline = plan.of(LinkCycles, domain=domain)[0]
     return replace(definition, matched=headline.first_cycle), tying, scale, (headline.ref(),)
 
 

@@ -10,7 +10,7 @@ from trendlink.flows.pipeline.gate import findings_facts
 from trendlink.flows.pipeline.members import calibrated_scores
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
-from trendlink.flows.pipeline.steps.link import DIGITS, STANDARD, Link
+from trendlink.flows.pipeline.steps.link import DIGITS, STANDARD, LinkCycles
 from trendlink.schemas.items.subscales import subscales_of
 
 if TYPE_CHECKING:
@@ -21,16 +21,16 @@ if TYPE_CHECKING:
 class LinkSubscales(Step):
     kind = "link_subscales"
     version = 1
-    follows = (Link,)
+    follows = (LinkCycles,)
 
-    link: Link
+    link: LinkCycles
     link_inputs: dict[str, Ref]
     # By classification, subscale and cycle: the items that anyone was given. A cycle without any is left out.
     classifications: dict[str, dict[str, dict[str, list[str]]]]
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        for link in plan.of(Link):
+        for link in plan.of(LinkCycles):
             domain = str(link.key.domain)
             if subscales := subscales_of(plan.inputs.items, plan.inputs.study, domain):
                 scores = calibrated_scores(plan, str(link.key.analysis))[domain]

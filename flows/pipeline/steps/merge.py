@@ -76,7 +76,7 @@ class Merge(Step):
         return [frame.write_ndjson() for frame in frames]
 
     def run(self, job: Job) -> StepOutput:
-        from irt_core.reporting.history import History, completed_estimates, with_history
+        from irt_core.reporting.history import FixedFigures, completed_estimates, with_history
 
         estimates, changes = job.load(self.estimates), job.load(self.changes)
         # A release comes before a published table, and that before published plausible values.
@@ -95,7 +95,7 @@ class Merge(Step):
         # On a bank's metric no cycle is matched, and published linking errors may lead to the first one.
         matched = [cycle for cycle in whole_moments(fixed) if cycle in computed] or computed[:1]
         scale = ScaleDefinition(computed[0], False, dict.fromkeys(matched, Matched(0, 1)), equivalent)
-        history = History(
+        history = FixedFigures(
             cycles=tuple(cycle for cycle in self.cycles if cycle in computed or cycle in fixed["cycle"]),
             ties={cycle: tie for cycle, tie in scale.ties(computed).items() if cycle != tie},
             equivalent=equivalent,

@@ -12,13 +12,13 @@ from trendlink.flows.pipeline.members import MemberRef
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput, part_name
 from trendlink.flows.pipeline.steps.calibrate import Calibrate
-from trendlink.flows.pipeline.steps.link import Link
+from trendlink.flows.pipeline.steps.link import LinkCycles
 from trendlink.flows.pipeline.steps.link_subscales import LinkSubscales
 from trendlink.flows.pipeline.steps.score import SampleRef, cycle_scores
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Place(Step):
+class PlaceJurisdiction(Step):
     kind = "place"
     version = 1
     follows = (LinkSubscales,)
@@ -38,7 +38,7 @@ class Place(Step):
     def plan(cls, plan: Plan) -> None:
         inputs, scores = plan.inputs, cycle_scores(plan)
         with_languages = {cycle.name for cycle in inputs.study.cycles if cycle.language}
-        for link in plan.of(Link) if inputs.study.has_jurisdictions else ():
+        for link in plan.of(LinkCycles) if inputs.study.has_jurisdictions else ():
             domain = str(link.key.domain)
             models = inputs.items.models(domain)
             testlets = inputs.items.testlets(domain) if link.analysis.units == "testlet" else {}

@@ -13,7 +13,7 @@ from trendlink.flows.pipeline.gate import findings_facts
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput, part_name
 from trendlink.flows.pipeline.steps.examine import Examine
-from trendlink.flows.pipeline.steps.link import Link
+from trendlink.flows.pipeline.steps.link import LinkCycles
 from trendlink.flows.pipeline.steps.read import Read
 from trendlink.schemas.decisions import Decisions
 
@@ -39,7 +39,7 @@ class Review(Step):
     def plan(cls, plan: Plan) -> None:
         table, decisions = plan.inputs.items, plan.inputs.decisions
         names = {None, *plan.inputs.study.cycle_names}
-        for link in plan.of(Link):
+        for link in plan.of(LinkCycles):
             in_domain = set(table.items(str(link.key.domain)))
             decided = in_domain.intersection(row.item for row in decisions.rows)
             step = cls(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from irt_core.review.findings import Finding
 from trendlink.flows.pipeline.gate import findings_facts
-from trendlink.flows.pipeline.history import CycleHistory, Delivery
+from trendlink.flows.pipeline.history import CycleHistory, PublishedDelivery
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.describe import Describe
@@ -33,7 +33,7 @@ class Screen(Step):
     design: Ref
     answers: dict[str, Ref]  # by domain
     expected: dict[str, dict[str, Any]]  # by domain: the fields of ExpectedItems but `published`
-    history: Delivery
+    history: PublishedDelivery
     gone: tuple[str, ...]  # the jurisdictions that the cycle has lost; the first of the others reports them
     labelled: tuple[str, ...]  # the groupings whose labels the study file gives
 
@@ -66,7 +66,7 @@ class Screen(Step):
                 design=next(iter(describe.samples.values())).design,
                 answers=describe.answers,
                 expected=_expected_items(plan, read, jurisdiction),
-                history=deliveries.get(jurisdiction or ALL, Delivery()),
+                history=deliveries.get(jurisdiction or ALL, PublishedDelivery()),
                 gone=tuple(sorted(deliveries.keys() - {ALL, *read.jurisdictions})) if is_first else (),
                 labelled=tuple(
                     role.partition(":")[2]

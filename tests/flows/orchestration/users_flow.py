@@ -20,7 +20,7 @@ from prefect.types.entrypoint import EntrypointType  # noqa: E402
 
 from trendlink.flows import Refusal, update_flow  # noqa: E402
 from trendlink.flows.cli.prefect_server import prefect_server  # noqa: E402
-from trendlink.flows.pipeline.steps.link import Link  # noqa: E402
+from trendlink.flows.pipeline.steps.link import LinkCycles  # noqa: E402
 
 SEEN = {"tasks": {}, "attempts": []}
 
@@ -33,7 +33,7 @@ class Noting(ThreadPoolTaskRunner):
         return future
 
 
-def failing_once(number, run=Link.run):
+def failing_once(number, run=LinkCycles.run):
     def link(step, job):
         SEEN["attempts"].append(number)
         if SEEN["attempts"].count(number) == 1:
@@ -45,7 +45,7 @@ def failing_once(number, run=Link.run):
 
 @flow(task_runner=Noting())
 def nightly(study: Path):
-    Link.run = failing_once(errno.EIO)
+    LinkCycles.run = failing_once(errno.EIO)
     SEEN["version"] = update_flow(study).version
 
 
@@ -59,7 +59,7 @@ if __name__ == "__main__":
         )
         deployed = client.read_deployment(deployment.apply())
         SEEN["deployed"] = str(load_flow_from_entrypoint(deployed.entrypoint)(**deployed.parameters))
-        Link.run, Link.version = failing_once(errno.ENOSPC), 99
+        LinkCycles.run, LinkCycles.version = failing_once(errno.ENOSPC), 99
         try:
             update_flow(study)
         except Refusal as refusal:
