@@ -22,6 +22,6 @@ def test_every_script_loads():
 def test_a_simulation_gives_the_same_table_on_any_number_of_processes_and_when_resumed(tmp_path):
     command = ["population_coverage.py", "--replications", 2]
     first = python(*command, "--processes", 2, "--store", tmp_path)
-    assert first.count("| gap | 2 |") == 2
+    assert first.count("| gap | mean | 12 |") == 4  # one row for each design
     min(tmp_path.iterdir()).unlink()
     assert python(*command, "--processes", 1, "--store", tmp_path) == first

@@ -5,12 +5,16 @@ import json
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from hashlib import sha256
+from threading import Lock
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel
+
+# numpy reads an array's header with `ast`, which in Python 3.11 can fail when two threads use it at once.
+_PARSING = Lock()
 
 
 def encode(value: Any, archive: ZipFile) -> Any:
@@ -50,7 +54,7 @@ def decode(tree: Any, archive: ZipFile) -> Any:
             case {"dict": pairs}:
                 return dict(value_of(pairs))
             case {"array": name}:
-                with archive.open(name) as member:
+                with _PARSING, archive.open(name) as member:
                     return np.lib.format.read_array(member, allow_pickle=False)
             case {"frame": name}:
                 return pl.read_parquet(archive.read(name)) if name else pl.DataFrame()
