@@ -61,6 +61,8 @@ def test_pisa_s_correlation_of_subjects_and_slope_on_status(tmp_path):
         for first, second in (ours, official):
             matrix = covariance(first, second, math["weight"])
             correlations.append(matrix[0, 1] / np.sqrt(matrix.diagonal().prod()))
-            slopes.append(np.polyfit(math["ESCS"], first.mean(axis=1), 1, w=np.sqrt(math["weight"]))[0])
+            slope = np.polyfit(math["ESCS"], first.mean(axis=1), 1, w=np.sqrt(math["weight"]))[0]
+            # In SDs, since the link sets the SD, and ours of 2015 is 7% above the official one.
+            slopes.append(slope / np.sqrt(matrix[0, 0]))
         assert correlations[0] == pytest.approx(correlations[1], abs=0.07)
         assert slopes[0] == pytest.approx(slopes[1], rel=0.07)
