@@ -1,1 +1,1 @@
-"""The example study: synthetic and small."""
+"""The two example studies: synthetic and small."""

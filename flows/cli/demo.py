@@ -7,18 +7,26 @@ from typing import Any
 
 from trendlink.flows.cli.arguments import add_command, add_format, add_warehouse, warehouse_of
 from trendlink.flows.cli.update import add_direct, update_and_show
-from trendlink.schemas.problems import Problem, Refusal
+from trendlink.schemas.problems import Problem, Refusal, printable
+
+REPORT = "report.html"
 
 
 def register(commands: Any) -> None:
-    parser = add_command(commands, "demo", run, "copy the example study into a folder and update it")
+    parser = add_command(
+        commands, "demo", run, "copy an example study into a folder, update it and write its report"
+    )
     parser.add_argument(
         "study",
         nargs="?",
         type=Path,
-        default=Path("trendlink-demo"),
         metavar="folder",
-        help="default: %(default)s",
+        help="default: trendlink-demo, or trendlink-programme",
+    )
+    parser.add_argument(
+        "--programme",
+        action="store_true",
+        help="the example with published cycles, four jurisdictions, subscales and a declared question",
     )
     add_warehouse(parser)
     how = parser.add_mutually_exclusive_group()
@@ -29,23 +37,41 @@ def register(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from trendlink.flows.cli.printing import remark
+    from trendlink.flows.report.target import require_replaceable
 
-    copy_example(arguments.study)
-    remark(f"The example study is in {arguments.study}.")
+    folder = arguments.study or Path("trendlink-programme" if arguments.programme else "trendlink-demo")
+    arguments.study, report = folder, folder / REPORT
     if not arguments.copy_only:
-        update_and_show(
-            arguments.study.absolute(), warehouse_of(arguments), arguments.direct, arguments.format
-        )
+        require_replaceable(report, "report")
+    copy_example(folder, arguments.programme)
+    remark(f"The example study is in {folder}.")
+    if arguments.copy_only:
+        return
+    update_and_show(folder.absolute(), warehouse_of(arguments), arguments.direct, arguments.format)
+    _write_report(warehouse_of(arguments), report)
+    closing = f"Open its report in a browser: {report}"
+    if arguments.format == "table":
+        print(f"\n{printable(closing)}")
+    else:
+        remark(closing)
 
 
-def copy_example(folder: Path) -> None:
+def _write_report(warehouse: Path, out: Path) -> None:
+    from trendlink.flows.report.page import render, write
+    from trendlink.flows.warehouse.results import open_results
+
+    with open_results(warehouse) as results:
+        write(render(results), out)
+
+
+def copy_example(folder: Path, programme: bool) -> None:
     """No file is replaced, and the example's files are not added to another study."""
-    source = files("trendlink.data")
-    cycles = (
-        f"incoming/{each.name}" for each in (source / "incoming").iterdir() if each.name.endswith(".csv")
-    )
+    source = files("trendlink.data") / "programme" if programme else files("trendlink.data")
     contents = {
-        folder / name: source.joinpath(name).read_bytes() for name in ("study.toml", "items.csv", *cycles)
+        folder / part / each.name: each.read_bytes()
+        for part in (".", "incoming")
+        for each in (source / part).iterdir()
+        if each.name.endswith((".toml", ".csv"))
     }
     for path, content in contents.items():
         if path.exists() and path.read_bytes() != content:

@@ -1,7 +1,7 @@
 """`trend` and `sql`."""
 
 import argparse
-from math import floor, log10
+from math import log10
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,8 @@ def show_trend(
     domain: str | None = None,
     jurisdiction: str | None = None,
 ) -> None:
+    import polars as pl
+
     from trendlink.flows.cli.printing import aligned, print_table
     from trendlink.flows.warehouse.results import open_results, select_rows
 
@@ -72,7 +74,7 @@ def show_trend(
     for (scale,), rows in trend.group_by("domain", maintain_order=True):
         print("" if scale == "all" else f"\n{printable(scale)}")
         named = ["jurisdiction"] if (rows["jurisdiction"] != "all").any() else []
-        print(aligned(rows.select(*named, *_SHOWN), digits=max(3 - floor(log10(scales[scale]["sd"])), 0)))
+        print(aligned(rows.select(*named, *_SHOWN), digits=max(3 - round(log10(scales[scale]["sd"])), 0)))
         methods = rows.group_by("sampling_method", maintain_order=True).agg("cycle").rows()
         sampling = "; ".join(f"{method} ({', '.join(dict.fromkeys(cycles))})" for method, cycles in methods)
         notes = [f"Changes are from {scales[scale]['reference']}. Sampling errors: {sampling}."]
@@ -82,10 +84,9 @@ def show_trend(
         notes += [
             f"{_SOURCES[source]}: {', '.join(dict.fromkeys(cycles))}." for source, cycles in sources.rows()
         ]
-        notes += [
-            f"{', '.join(place)}: {reason}"
-            for *place, reason in rows.select(*named, "cycle", "reason").drop_nulls().rows()
-        ]
+        reasons = rows.drop_nulls("reason").group_by("reason", maintain_order=True)
+        places = reasons.agg(place=pl.concat_str(*named, "cycle", separator=" "))
+        notes += [f"{', '.join(place)}: {reason}" for reason, place in places.rows()]
         print("\n".join(map(printable, notes)))
 
 

@@ -44,6 +44,7 @@ def assert_same_figures(one, other, **tolerance):
 
 def test_example_files_are_what_their_script_writes(tmp_path):
     GENERATOR["write_example"](tmp_path)
+    GENERATOR["write_programme"](tmp_path / "programme")
     assert contents(tmp_path).items() <= contents(ROOT / "data").items()
 
 
@@ -53,6 +54,22 @@ def test_example_recovers_its_true_trend_and_gap(example):
     assert trend["sd"].to_numpy() == pytest.approx(100 * truth[:, 1], abs=8)
     gaps = view(example, "estimates").filter(grouping="sex", statistic="mean").drop_nulls("versus")
     assert (abs(abs(gaps["estimate"]) - 100 * GENERATOR["GAP"]) < 2.5 * gaps["standard_error"]).all()
+
+
+@pytest.mark.slow
+def test_programme_example_recovers_each_states_change_and_names_its_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    report = trendlink("demo", "--programme", "--direct").out.split()[-1]
+    assert "Example mathematics programme" in (tmp_path / report).read_text(encoding="utf-8")
+    study = tmp_path / "trendlink-programme"
+    trend = view(study, "trend").filter(cycle="2023")
+    assert set(trend["domain"]) == {"math", "math/number", "math/geometry"}
+    for state, means in GENERATOR["STATES"].items():
+        row = trend.filter(domain="math", jurisdiction=state).row(0, named=True)
+        assert row["change"] == pytest.approx(100 * (means[-1] - means[-2]), abs=row["total_error"])
+    assert {"girls", "boys"} <= set(view(study, "estimates")["group_label"])
+    slopes = view(study, "answers").filter(term="ses")["estimate"]
+    assert slopes.mean() == pytest.approx(0.35 * 100 * GENERATOR["STATE_SD"], abs=4)
 
 
 @pytest.mark.slow

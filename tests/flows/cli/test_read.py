@@ -56,6 +56,12 @@ def test_demo_replaces_no_file(published):
     assert contents(published) == before
 
 
+def test_demo_keeps_a_page_that_is_not_its_report(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    assert "not a trendlink report" in trendlink("demo", tmp_path, status=1).err
+    assert [file.name for file in tmp_path.iterdir()] == ["report.html"]
+
+
 def test_trend_prints_the_view_in_each_format(example, monkeypatch):
     monkeypatch.chdir(example)
     expected = view(example, "trend")
