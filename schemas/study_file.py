@@ -274,6 +274,7 @@ class DeclaredQuestion(Settings):
     question: Name
     by: Annotated[dict[Name, Name], BeforeValidator(_by_name)] = {}
     analysis: Label | None = None  # None: the headline
+    publish: Switch = False  # whether the report and a public export have its answer
 
     @property
     def options(self) -> dict[str, Any]:

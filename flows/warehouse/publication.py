@@ -13,6 +13,7 @@ import polars as pl
 from irt_core._base.arrays import FloatArray
 from irt_core.options.reasons import Exclusion
 from trendlink.flows.warehouse.disclosure import Tables, figures_of, persons_behind
+from trendlink.flows.warehouse.published_answers import ANSWERS, only_published, persons_and_sd
 from trendlink.flows.warehouse.results import Results
 from trendlink.schemas.results import TABLES
 from trendlink.schemas.results.rounding import Rounding
@@ -66,8 +67,8 @@ def figure_step(n_persons: FloatArray, sd: FloatArray) -> FloatArray:
 def _round_version(
     results: Results, earlier: Mapping[str, _RoundedTable]
 ) -> tuple[dict[str, _RoundedTable], dict[str, FloatArray]]:
-    exact, scales = figures_of(results), dict(results.view("scales")["domain", "sd"].rows())
-    exact = {name: rows.clear() if TABLES[name].internal else rows for name, rows in exact.items()}
+    settings, scales = results.view("settings"), dict(results.view("scales")["domain", "sd"].rows())
+    exact = only_published(figures_of(results), settings)
     before = {
         name: earlier.get(name, _RoundedTable(rows.clear(), rows.clear())).in_order_of(rows, name)
         for name, rows in exact.items()
@@ -83,10 +84,15 @@ def _round_version(
     }
     figures, steps = {}, {}
     for name, rows in counted.items():
-        sizes = {since: _floats(persons_behind(counted, name, since)) for since in (False, True)}
-        # Figures that other software published have no count.
-        sizes = {since: np.nan_to_num(size, nan=np.inf).clip(1) for since, size in sizes.items()}
-        sd = _sd_of(rows, scales)
+        if name in ANSWERS:
+            n_persons, sd = persons_and_sd(rows, counted["answers"], scales, settings)
+            sizes = {False: n_persons}
+        else:
+            kinds = {False, *(column.since_before for column in TABLES[name].columns.values())}
+            sizes = {since: _floats(persons_behind(counted, name, since)) for since in kinds}
+            # Figures that other software published have no count.
+            sizes = {since: np.nan_to_num(size, nan=np.inf).clip(1) for since, size in sizes.items()}
+            sd = _sd_of(rows, scales)
         steps[name] = figure_step(sizes[False], sd)
         for key, column in TABLES[name].columns.items():
             kind = column.rounded

@@ -10,7 +10,8 @@ from trendlink.schemas.results.columns import (
     PAIR,
     TRUNCATED,
 )
-from trendlink.schemas.results.table import nonnegative, number, persons, proportion, table, text
+from trendlink.schemas.results.rounding import Rounding
+from trendlink.schemas.results.table import amended, nonnegative, number, persons, proportion, table, text
 
 _QUESTION = {
     "name": text("The question's name in the study file."),
@@ -33,8 +34,8 @@ _TESTS = {
 
 TABLES = {
     "answers": table(
-        "One row for each declared question, cycle, cell or difference, and term. It is not in a "
-        "publication.",
+        "One row for each declared question, cycle, cell or difference, and term. A publication "
+        "has only the questions with publish = true.",
         ["name", "cycle", *_FIGURE],
         ANALYSIS | JURISDICTION | _QUESTION | CYCLE | _FIGURE,
         {
@@ -42,25 +43,27 @@ TABLES = {
                 "Which were used: stored, drawn for the question, published, none, or those of the members."
             ),
             "n_persons": persons("Persons who have every variable of the question; NULL if suppressed."),
-            "estimate": number("The figure. Plausible values are on the reporting scale."),
-            "standard_error": nonnegative("Its sampling and imputation error, with the items held fixed."),
+            "estimate": number(
+                "The figure. Plausible values are on the reporting scale.", rounding=Rounding.FIGURE
+            ),
+            "standard_error": nonnegative(
+                "Its sampling and imputation error, with the items held fixed.", rounding=Rounding.ERROR
+            ),
         },
-        INTERVAL | _TESTS | CODED_REASON,
-        internal=True,
+        INTERVAL | amended(_TESTS, rounding=Rounding.P_VALUE) | CODED_REASON,
     ),
     "answer_changes": table(
-        "One row for each row of `answers` and pair of cycles: its change with all errors. It is not in a "
-        "publication.",
+        "One row for each row of `answers` and pair of cycles: its change with all errors. A publication "
+        "has only the questions with publish = true.",
         ["name", "from_cycle", "to_cycle", *_FIGURE],
         ANALYSIS | JURISDICTION | _QUESTION | PAIR | _FIGURE,
         {
             "n_persons": persons("Persons behind the later figure; NULL if suppressed."),
             "from_n_persons": persons("Persons behind the earlier figure."),
-            "estimate": number("The later figure less the earlier."),
+            "estimate": number("The later figure less the earlier.", rounding=Rounding.FIGURE),
         },
         CHANGE_ERRORS | TRUNCATED | INTERVAL,
-        _TESTS | {"p_value": proportion("Two-sided, against no change.")},
+        amended(_TESTS | {"p_value": proportion("Two-sided, against no change.")}, rounding=Rounding.P_VALUE),
         CODED_REASON,
-        internal=True,
     ),
 }

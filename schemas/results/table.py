@@ -51,7 +51,6 @@ class StoredTable:
     keys: tuple[str, ...]  # with version, analysis, domain and jurisdiction, they identify a row
     columns: Mapping[str, Column]
     cumulative: bool = False  # whether a version also shows the rows of earlier ones
-    internal: bool = False  # whether a publication has none of its rows
 
     @property
     def unique(self) -> tuple[str, ...]:

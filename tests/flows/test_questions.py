@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from support.population import figure
-from support.warehouse import contents, edit, format_2_study, trendlink, view
+from support.warehouse import add_lines, contents, edit, exported, format_2_study, trendlink, view
 from trendlink.flows import Refusal, analyze, open_warehouse, update
 
 N = 1200
@@ -190,6 +190,26 @@ def test_a_declared_question_is_answered_in_sql_and_left_out_of_a_publication(st
         assert set(warehouse.sql("subscale_changes")["subscale"]) == {"math/algebra", "math/number"}
     trendlink("export", study, "--out", tmp_path / "public")
     assert pl.read_csv(tmp_path / "public" / "answers.csv").is_empty()
+
+
+@pytest.mark.slow
+def test_a_question_that_says_so_is_published_rounded(study, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "study")
+    asked = 'publish = true\n[answers.means]\nquestion = "math"\nby = ["sex"]\ndifferences = ["sex"]\n'
+    edit(copy / "study.toml", 'adjust = "holm"\n', f'adjust = "holm"\n{asked}')
+    update(copy)
+    assert set(exported(copy, tmp_path / "one")["answers"]["name"]) == {"slopes"}
+    add_lines(copy / "study.toml", "publish = true")
+    assert update(copy).version == 3
+    public = exported(copy, tmp_path / "both")
+    # One figure has one rounding: two would tell more than either.
+    of_view = public["estimates"].filter(domain="math", grouping="sex", statistic="mean")
+    assert public["answers"].filter(name="means")[FIGURE].sort(FIGURE).equals(of_view[FIGURE].sort(FIGURE))
+    for name in ("answers", "answer_changes"):
+        exact, rounded = (rows.filter(term="ESCS") for rows in (view(copy, name), public[name]))
+        assert (rounded["estimate"] % 1 == 0).all()
+        assert ((rounded["estimate"] - exact["estimate"]).abs() < exact["standard_error"] / 3).all()
+        assert ((rounded["p_adjusted"] < 0.05) == (exact["p_adjusted"] < 0.05)).all()
 
 
 @pytest.mark.slow

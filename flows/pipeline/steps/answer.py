@@ -23,6 +23,7 @@ class AnswerQuestions(Step):
     tables = ("answers", "answer_changes")
 
     questions: dict[str, tuple[PlannedQuestion, ...]]
+    published: tuple[str, ...] = ()  # a setting only so that a change of it makes a new version
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
@@ -34,11 +35,13 @@ class AnswerQuestions(Step):
                 if analysis == (declared.analysis or next(iter(study.analyses)))
             }
             if questions:
-                plan.add(cls(key=Key(analysis), questions=questions))
+                published = tuple(name for name in questions if study.answers[name].publish)
+                plan.add(cls(key=Key(analysis), questions=questions, published=published))
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: [each.settings for each in planned] for name, planned in self.questions.items()}
+        asked = {name: [each.settings for each in planned] for name, planned in self.questions.items()}
+        return asked | {name: [*asked[name], {"publish": True}] for name in self.published}
 
     def run(self, job: Job) -> StepOutput:
         from trendlink.flows.pipeline.answering import answer_question
