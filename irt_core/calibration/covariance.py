@@ -1,8 +1,7 @@
 """The sampling covariance of anything that is a smooth function of a strategy's stages."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,13 +9,9 @@ from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
 from irt_core.calibration.gradients import cluster_squares, gradient_sums
-from irt_core.calibration.stages import ByStage, Fitted, Place, refit
+from irt_core.calibration.stages import ByStage, Fitted, Place
 from irt_core.data.parameters import ItemParameters, ParameterLabel
-from irt_core.engine.model import FitFailure
-from irt_core.engine.optimize import Solution
 from irt_core.engine.parameterization import parameter_jacobian
-
-T = TypeVar("T")
 
 
 def entries_of(parameters: ItemParameters) -> IntArray:
@@ -93,28 +88,17 @@ class Sandwich:
         self._rows: dict[Place, FloatArray] = {}
         self._meat: dict[Place, FloatArray] = {}
 
-    def of(self, other: Fitted) -> "Sandwich":
-        """For the same fit with some stages replaced. The cache of the others carries over."""
-        sandwich, stages = Sandwich(other), self._fitted.stages
-        for cache, copy in ((self._rows, sandwich._rows), (self._meat, sandwich._meat)):
-            copy.update(
-                {at: sums for at, sums in cache.items() if other.stages[at.stage] is stages[at.stage]}
-            )
-        return sandwich
-
-    def prepare(self, cycles: Collection[int], threads: int) -> None:
-        """Compute every stage's information, and these cycles' score vectors, in threads."""
+    def prepare(self, threads: int) -> None:
+        """Compute every stage's information and score vectors, in threads."""
         stages = self._fitted.stages
-        places = [
-            Place(s, g) for s, stage in enumerate(stages) for g, c in enumerate(stage.cycles) if c in cycles
-        ]
+        places = [Place(s, g) for s, stage in enumerate(stages) for g in range(len(stage.cycles))]
         passes: list[Callable[[], object]] = [partial(getattr, stage, "curvature") for stage in stages]
-        passes += [partial(self._gradient_rows, place) for place in places]
+        passes += [partial(self.gradient_rows, place) for place in places]
         in_threads(lambda work: work(), passes, threads)
 
     def deviations(self, influence: ByStage, cycle: int) -> FloatArray:
         """(rows of the design's `spread`, n_outputs): deviations whose cross product is the cycle's share."""
-        parts = [self._gradient_rows(place) @ rows.T for place, rows in self._places(influence, cycle)]
+        parts = [self.gradient_rows(place) @ rows.T for place, rows in self._places(influence, cycle)]
         if parts:
             return np.asarray(sum(parts))
         n_rows = self._fitted.cycles[cycle].sample.design.spread().shape[0]
@@ -126,12 +110,12 @@ class Sandwich:
         if places and self._enters_once(cycle):
             ((place, rows),) = places
             if not self._is_simple(cycle):
-                self._gradient_rows(place)
+                self.gradient_rows(place)
                 meat = self._meat[place]
             else:
                 meat = self._fitted.stages[place.stage].curvature.hessians[place.member]
             return rows @ meat @ rows.T
-        deviations = self.deviations(influence, cycle)
+        deviations = self.deviations(influence, cycle)[: None if places else 0]
         return deviations.T @ deviations
 
     def covariance(self, influence: ByStage) -> FloatArray:
@@ -162,7 +146,8 @@ class Sandwich:
         simple = unweighted and cycle.sample.responses.omitted is None
         return cycle.options.covariance == "information" or (cycle.options.covariance == "auto" and simple)
 
-    def _gradient_rows(self, place: Place) -> FloatArray:
+    def gradient_rows(self, place: Place) -> FloatArray:
+        """(rows of the design's `spread`, the place's params): the sums of the persons' score vectors."""
         if place not in self._rows:
             c = self._fitted.stages[place.stage].cycles[place.member]
             design = self._fitted.cycles[c].sample.design
@@ -178,20 +163,3 @@ class Sandwich:
                 self._meat[place] = rows.T @ rows if squares is None else squares * design.small_sample_factor
             self._rows[place] = rows
         return self._rows[place]
-
-
-def under_replicates(fitted: Fitted, c: int, read: Callable[[list[Solution]], T], threads: int) -> list[T]:
-    """Refit under each replicate of one cycle. A replicate that fails stops everything: none is dropped."""
-    cycle = fitted.cycles[c]
-    for stage in fitted.stages:
-        stage.curvature  # noqa: B018 - computed once, before the threads need it
-
-    def recalibrate(number: int) -> T:
-        try:
-            return read(refit(fitted, {c: cycle.sample.design.replicate(number)}))
-        except IrtError as error:
-            raise FitFailure(
-                f"Under replicate {number + 1} of {cycle.name}: {error}", getattr(error, "culprit", None)
-            ) from None
-
-    return in_threads(recalibrate, range(cycle.sample.design.n_replicates), threads)

@@ -80,15 +80,15 @@ def _bootstrap(
         times = np.bincount(rng.integers(n_persons, size=n_persons), minlength=n_persons)
         weights = {c: cycle.sample.design.weights * times[keys[c]] for c, cycle in enumerate(fitted.cycles)}
         try:
-            solutions = refit(fitted, weights)
+            refits = refit(fitted, weights)
         except IrtError:
             continue
         counts = [
-            (solutions[s].model.cycles[g].counts, fitted.stages[s].model.cycles[g].counts)
+            (refits[s].cycles[g].counts, fitted.stages[s].model.cycles[g].counts)
             for s, g in fitted.item_places
         ]
         if all(np.array_equal(drawn > 0, full > 0) for drawn, full in counts):
-            values = fitted.parameters([solution.point.params for solution in solutions]).stacked
+            values = fitted.parameters([params for params, _ in refits]).stacked
             draws.append(values[tuple(entries.T)])
     # Past this the draws that remain are a selection, and understate the spread.
     if len(draws) < max(2, 0.8 * n_draws):

@@ -9,7 +9,7 @@ from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.compiled import kernel
 from irt_core._base.threads import slices
 from irt_core.calibration.stages import Fitted, Place
-from irt_core.engine.information import person_gradients
+from irt_core.engine.information import add_block, person_gradients
 
 MOST_TOTALS = 2**25  # numbers in the clusters' sums that are held at once
 
@@ -31,20 +31,13 @@ def gradient_sums(
     totals, squares = np.zeros((columns.shape[0], len(params))), np.zeros((len(params), len(params)))
     mean, by_square = np.zeros((2, len(params)))
     for persons, positions, gradients in person_gradients(data, params):
-        _add_rows(
-            persons,
-            columns.indptr,
-            columns.indices,
-            columns.data,
-            positions,
-            gradients,
-            totals,
-        )
+        starts, gradients = columns.indptr[persons.start : persons.stop + 1], np.ascontiguousarray(gradients)
+        _add_rows(starts, columns.indices, columns.data, positions, gradients, totals)
         mean[positions] += data.weights[persons] @ gradients
         if with_squares:
-            weighted = gradients * data.weights[persons, None]
-            squares[np.ix_(positions, positions)] += weighted.T @ weighted
-            by_square[positions] += data.weights[persons] @ weighted
+            gradients *= data.weights[persons, None]
+            add_block(squares, positions, gradients.T @ gradients)
+            by_square[positions] += data.weights[persons] @ gradients
     mean /= data.weights.sum()
     cross = np.outer(by_square - data.weights @ data.weights / 2 * mean, mean)
     return GradientSums(
@@ -61,9 +54,8 @@ def cluster_squares(fitted: Fitted, place: Place, weights: FloatArray, clusters:
     return np.asarray(sum(totals.T @ totals for totals in sums))
 
 
-@kernel
+@kernel(fastmath=True)
 def _add_rows(
-    persons: IntArray,
     starts: np.ndarray,
     rows: np.ndarray,
     weights: FloatArray,
@@ -71,9 +63,21 @@ def _add_rows(
     gradients: FloatArray,
     totals: FloatArray,
 ) -> None:
-    """Add each person's gradient to the rows of `totals` that the person's sparse column names."""
+    """Add each person's gradient to the rows of `totals` that the person's sparse column names.
+
+    Each row's sum is formed side by side before it is spread over the `positions`, which vectorises.
+    """
+    slots, n_used = np.zeros(len(totals), np.int64), 0
+    sums = np.zeros((min(len(totals), starts[-1] - starts[0]), len(positions)))
     for p in range(len(gradients)):
-        for k in range(starts[persons[p]], starts[persons[p] + 1]):
-            total, weight, gradient = totals[rows[k]], weights[k], gradients[p]
-            for s in range(len(positions)):
-                total[np.uint64(positions[s])] += weight * gradient[s]
+        gradient = gradients[p]
+        for k in range(starts[p], starts[p + 1]):
+            if slots[rows[k]] == 0:
+                n_used += 1
+                slots[rows[k]] = n_used
+            total, weight = sums[slots[rows[k]] - 1], weights[k]
+            for s in range(len(gradient)):
+                total[s] += weight * gradient[s]
+    for row in range(len(totals)):
+        for s in range(len(positions) if slots[row] else 0):
+            totals[row, np.uint64(positions[s])] += sums[slots[row] - 1, s]

@@ -19,9 +19,11 @@ from irt_core.data.parameters import ItemParameters
 from irt_core.engine.cycle_data import CycleData
 from irt_core.engine.model import FitFailure, Model
 from irt_core.engine.optimize import Solution, maximise
-from irt_core.engine.parameterization import to_parameters
+from irt_core.engine.parameterization import copy_items, rescaled, to_parameters
 
-REFIT_TOLERANCE = 1e-5
+# A refit stops when its next step is below this size, or this share of its way so far.
+# It then takes that step unchecked, which leaves about a tenth of it.
+REFIT_TOLERANCE, REFIT_SHARE = 1e-5, 0.01
 # For each stage concerned, (n_outputs, the stage's params).
 ByStage = dict[int, FloatArray]
 
@@ -90,22 +92,6 @@ class Stage:
         """The estimate."""
         return self.selection.params if self.selection else self.solution.point.params
 
-    def refitted(self, solution: Solution) -> "Stage":
-        """The stage at another solution, for `sensitivities` and the sandwich alone.
-
-        Those need no derivatives of the items that a bank holds, which saves most of their time.
-        """
-        model = solution.model
-        varies = np.diff(model.design.indptr) > 0
-        for held in self.held_from:
-            varies[held.targets] = True
-        n_before = np.concatenate([[0], np.cumsum(varies)])
-        cycles = tuple(
-            replace(data, wanted=np.diff(n_before[start + data.layout.first]) > 0)
-            for start, data in zip(model.starts, model.cycles, strict=False)
-        )
-        return replace(self, solution=replace(solution, model=replace(model, cycles=cycles)), selection=None)
-
     @unlocked_property
     def curvature(self) -> Information:
         """The observed information. It refuses a fit that the data do not determine."""
@@ -169,6 +155,10 @@ class Fitted:
 
     def parameters(self, params: Sequence[FloatArray]) -> ItemParameters:
         """Each cycle's item parameters, given the `params` of every stage."""
+        return ItemParameters.from_stacked(self.names, self.columns[0], self.stacked(params))
+
+    def stacked(self, params: Sequence[FloatArray]) -> FloatArray:
+        """The values of `parameters`, as in `ItemParameters.stacked`."""
         items, columns = self.columns
         widest = max(int(self.data(place).layout.steps.max()) for place in self.item_places)
         values = np.full((len(self.cycles), len(items), 3 + widest), np.nan)
@@ -176,10 +166,12 @@ class Fitted:
         for g, place in enumerate(self.item_places):
             stacked = to_parameters(self.data(place).layout, params[place.stage][self.part(place)])
             values[g, columns[g], : stacked.shape[1]] = stacked
-        return ItemParameters.from_stacked(self.names, items, values)
+        return values
 
 
-def sensitivities(fitted: Fitted, gradients: ByStage) -> ByStage:
+def sensitivities(
+    fitted: Fitted, gradients: ByStage, released: Mapping[int, Information] | None = None
+) -> ByStage:
     """Delta method: J·H⁻¹ for each stage, passing through the parameters that later stages hold.
 
     `gradients` are the J of some outputs in `params`. The result times a score vector is their change.
@@ -189,7 +181,7 @@ def sensitivities(fitted: Fitted, gradients: ByStage) -> ByStage:
         if s not in pending:
             continue
         stage = fitted.stages[s]
-        model, hessians, inverse = stage.curvature
+        model, hessians, inverse = (released or {}).get(s) or stage.curvature
         influence[s] = pending[s] @ model.design @ inverse @ model.design.T
         if stage.held_from:
             # A held parameter acts directly, and through the parameters that adjust to it.
@@ -201,32 +193,76 @@ def sensitivities(fitted: Fitted, gradients: ByStage) -> ByStage:
     return influence
 
 
+class Refit(NamedTuple):
+    """A stage's estimate, and its samples, under other weights or with released parameters."""
+
+    params: FloatArray
+    cycles: tuple[CycleData, ...]
+
+
+def refit_stage(
+    fitted: Fitted,
+    s: int,
+    earlier: Sequence[FloatArray],
+    weights: Mapping[int, FloatArray],
+    released: Information | None = None,
+) -> Refit:
+    """Repeat stage s, given the `earlier` stages' params, if they, some cycles' weights or its design differ.
+
+    `released` is an information with further columns in its design, and guides the steps.
+    """
+    stage = fitted.stages[s]
+    model, point = stage.model, stage.solution.point
+    samples, fixed = list(model.cycles), model.fixed.copy()
+    for held in stage.held_from:
+        fixed[held.targets] = earlier[held.stage][held.sources]
+    if released is None and not weights.keys() & stage.cycles and np.array_equal(fixed, model.fixed):
+        return Refit(point.params, model.cycles)
+    for g, c in enumerate(stage.cycles):
+        if c in weights:
+            cycle, rows = fitted.cycles[c], samples[g].patterns.rows
+            samples[g] = samples[g].weighted(
+                fit_weights(cycle.sample, cycle.options, rows, weights[c], not stage.reporting)
+            )
+    guide = released or stage.curvature
+    x = np.zeros(len(guide.inverse))
+    x[: len(point.x)] = point.x
+    model = replace(model, cycles=tuple(samples), fixed=fixed, design=guide.model.design)
+    solution = maximise(model, x, inverse=guide.inverse, tolerance=REFIT_TOLERANCE, relative=REFIT_SHARE)
+    return Refit(solution.point.params + model.design @ solution.step, model.cycles)
+
+
 def refit(
     fitted: Fitted,
     weights: Mapping[int, FloatArray] | None = None,
     released: Mapping[int, Information] | None = None,
-) -> list[Solution]:
+) -> list[Refit]:
     """Repeat the stages that other weights for some cycles, or released parameters, can move."""
-    weights, released, solutions = weights or {}, released or {}, list[Solution]()
-    for s, stage in enumerate(fitted.stages):
-        moved = any(
-            solutions[held.stage] is not fitted.stages[held.stage].solution for held in stage.held_from
-        )
-        if not (moved or s in released or weights.keys() & stage.cycles):
-            solutions.append(stage.solution)
-            continue
-        model, _, inverse = released.get(s) or stage.curvature
-        samples, fixed = list(model.cycles), model.fixed.copy()
-        for g, c in enumerate(stage.cycles):
-            if c in weights:
-                cycle, rows = fitted.cycles[c], samples[g].patterns.rows
-                samples[g] = samples[g].weighted(
-                    fit_weights(cycle.sample, cycle.options, rows, weights[c], not stage.reporting)
-                )
-        for held in stage.held_from:
-            fixed[held.targets] = solutions[held.stage].point.params[held.sources]
-        x = np.zeros(len(inverse))
-        x[: len(stage.solution.point.x)] = stage.solution.point.x
-        model = replace(model, cycles=tuple(samples), fixed=fixed)
-        solutions.append(maximise(model, x, inverse=inverse, tolerance=REFIT_TOLERANCE))
-    return solutions
+    refits = list[Refit]()
+    for s in range(len(fitted.stages)):
+        earlier = [refit.params for refit in refits]
+        refits.append(refit_stage(fitted, s, earlier, weights or {}, (released or {}).get(s)))
+    return refits
+
+
+def without_drift(fitted: Fitted, s: int) -> Stage:
+    """Stage s as if its constraints held: each cycle's items at their separate estimates, on its scale.
+
+    Only its derivatives have a meaning. Where an item misfits, those of the stage itself couple the item's
+    slope to the cycle's mean, and overstate the noise of freeing that item up to tenfold.
+    """
+    stage = fitted.stages[s]
+    model, point = stage.model, stage.solution.point
+    params = point.params.copy()
+    for g, c in enumerate(stage.cycles):
+        cycle, own = fitted.cycles[c], params[model.part(g)]
+        unit = 1.0 if cycle.unit_slopes else np.exp(own[-1] - cycle.params[-1])
+        separate = rescaled(cycle.data.layout, cycle.params, own[-2] - unit * cycle.params[-2], unit)
+        copy_items(cycle.data.layout, separate, model.cycles[g].layout, own)
+    model = replace(model, fixed=model.fixed + params - point.params)
+    moved = replace(stage, solution=replace(stage.solution, model=model, point=point._replace(params=params)))
+    try:
+        moved.curvature  # noqa: B018
+    except FitFailure:
+        return stage
+    return moved

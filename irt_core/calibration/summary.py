@@ -1,6 +1,6 @@
 """A calibration with its sampling covariance, and without its persons: all that a link needs of it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,12 +9,12 @@ import polars as pl
 from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
 from irt_core.calibration import covariance
 from irt_core.calibration.prepare import PreparedCycle, prepare
+from irt_core.calibration.replicates import Replicates, under_replicates
 from irt_core.calibration.separate import SeparateFit, fit_alone, without_failing_items
 from irt_core.calibration.stages import Fitted, sensitivities
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Sample
 from irt_core.engine.kernels import SLOPE_LIMIT
-from irt_core.engine.optimize import Solution
 from irt_core.engine.parameterization import from_parameters
 from irt_core.options.fit import FitOptions
 from irt_core.options.reasons import Exclusion, Reason, Reasons, reason_columns
@@ -107,13 +107,13 @@ def summarise(fitted: Fitted, threads: int) -> CycleFit:
     parameters = fitted.parameters(fitted.params)
     entries = covariance.entries_of(parameters)
     sandwich, variations, variance, influence = covariance.Sandwich(fitted), [], np.zeros(len(entries)), None
-    sandwich.prepare(
-        [c for c, cycle in enumerate(fitted.cycles) if not cycle.sample.design.n_replicates], threads
-    )
+    sandwich.prepare(threads)
     for c, cycle in enumerate(fitted.cycles):
         design = cycle.sample.design
         if design.n_replicates:
-            deviations, unstable = _recalibrated(fitted, c, parameters, entries, threads)
+            deviations, unstable = _recalibrated(
+                fitted, c, under_replicates(fitted, c, sandwich, threads), parameters, entries
+            )
             variance += (deviations[:, : len(entries)] ** 2).sum(axis=0)
             # An item's own error counts every replicate; only the link is kept from a senseless value.
             deviations[:, : len(entries)][unstable[:, entries[:, 0], entries[:, 1]]] = 0
@@ -153,27 +153,21 @@ def summarise(fitted: Fitted, threads: int) -> CycleFit:
 
 
 def _recalibrated(
-    fitted: Fitted, c: int, full: ItemParameters, entries: IntArray, threads: int
+    fitted: Fitted, c: int, replicates: Replicates, full: ItemParameters, entries: IntArray
 ) -> tuple[FloatArray, BoolArray]:
     """Return the outputs' deviations, and (n_replicates, n_cycles, n_items) where an item is unstable."""
     where, columns = tuple(entries.T), fitted.columns[1]
     floor = np.where(full.a > 0, np.minimum(UNSTABLE_SLOPE, full.a / 3), -np.inf)
 
-    def read(solutions: list[Solution]) -> tuple[FloatArray, BoolArray]:
-        params = [solution.point.params for solution in solutions]
-        parameters = fitted.parameters(params)
-        unstable = (parameters.a < floor) | ((parameters.a > SLOPE_LIMIT) & (full.a <= SLOPE_LIMIT))
-        place = fitted.item_places[c]
-        emptied = (solutions[place.stage].model.cycles[place.member].counts == 0) & (
-            fitted.data(place).counts > 0
-        )
-        unstable[c, columns[c]] |= emptied.any(axis=1) & full.present[c, columns[c]]
-        moments = fitted.moments(fitted.population_places, params)
-        return np.concatenate([parameters.stacked[where], moments.ravel()]), unstable
+    def read(params: Sequence[FloatArray]) -> tuple[FloatArray, FloatArray]:
+        stacked, moments = fitted.stacked(params), fitted.moments(fitted.population_places, params)
+        return np.concatenate([stacked[where], moments.ravel()]), stacked[..., 0]
 
-    values, unstable = zip(*covariance.under_replicates(fitted, c, read, threads), strict=True)
-    centre = read([stage.solution for stage in fitted.stages])[0]
-    return (np.array(values) - centre) * np.sqrt(fitted.cycles[c].sample.design.factor), np.array(unstable)
+    values, slopes = map(np.array, zip(*map(read, zip(*replicates.params, strict=True)), strict=True))
+    unstable = (slopes < floor) | ((slopes > SLOPE_LIMIT) & (full.a <= SLOPE_LIMIT))
+    unstable[:, c, columns[c]] |= replicates.emptied & full.present[c, columns[c]]
+    centre = read([stage.solution.point.params for stage in fitted.stages])[0]
+    return (values - centre) * np.sqrt(fitted.cycles[c].sample.design.factor), unstable
 
 
 def _held_note(parameters: ItemParameters, variation: SamplingVariation) -> str | None:

@@ -25,7 +25,6 @@ class CycleData:
     counts: FloatArray  # (n_items, highest score + 1), weighted
     layout: ItemLayout
     nodes: FloatArray  # equally spaced
-    wanted: BoolArray | None = None  # (n_items,): if set, only these get score vectors and information
     # (n_nodes,): the log ratio of the distribution's density to the normal one. Only tests of shape set it.
     shape: FloatArray | None = None
 

@@ -19,26 +19,27 @@ from irt_core.engine.parameterization import intercepts
 from irt_core.engine.posterior import posteriors
 
 NEGLIGIBLE = 1e-12  # posterior mass
-MOST_POOLED = 4096  # persons whose posteriors are held at once
 
 
 class _ScoreFunctions(NamedTuple):
     baseline: FloatArray  # (n_params, n_nodes)
-    items: BoolArray  # (n_items,): those that are wanted, and have parameters
-    guessing_items: IntArray  # of these
+    guessing_items: IntArray
     per_point: FloatArray  # (n_guessing_items, 3, n_nodes)
     # For these 3PL items x counts the wrong answers, which are fewer: `_add_pairs` is quadratic in them.
     reversed_items: BoolArray  # (n_items,)
 
 
 class _Block(NamedTuple):
-    """Persons who answered the same of the wanted items. `plain` items are those without guessing."""
+    """Persons who answered the same items. `plain` items are those without guessing."""
 
-    persons: IntArray  # their places in `patterns.rows`
+    persons: slice  # their places in `patterns.rows`
     positions: IntArray  # in `params`: of the plain items, the mean and SD, and then of the 3PL items
     posterior: FloatArray  # (persons, n_nodes)
     plain_scores: np.ndarray  # (plain items, persons)
     slopes: IntArray  # where the plain items' slopes are in `positions`
+    intercepts: IntArray  # and their intercepts
+    owners: IntArray  # the row of each intercept's item in `plain_scores`
+    steps: np.ndarray  # (intercepts, 1): the score that each belongs to
     guessing_index: IntArray  # of the block's 3PL items, in `guessing_items`
     guessing_scores: FloatArray  # (3PL items, persons)
 
@@ -55,10 +56,7 @@ class _Block(NamedTuple):
 
 
 def missing_information(data: CycleData, params: FloatArray) -> FloatArray:
-    """(n_params, n_params): Σ w · Cov(score vector given θ), over each person's posterior.
-
-    The entries of the items that are not in `data.wanted` are 0.
-    """
+    """(n_params, n_params): Σ w · Cov(score vector given θ), over each person's posterior."""
     functions, nodes = _score_functions(data, params), data.nodes
     total, n_guessing = np.zeros((len(params), len(params))), len(functions.guessing_items)
     pair_masses = np.zeros((n_guessing * (n_guessing + 1) // 2, len(nodes)))
@@ -77,7 +75,7 @@ def missing_information(data: CycleData, params: FloatArray) -> FloatArray:
             with_baseline[guessing] += products.reshape(-1, len(nodes)) - means @ weighted
         half = with_baseline @ baseline.T
         variances = weights * (centred @ nodes)
-        half[np.ix_(block.slopes, block.slopes)] += (answers * variances) @ answers.T / 2
+        add_block(half, block.slopes, (answers * (variances / 2)) @ answers.T)
         if len(block.guessing_index):
             means *= np.sqrt(weights / 2)
             half[guessing, guessing] -= means @ means.T
@@ -86,7 +84,7 @@ def missing_information(data: CycleData, params: FloatArray) -> FloatArray:
                     block.guessing_means(functions, centred) @ (answers * weights).T
                 )
             _add_pairs(block.guessing_index, block.guessing_scores, posterior, weights, pair_masses)
-        _add_block(total, block.positions, half)
+        add_block(total, block.positions, half)
     for j, item in enumerate(functions.guessing_items):
         masses = pair_masses[j * (j + 1) // 2 :][: j + 1].copy()
         masses[j] /= 2
@@ -98,69 +96,44 @@ def missing_information(data: CycleData, params: FloatArray) -> FloatArray:
     return total + total.T
 
 
-def person_gradients(data: CycleData, params: FloatArray) -> Iterator[tuple[IntArray, IntArray, FloatArray]]:
-    """For each block: its places in `patterns.rows`, its positions in `params`, and its score vectors."""
+def person_gradients(data: CycleData, params: FloatArray) -> Iterator[tuple[slice, IntArray, FloatArray]]:
+    """For each block: its place in `patterns.rows`, its positions in `params`, and its score vectors."""
     functions = _score_functions(data, params)
     for block in _blocks(data, params, functions):
         gradients = functions.baseline[block.positions] @ block.posterior.T
         gradients[block.slopes] += block.plain_scores * (block.posterior @ data.nodes)
-        steps = np.diff(block.slopes, append=block.n_plain - 2) - 1
-        for score in range(1, steps.max(initial=0) + 1):
-            # 1 for this score, and the fraction for an omission with fractional credit.
-            reached = np.maximum(1 - abs(block.plain_scores[steps >= score] - score), 0)
-            gradients[block.slopes[steps >= score] + score] -= reached
+        # 1 for an intercept's own score, and the fraction for an omission with fractional credit.
+        gradients[block.intercepts] -= np.maximum(1 - abs(block.plain_scores[block.owners] - block.steps), 0)
         if len(block.guessing_index):
             gradients[block.n_plain :] += block.guessing_means(functions, block.posterior)
-        yield block.persons, block.positions, np.ascontiguousarray(gradients.T)
+        yield block.persons, block.positions, gradients.T
 
 
 def _blocks(data: CycleData, params: FloatArray, functions: _ScoreFunctions) -> Iterator[_Block]:
     layout = data.layout
-    sizes, is_plain = np.diff(layout.first), ~layout.guessing
-    for persons, items, scores, posterior in _pooled(data, params, functions.items):
-        plain, guessing = items[is_plain[items]], items[layout.guessing[items]]
-        slopes = np.cumsum(sizes[plain]) - sizes[plain]
-        positions = [
-            np.repeat(layout.first[plain] - slopes, sizes[plain]) + np.arange(sizes[plain].sum()),
-            layout.first[-1] + np.arange(2),
-            (layout.first[guessing, None] + np.arange(3)).ravel(),
-        ]
+    is_plain, guessing_index = (layout.steps > 0) & ~layout.guessing, np.cumsum(layout.guessing) - 1
+    # For each of `params`: its item, with one more for the mean and SD, and its place within the item.
+    item_of = np.repeat(np.arange(len(layout.first)), np.diff(layout.first, append=len(params)))
+    place = np.arange(len(params)) - layout.first[item_of]
+    for persons, items, scores, posterior in posteriors(data, params):
+        plain, guessing = is_plain[items], layout.guessing[items]
+        answered = np.zeros(len(layout.first), bool)
+        answered[items[plain]] = answered[-1] = True
+        positions = answered[item_of].nonzero()[0]
+        steps, with_guessing = place[positions[:-2]], items[guessing]
+        slopes, others = (steps == 0).nonzero()[0], steps.nonzero()[0]
         yield _Block(
             persons,
-            np.concatenate(positions),
+            np.concatenate([positions, (layout.first[with_guessing, None] + np.arange(3)).ravel()]),
             posterior,
-            scores[is_plain[items]],
+            scores[plain],
             slopes,
-            np.searchsorted(functions.guessing_items, guessing),
-            abs(functions.reversed_items[guessing, None] - scores[layout.guessing[items]]).astype(float),
+            others,
+            slopes.searchsorted(others) - 1,
+            steps[others, None].astype(np.int8),
+            guessing_index[with_guessing],
+            abs(functions.reversed_items[with_guessing, None] - scores[guessing]).astype(float),
         )
-
-
-def _pooled(
-    data: CycleData, params: FloatArray, wanted: BoolArray
-) -> Iterator[tuple[IntArray, IntArray, np.ndarray, FloatArray]]:
-    """`posteriors` for the `wanted` items only. Small blocks that differ only in other items are joined."""
-    waiting: dict[bytes, tuple[IntArray, list[tuple[IntArray, np.ndarray, FloatArray]]]] = {}
-    n_waiting = 0
-
-    def joined() -> Iterator[tuple[IntArray, IntArray, np.ndarray, FloatArray]]:
-        for items, parts in waiting.values():
-            persons, scores, posterior = zip(*parts, strict=True)
-            yield np.concatenate(persons), items, np.hstack(scores), np.vstack(posterior)
-        waiting.clear()
-
-    everyone, partial = np.arange(len(data.weights)), not wanted.all()
-    for persons, items, scores, posterior in posteriors(data, params):
-        if not partial:
-            yield everyone[persons], items, scores, posterior
-            continue
-        kept = wanted[items]
-        parts = waiting.setdefault(items[kept].tobytes(), (items[kept], []))[1]
-        parts.append((everyone[persons], scores[kept], posterior))
-        if (n_waiting := n_waiting + len(posterior)) > MOST_POOLED:
-            yield from joined()
-            n_waiting = 0
-    yield from joined()
 
 
 def _score_functions(data: CycleData, params: FloatArray) -> _ScoreFunctions:
@@ -172,8 +145,7 @@ def _score_functions(data: CycleData, params: FloatArray) -> _ScoreFunctions:
     item, score, position = intercepts(layout)
     baseline[position] = probability[item, score]
 
-    items = layout.steps > 0 if data.wanted is None else data.wanted & (layout.steps > 0)
-    guessing = np.flatnonzero(layout.guessing & items)
+    guessing = np.flatnonzero(layout.guessing)
     positions = layout.first[guessing, None] + np.arange(3)
     c, knows = expit(params[positions[:, 2:]]), probability[guessing, 1]
     share = knows / (c + (1 - c) * knows)  # of the right answers that are not guessed
@@ -186,15 +158,16 @@ def _score_functions(data: CycleData, params: FloatArray) -> _ScoreFunctions:
     sd, prior = np.exp(params[-1]), np.exp(data.log_prior(params))
     z = (nodes - params[-2]) / sd
     baseline[-2], baseline[-1] = (z - prior @ z) / sd, z * z - prior @ (z * z)
-    return _ScoreFunctions(baseline, items, guessing, per_point, reversed_items)
+    return _ScoreFunctions(baseline, guessing, per_point, reversed_items)
 
 
 @kernel
-def _add_block(total: FloatArray, positions: IntArray, block: FloatArray) -> None:
+def add_block(total: FloatArray, positions: IntArray, block: FloatArray) -> None:
+    """Add a square `block` to these rows and columns of `total`."""
     for s in range(len(positions)):
         row = total[positions[s]]
         for t in range(len(positions)):
-            row[positions[t]] += block[s, t]
+            row[np.uint64(positions[t])] += block[s, t]
 
 
 @kernel(fastmath=True)

@@ -25,8 +25,17 @@ class Solution:
     model: Model
     point: Point
     evaluations: int
-    gradient: float  # the largest entry of the gradient, scaled by the inverse information
-    shortfall: float  # how far the objective is still below its maximum, to second order
+    step: FloatArray  # the next one: the gradient, scaled by the inverse information
+
+    @property
+    def gradient(self) -> float:
+        """The largest entry of the scaled gradient."""
+        return float(np.abs(self.step).max(initial=0))
+
+    @property
+    def shortfall(self) -> float:
+        """How far the objective is still below its maximum, to second order."""
+        return float(self.step @ self.point.gradient) / 2
 
 
 def fit(
@@ -58,12 +67,14 @@ def maximise(
     *,
     inverse: FloatArray | None = None,
     tolerance: float = TOLERANCE,
+    relative: float = 0.0,
     shortfall: float = 1e-13,
     most_evaluations: int = MOST_EVALUATIONS,
 ) -> Solution:
     """Iterate until the scaled gradient is below `tolerance`, or the expected gain is below `shortfall`.
 
-    A refit next to a known solution passes that solution's `inverse` information, and needs few steps.
+    A refit next to a known solution passes that solution's `inverse` information, and needs few steps. It may
+    also stop once the scaled gradient is below the `relative` share of the way from the start.
     """
     point, evaluations = model.evaluate(x), 1
     while True:
@@ -72,10 +83,11 @@ def maximise(
             precondition = model.preconditioner(point) if inverse is None else inverse.__matmul__
             step = _direction(point.gradient, moves, changes, n_pairs, precondition)
             size, slope = np.abs(step).max(initial=0), float(step @ point.gradient)
-            if (size < tolerance and np.abs(precondition(point.gradient)).max(initial=0) < tolerance) or (
+            small = max(tolerance, relative * np.abs(point.x - x).max(initial=0)) if relative else tolerance
+            if (size < small and np.abs(precondition(point.gradient)).max(initial=0) < small) or (
                 0 <= slope < 2 * shortfall
             ):
-                return Solution(model, point, evaluations, float(size), slope / 2)
+                return Solution(model, point, evaluations, step)
             if evaluations >= most_evaluations or not np.isfinite(size):
                 raise _not_converged(model, step, evaluations)
             accepted, used = _search(model, point, step, slope)

@@ -13,14 +13,13 @@ from scipy import sparse
 
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core._base.derivatives import jacobian
-from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
 from irt_core.calibration import covariance
-from irt_core.calibration.stages import ByStage, Fitted, Place, Stage, refit, sensitivities
+from irt_core.calibration.replicates import under_replicates
+from irt_core.calibration.stages import ByStage, Fitted, Place, Stage, refit, sensitivities, without_drift
 from irt_core.calibration.summary import calibration_table, errors_like, item_table
 from irt_core.data.connectivity import cut_off
 from irt_core.data.parameters import ItemParameters
-from irt_core.engine.optimize import Solution
 from irt_core.engine.parameterization import from_parameters
 from irt_core.options.analysis import Analysis
 from irt_core.trend.placement import PlacedCycles, mapped_moments, standardised
@@ -46,15 +45,15 @@ class _TrendFunction:
         self.places = [Place(s, g) for s, stage in enumerate(fitted.stages) for g in range(len(stage.cycles))]
         self.estimate = fitted.moments(self.places, fitted.params).ravel()
         # Refits deviate from this. It is not the estimate where a penalty has selected the model.
-        self.centre = self.stage_moments([stage.solution for stage in fitted.stages])
+        self.centre = self.stage_moments([stage.solution.point.params for stage in fitted.stages])
         self.jacobian = jacobian(self, self.estimate)
         self.gradients = covariance.moment_gradients(fitted, self.places)
 
     def __call__(self, stage_moments: np.ndarray) -> np.ndarray:
         return mapped_moments(*self.maps(stage_moments))
 
-    def stage_moments(self, solutions: Sequence[Solution]) -> FloatArray:
-        return self.fitted.moments(self.places, [solution.point.params for solution in solutions]).ravel()
+    def stage_moments(self, params: Sequence[FloatArray]) -> FloatArray:
+        return self.fitted.moments(self.places, params).ravel()
 
     def maps(self, stage_moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each cycle's map onto the trend's scale, and its population's mean and SD before that map."""
@@ -86,7 +85,7 @@ def place_by_constraints(
 ) -> PlacedCycles:
     """The trend of a constrained fit, with its errors. Without a `reference` it keeps the bank's metric."""
     trend, sandwich, n = _TrendFunction(fitted, reference), covariance.Sandwich(fitted), len(fitted.cycles)
-    sandwich.prepare(range(n), threads)
+    sandwich.prepare(threads)
     response = sensitivities(fitted, trend.params_gradients(trend.jacobian))
     deviations, sampling = _sampling_errors(trend, sandwich, response, threads)
 
@@ -101,7 +100,7 @@ def place_by_constraints(
     n_units, degrees, not_estimable = _pairs(fitted, analysis, freeing, indispensable)
     if analysis.error_options.method == "none":
         freeing, not_estimable = [{} for _ in freeing], not_computed(n)
-    names, shifts, raw, noise = _jackknife(trend, sandwich, freeing, indispensable, threads)
+    names, shifts, raw, noise = _jackknife(trend, freeing, indispensable, threads)
     if bank_errors is not None:
         # The bank's noise makes its items misfit, so the jackknife has seen it as well.
         of_bank = _bank_covariance(fitted, response, bank_errors)
@@ -142,7 +141,8 @@ def _sampling_errors(
     for c, cycle in enumerate(fitted.cycles):
         design = cycle.sample.design
         if design.n_replicates:
-            values = covariance.under_replicates(fitted, c, lambda s: trend(trend.stage_moments(s)), threads)
+            replicates = under_replicates(fitted, c, sandwich, threads)
+            values = [trend(trend.stage_moments(params)) for params in zip(*replicates.params, strict=True)]
             deviations.append((np.array(values) - trend(trend.centre)) * np.sqrt(design.factor))
             shares.append(deviations[c].T @ deviations[c])
         else:
@@ -155,7 +155,6 @@ def _sampling_errors(
 
 def _jackknife(
     trend: _TrendFunction,
-    sandwich: covariance.Sandwich,
     freeing: FreeingColumns,
     indispensable: IndispensableUnits,
     threads: int,
@@ -164,7 +163,7 @@ def _jackknife(
 
     Return the units, the trend's shift without each, the jackknife covariance, and its sampling noise.
     """
-    fitted, dependent = trend.fitted, covariance.is_dependent(trend.fitted)
+    fitted = trend.fitted
     # Each stage has the jackknife factor of its own units, so that a later cycle changes no earlier error.
     counts = [
         len(freeing[stage.held_from[0].stage if stage.reporting else s])
@@ -173,24 +172,22 @@ def _jackknife(
     factors = [np.sqrt(jackknife_factor(counts[s])) for s, _ in trend.places]
     weighted = trend.jacobian * np.tile(factors, 2)
     gradients = trend.params_gradients(weighted)
-    full_response = sensitivities(fitted, gradients)
-    full_deviations = [sandwich.deviations(full_response, c) for c in range(len(fitted.cycles))]
+    stages = in_threads(
+        lambda s: without_drift(fitted, s) if freeing[s] else fitted.stages[s], range(len(freeing)), threads
+    )
+    null = replace(fitted, stages=tuple(stages))
+    full_response = sensitivities(null, gradients)
 
-    def without(unit: str) -> tuple[FloatArray, FloatArray]:
+    def without(unit: str) -> tuple[FloatArray, ByStage]:
+        """The shift of every stage's moments, and the trend's linearised response less that with the unit."""
         freed = {
-            s: fitted.stages[s].curvature.released(columns[unit])
+            s: stages[s].curvature.released(columns[unit])
             for s, columns in enumerate(freeing)
             if unit in columns and (s, unit) not in indispensable
         }
-        solutions = refit(fitted, released=freed)
-        stages = [
-            _refitted(stage, solutions[s]) if s in freed else stage for s, stage in enumerate(fitted.stages)
-        ]
-        refitted = replace(fitted, stages=tuple(stages))
-        response, refit_sandwich = sensitivities(refitted, gradients), sandwich.of(refitted)
-        parts = [refit_sandwich.deviations(response, c) - full for c, full in enumerate(full_deviations)]
-        rows = covariance.summed(parts) if dependent else np.vstack(parts)
-        return trend.stage_moments(solutions) - trend.centre, rows.T @ rows
+        moments = trend.stage_moments([params for params, _ in refit(fitted, released=freed)])
+        response = sensitivities(null, gradients, freed)
+        return moments - trend.centre, {s: response[s] - full_response[s] for s in response}
 
     names = sorted(
         {unit for s, columns in enumerate(freeing) for unit in columns if (s, unit) not in indispensable}
@@ -198,7 +195,10 @@ def _jackknife(
     results = in_threads(without, names, threads)
     shifts = np.array([shift for shift, _ in results]).reshape(len(names), len(trend.centre))
     raw = (shifts @ weighted.T).T @ (shifts @ weighted.T)
-    return tuple(names), shifts @ trend.jacobian.T, raw, sum((noise for _, noise in results), 0 * raw)
+    sandwich, noise = covariance.Sandwich(null), np.zeros_like(raw)
+    for _, response in results:
+        noise += sandwich.covariance({s: rows for s, rows in response.items() if rows.any()} or response)
+    return tuple(names), shifts @ trend.jacobian.T, raw, noise
 
 
 def _bank_covariance(fitted: Fitted, response: ByStage, bank: BankErrors) -> FloatArray:
@@ -228,20 +228,6 @@ def _bank_covariance(fitted: Fitted, response: ByStage, bank: BankErrors) -> Flo
 
 def _tied(stage: Stage) -> dict[str, list[int]]:
     return {} if stage.reporting else stage.model.tied
-
-
-def _refitted(stage: Stage, solution: Solution) -> Stage:
-    """The refit as a stage. The sampling noise of its shift needs the derivatives at this solution.
-
-    The full fit's derivatives overstate that noise under drift, and would cancel the linking error.
-    """
-    refitted = stage.refitted(solution)
-    try:
-        refitted.curvature  # noqa: B018
-    except IrtError:
-        # Once freed, an item with an empty category has no finite estimate. This shift then keeps its noise.
-        return stage
-    return refitted
 
 
 def _anchors(stage: Stage) -> list[set[str]]:

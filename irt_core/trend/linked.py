@@ -10,6 +10,7 @@ from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.derivatives import jacobian
 from irt_core._base.errors import IrtError
 from irt_core.calibration.covariance import entries_of, labels_of, summed
+from irt_core.calibration.replicates import refined
 from irt_core.calibration.summary import CycleFit, SamplingVariation
 from irt_core.data.parameters import Covariance, CovarianceBlock, ItemParameters
 from irt_core.linking.errors.estimate import estimate_errors
@@ -140,7 +141,7 @@ def place_by_link(
         by_fit = np.hstack([by_items, by_population[:, stacked.moment_entries[f]]])
         # A robust minimum jumps under small changes, so its replicates go through the smoothed derivatives.
         if variation.replicate_factor and link is not None and not link.options.robust and vcov is None:
-            deviations.append(_relinked(stacked, link, f, variation, reference))
+            deviations.append(_relinked(stacked, link, f, variation, reference, by_fit))
             sampling += deviations[-1].T @ deviations[-1]
         else:
             deviations.append(variation.deviations @ by_fit.T)
@@ -191,20 +192,28 @@ def place_by_link(
 
 
 def _relinked(
-    stacked: StackedFits, link: Link, f: int, variation: SamplingVariation, reference: int
+    stacked: StackedFits, link: Link, f: int, variation: SamplingVariation, reference: int, by_fit: FloatArray
 ) -> FloatArray:
-    """The trend's deviations when the link is repeated on each replicate's recalibration of fit f."""
+    """The trend's deviations when the link is repeated on each replicate's recalibration of fit f.
+
+    `by_fit`, the trend's derivatives in the fit's outputs, serves the replicates for which it is as good.
+    """
     full, entries, root = stacked.parameters, stacked.entries[f], np.sqrt(variation.replicate_factor)
-    full_values, rows = full.stacked, []
-    for number, change in enumerate(variation.deviations / root):
-        values, population = full_values.copy(), stacked.population.flatten()
-        values[entries] += change[: len(entries[0])]
-        population[stacked.moment_entries[f]] += change[len(entries[0]) :]
+    changes = variation.deviations / root
+    centre = stacked.moments(np.concatenate([link.mu, link.sigma, stacked.population.ravel()]), reference)
+
+    def relinked(number: int) -> FloatArray:
+        values, population = full.stacked.copy(), stacked.population.flatten()
+        values[entries] += changes[number, : len(entries[0])]
+        population[stacked.moment_entries[f]] += changes[number, len(entries[0]) :]
         try:
             maps = link.refit(ItemParameters.from_stacked(full.groups, full.items, values))
         except IrtError as error:
             names = ", ".join(stacked.fits[f].parameters.groups)
             raise IrtError(f"Under replicate {number + 1} of {names}: {error}") from None
-        rows.append(stacked.moments(np.concatenate([*maps, population]), reference))
-    centre = stacked.moments(np.concatenate([link.mu, link.sigma, stacked.population.ravel()]), reference)
-    return np.asarray((np.array(rows) - centre) * root)
+        return (stacked.moments(np.concatenate([*maps, population]), reference) - centre).reshape(2, -1).T
+
+    # Each cycle's mean and SD are one part, so that a later cycle changes no earlier error.
+    linear = (changes @ by_fit.T).reshape(len(changes), 2, -1).swapaxes(1, 2)
+    by_cycle = refined(linear, abs(changes).max(axis=1), relinked)
+    return np.asarray(by_cycle.swapaxes(1, 2).reshape(len(changes), -1) * root)
