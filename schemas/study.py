@@ -2,9 +2,7 @@
 
 import json
 import tomllib
-from collections import Counter
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from functools import cached_property
 from glob import glob
 from pathlib import Path
@@ -13,15 +11,14 @@ from typing import Any, Literal, Self, get_args
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from irt_core._base.errors import IrtError
 from irt_core.options.analysis import Analysis
 from irt_core.options.jurisdictions import Average, JurisdictionOptions
 from irt_core.options.population import PopulationOptions
-from irt_core.options.question import QuestionOptions
 from irt_core.options.validation import explain
 from trendlink.schemas import limits
-from trendlink.schemas.problems import Problem, Problems, Refusal, some, suggestion
+from trendlink.schemas.problems import Problem, Problems, Refusal
 from trendlink.schemas.spelling import PACKED, folded, natural, tidy
+from trendlink.schemas.study_checks import conflicts, option_faults
 from trendlink.schemas.study_file import (
     DECISIONS_FILE,
     Composite,
@@ -108,13 +105,22 @@ class Study(Settings):
         banks = (("bank", name) for name in dict.fromkeys(self.banks.values()))
         return [("items", self.items), *banks, *((role, name) for role, name in named.items() if name)]
 
+    def has_file(self, name: str) -> bool:
+        return _matches(self.folder, name, set()) == [name]
+
     def scale(self, domain: str) -> Scale:
         return self.domain_scales.get(domain, self.common_scale)
 
     @cached_property
     def analyses(self) -> dict[str, Analysis]:
         """In the study's order: the first is the headline."""
-        return {name: _analysis(self, keys) for name, keys in self.analysis_keys.items()}
+        return {name: self.analysis(name) for name in self.analysis_keys}
+
+    def analysis(self, name: str) -> Analysis:
+        keys = self.analysis_keys[name]
+        if self.has_jurisdictions:
+            keys = {"unique": JurisdictionOptions.unique} | keys
+        return Analysis.of(**(keys | {"bank": True} if "bank" in keys else keys))
 
     @property
     def has_jurisdictions(self) -> bool:
@@ -190,8 +196,8 @@ def load_study(path: Path | str) -> Study:
         answers=written.answers,
         average_keys=written.averages,
     )
-    conflicts = [*_option_faults(study), *([] if problems else _conflicts(study))]
-    problems.extend(Problem(file=file.name, rule=rule, fix=fix) for rule, fix in conflicts)
+    faults = [*option_faults(study), *([] if problems else conflicts(study))]
+    problems.extend(Problem(file=file.name, rule=rule, fix=fix) for rule, fix in faults)
     problems.refuse_any()
     return study
 
@@ -330,139 +336,3 @@ def _matches(folder: Path, pattern: str, but: set[Path]) -> list[str]:
         (name for name in names if folder / name not in but and not Path(name).name.startswith("~$")),
         key=natural,
     )
-
-
-def _analysis(study: Study, keys: dict[str, Any]) -> Analysis:
-    if study.has_jurisdictions:
-        keys = {"unique": JurisdictionOptions.unique} | keys
-    return Analysis.of(**(keys | {"bank": True} if "bank" in keys else keys))
-
-
-def _option_faults(study: Study) -> Iterator[tuple[str, str]]:
-    is_fractional = any(treatments.omitted == "fractional" for treatments in study.missing.values())
-    for name, keys in study.analysis_keys.items():
-        if is_fractional and keys.get("conventions") == "irtlink":
-            rule = f'[analyses.{name}] follows irtlink, which has no omitted = "fractional"'
-            yield rule, 'Remove its `conventions`, or set omitted = "wrong".'
-        bank = keys.get("bank")
-        if "bank" in keys and not (isinstance(bank, str) and _matches(study.folder, bank, set()) == [bank]):
-            yield f'the bank "{bank}" of [analyses.{name}] is no file', 'Give its path: bank = "bank.csv".'
-        try:
-            _analysis(study, keys)
-        except IrtError as error:
-            yield f"[analyses.{name}] cannot be used", str(error)
-    for name, declared in study.answers.items():
-        if declared.analysis not in (None, *study.analysis_keys):
-            yield (
-                f'[answers.{name}] names "{declared.analysis}", which is no analysis',
-                f"Name one of {some(study.analysis_keys)}.",
-            )
-        if fixed := sorted({"min_persons", "min_schools"} & set(declared.options)):
-            yield f"[answers.{name}] cannot set {fixed[0]}", "Set it under [population]."
-        try:
-            QuestionOptions.of(**declared.options)
-        except IrtError as error:
-            yield f"[answers.{name}] cannot be used", str(error)
-    try:
-        versus = study.population.versus
-    except IrtError as error:
-        yield "[population] cannot be used", str(error)
-        return
-    for grouping, _ in versus:
-        if study.cycles and not any(grouping in cycle.groups for cycle in study.cycles):
-            yield f'population.versus names "{grouping}", which is no grouping', "Use a name from `groups`."
-
-
-def _conflicts(study: Study) -> Iterator[tuple[str, str]]:
-    if study.decisions and _matches(study.folder, study.decisions, set()) != [study.decisions]:
-        yield (
-            f'the decisions "{study.decisions}" are no file',
-            "Correct the path, which starts at the study file.",
-        )
-    yield from _continuation_faults(study)
-    yield from _jurisdiction_faults(study)
-    names = study.cycle_names
-    for name, count in Counter(names).items():
-        if count > 1:
-            fix = "Rename one, or list the files of one cycle together: [[cycles]] with files = [...]."
-            yield f'{count} cycles are named "{name}"', fix
-    for scale in (study.common_scale, *study.domain_scales.values()):
-        if scale.reference is not None and scale.reference not in names:
-            yield f'the reference "{scale.reference}" is no cycle', f"Name one of {some(names)}."
-    yield from _idle_labels(study)
-    for cycle in study.cycles:
-        needs = {"long": cycle.long, "students": cycle.students, "same_persons": study.same_persons}
-        for key, value in needs.items():
-            if value and not cycle.person:
-                yield f"{key} needs the persons' ids", 'Name their column: person = "id".'
-        if cycle.catalog and _matches(study.folder, cycle.catalog, set()) != [cycle.catalog]:
-            yield (
-                f'the catalog "{cycle.catalog}" is no file',
-                "Correct the path, which starts at the study file.",
-            )
-        if cycle.replicates and cycle.replicates.columns and not cycle.weight:
-            yield "replicate weights need the full weight", 'Name its column: weight = "W_FSTUWT".'
-
-
-def _continuation_faults(study: Study) -> Iterator[tuple[str, str]]:
-    """Those of published cycles and bridges."""
-    for name in filter(None, [study.published, study.linking_errors]):
-        if _matches(study.folder, name, set()) != [name]:
-            yield f'no file is found at "{name}"', "Correct the path, which starts at the study file."
-    names, has_published = [cycle.name for cycle in study.cycles], study.published or study.published_values
-    if not names:
-        yield "no cycle has responses", 'Give one its file: file = "2019.csv".'
-    if study.linking_errors and not has_published:
-        yield (
-            "linking_errors are those of published cycles, and there are none",
-            "Name `published`, or remove it.",
-        )
-    for bridge, earlier in study.bridges.items():
-        if earlier not in names[: names.index(bridge)]:
-            rule = f'"{bridge}" is equivalent to "{earlier}", which is no earlier cycle with responses'
-            yield rule, "List the sample with the old mode first, and give the one after it `equivalent_to`."
-    for name, keys in study.analysis_keys.items():
-        if keys.get("conventions") == "irtlink" and (has_published or study.bridges):
-            rule = f"[analyses.{name}] follows irtlink, which has no published cycles and no bridges"
-            yield rule, "Remove its `conventions`."
-
-
-def _jurisdiction_faults(study: Study) -> Iterator[tuple[str, str]]:
-    name_it = 'Name their column under [data], as in jurisdiction = "CNT", or remove it.'
-    if not study.has_jurisdictions:
-        stated = {key for keys in study.analysis_keys.values() for key in keys}
-        stated &= set(JurisdictionOptions.keys())
-        stated |= {"language" for cycle in study.cycles if cycle.language}
-        stated |= {f"[averages.{name}]" for name in study.average_keys}
-        yield from ((f"{key} needs jurisdictions", name_it) for key in sorted(stated))
-        return
-    if without := [cycle.name for cycle in study.cycles if not cycle.jurisdiction]:
-        yield f"only some cycles have jurisdictions, and not {some(without)}", "Name the column in each."
-    excluded = {
-        "senate": (any(cycle.senate for cycle in study.cycles), "each has the same weight already"),
-        "same_persons": (study.same_persons, "they are independent samples"),
-        "equivalent_to": (study.bridges, "a bridge holds for one population"),
-    }
-    for key, (is_stated, reason) in excluded.items():
-        if is_stated:
-            yield f"jurisdictions take no {key}: {reason}", f"Remove {key}, or jurisdiction."
-    for name, keys in study.average_keys.items():
-        try:
-            Average.of(**keys)
-        except IrtError as error:
-            yield f"[averages.{name}] cannot be used", str(error)
-
-
-def _idle_labels(study: Study) -> Iterator[tuple[str, str]]:
-    """Labels for a column that no cycle reads as categories."""
-    patterns = {pattern for cycle in study.cycles for pattern in cycle.background}
-    columns = {
-        column
-        for cycle in study.cycles
-        for column in (*cycle.group_columns.values(), *cycle.conditioning.categories)
-    }
-    for name in dict.fromkeys(name for cycle in study.cycles for name in cycle.labels):
-        is_background = any(fnmatchcase(folded(name), folded(pattern)) for pattern in patterns)
-        if not is_background and folded(name) not in map(folded, columns):
-            rule = f'labels names "{name}", which is no column of `groups`, `conditioning` or `background`'
-            yield rule, f"{suggestion(name, columns)}Use the column's name, after any `rename`."
