@@ -1,4 +1,4 @@
-"""trendlink init"""
+"""`init`."""
 
 import argparse
 from pathlib import Path

@@ -19,7 +19,7 @@ PERSONS = (
     "user_id",
 )
 SCHOOLS = ("CNTSCHID", "SCHOOLID", "IDSCHOOL", "SCRPSU", "school", "school_id", "cluster")
-COUNTRIES = ("CNT", "IDCNTRY", "country")
+COUNTRIES = ("CNT", "CTY", "country", "IDCNTRY")  # names before numbers
 WEIGHTS = ("W_FSTUWT", "TOTWGT", "ORIGWT", "weight", "weights", "wgt", "wt", "pweight", "student_weight")
 SEXES = ("ST004D01T", "ST04Q01", "ITSEX", "DSEX", "sex", "gender", "female")
 FORMS = ("BOOKID", "IDBOOK", "form", "form_id", "test_form", "booklet", "booklet_id", "version")

@@ -46,7 +46,7 @@ def published_questions(cycle: str, scales: ValueColumns, items: Sequence[DraftI
     domains = sorted({item.domain or ONE_DOMAIN for item in items})
     patterns = overall_scales(scales, domains) or {"DOMAIN": "PATTERN"}
     pairs = ", ".join(
-        f'{domain!r} = "{pattern}"' if " " in domain else f'{domain} = "{pattern}"'
+        f'"{domain}" = "{pattern}"' if " " in domain else f'{domain} = "{pattern}"'
         for domain, pattern in patterns.items()
     )
     yield (

@@ -1,7 +1,7 @@
 """Recognises the columns for ids, forms, weights, replicates and groups."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -23,19 +23,23 @@ def programme(profiles: Sequence[Profile]) -> str | None:
     return None
 
 
-def has_jurisdictions(cycles: Iterable[Sequence[Profile]]) -> bool:
-    """Whether every cycle's files name the countries, and they have several between them."""
-    names: set[str] = set()
+def jurisdiction_columns(cycles: Collection[Sequence[Profile]]) -> Sequence[str]:
+    """The names to look for, if every cycle's files name the countries and have several between them.
+
+    A name that all cycles have is taken alone, since two columns code the same country differently.
+    """
+    shared = [name for name in COUNTRIES if all(any(file.named(name) for file in each) for each in cycles)]
+    candidates, countries = shared[:1] or COUNTRIES, set[str]()
     for files in cycles:
-        columns = [file.labels(column).to_series() for file in files if (column := file.named(*COUNTRIES))]
+        columns = [file.labels(column).to_series() for file in files if (column := file.named(*candidates))]
         if not columns:
-            return False
-        names.update(*(column.drop_nulls().unique() for column in columns))
-    return len(names) > 1
+            return ()
+        countries.update(*(column.drop_nulls().unique() for column in columns))
+    return candidates if len(countries) > 1 else ()
 
 
 def data_keys(
-    files: Sequence[Profile], students: Sequence[Profile], by_country: bool, questions: list[str]
+    files: Sequence[Profile], students: Sequence[Profile], jurisdictions: Sequence[str], questions: list[str]
 ) -> dict[str, Any]:
     """The [data] keys of one cycle. What is unsure is added to `questions`."""
     first, described = files[0], students or files
@@ -51,8 +55,8 @@ def data_keys(
         questions.append(f"{described[0].path.name}: {question}")
 
     keys: dict[str, Any] = {}
-    school, country = named(SCHOOLS), named(COUNTRIES)
-    if country and by_country:
+    school, country = named(SCHOOLS), named(jurisdictions or COUNTRIES)
+    if country and jurisdictions:
         keys["jurisdiction"] = country
     country = country if country and stacked(described, country).n_unique() > 1 else None
     if first.long:
@@ -66,6 +70,7 @@ def data_keys(
         for ids in _wider_ids(person, school, country):
             rows = stacked(described, *ids, *each_once)
             if rows.n_unique() == len(rows):
+                ids = [name for name in ids if name != keys.get("jurisdiction")]  # ids count within it
                 keys["person"] = ids if len(ids) > 1 else person
                 break
         else:
@@ -87,7 +92,7 @@ def data_keys(
         ask(f"is one of {some(weighty)} the sampling weight? If so, name it under `weight`.")
     if school and (schools := stacked(described, school)).n_unique() > 1:
         nested = country and stacked(described, country, school).n_unique() > schools.n_unique()
-        keys["cluster"] = [country, school] if nested else school
+        keys["cluster"] = [country, school] if nested and not jurisdictions else school
     stem = next((stem for stem in FAY if named([f"{stem}1"])), None)
     zone, half = named(ZONES), named(HALVES)
     if stem and weight:
@@ -101,7 +106,7 @@ def data_keys(
         )
     elif len(repeated := [name for name in others if re.search(r"(rep|brr|jk|wt|wgt).*\d$", name, re.I)]) > 9:
         ask(f"are {some(repeated, 3)} replicate weights? If so, declare them under `replicates`.")
-    groupings = {"sex": named(SEXES), "country": None if by_country else country}
+    groupings = {"sex": named(SEXES), "country": None if jurisdictions else country}
     groups = {name: column for name, column in groupings.items() if column}
     return keys | ({"groups": groups} if groups else {})
 

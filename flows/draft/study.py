@@ -72,9 +72,9 @@ def draft(paths: Sequence[Path], folder: Path, encoding: str | None = None) -> D
     programme = roles.programme(profiles)
     questions: list[str] = []
     by_cycle = _cycles(profiles, questions)
-    by_country = roles.has_jurisdictions(by_cycle.values())
+    jurisdictions = roles.jurisdiction_columns(by_cycle.values())
     cycles = [
-        _draft_cycle(name, files, programme, by_country, folder, questions)
+        _draft_cycle(name, files, programme, jurisdictions, folder, questions)
         for name, files in by_cycle.items()
     ]
     items = [item for cycle in cycles for item in cycle.items]
@@ -99,7 +99,7 @@ def _draft_cycle(
     name: str,
     profiles: list[Profile],
     programme: str | None,
-    by_country: bool,
+    jurisdictions: Sequence[str],
     folder: Path,
     questions: list[str],
 ) -> _DraftCycle:
@@ -116,7 +116,7 @@ def _draft_cycle(
     keys: dict[str, Any] = {"name": name, "file" if len(files) == 1 else "files": _relative(files, folder)}
     if students:
         keys["students"] = _relative(students, folder)
-    keys |= roles.data_keys(files, students, by_country, questions)
+    keys |= roles.data_keys(files, students, jurisdictions, questions)
 
     described, scales = students or files, plausible_values(profiles)
     accounted = {item.column.name for item in items} | {name for names in left_out.values() for name in names}

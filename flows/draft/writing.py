@@ -25,7 +25,7 @@ def study_text(name: str, cycles: Sequence[dict[str, Any]], questions: Sequence[
         document.add(
             tomlkit.comment("The study runs once each question is settled and deleted from this list.")
         )
-        document["questions"] = _value(list(questions), multiline=True)
+        document["questions"] = _value([_quoted(question) for question in questions], multiline=True)
     shared = {
         key: value
         for key, value in cycles[0].items()
@@ -49,6 +49,13 @@ def item_table_text(items: Sequence[DraftItem]) -> str:
     table = pl.DataFrame([_cells(item) for item in items])
     columns = [defused(column) for column in table if column.name in ALWAYS or (column != "").any()]
     return pl.DataFrame(columns).select(pl.all().replace("", None)).write_csv()
+
+
+def _quoted(question: str) -> Any:
+    """Without backslashes where TOML allows, so that a line which the question suggests can be copied."""
+    return tomlkit.string(
+        question, literal='"' in question and "'" not in question and question.isprintable()
+    )
 
 
 def _value(value: Any, multiline: bool = False) -> Any:

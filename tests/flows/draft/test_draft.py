@@ -1,4 +1,5 @@
 import re
+import tomllib
 
 import numpy as np
 import polars as pl
@@ -42,6 +43,24 @@ def test_plain_files_of_scores_run_as_drafted(tmp_path):
     assert cycle.sample.responses.scores.tolist() == booklet_scores(1, 60).tolist()
     assert (cycle.sample.design.method, cycle.groups.columns) == ("cluster sandwich", ["sex"])
     assert set(cycle.sample.design.weights) == {1.5}
+
+
+def test_jurisdictions_are_named_by_one_column_in_all_cycles_and_ids_count_within_them(tmp_path):
+    def countries(*names):
+        return pl.concat(PLAIN.with_columns(IDCNTRY=ord(name[0]), country=pl.lit(name)) for name in names)
+
+    earlier = countries("ALB").with_columns(school=pl.col("id") % 6)
+    later = countries("ALB", "TUR").with_columns(school=pl.col("id") % 6, CTY=pl.lit("x") + pl.col("country"))
+    drafted(tmp_path, {"2019.csv": earlier, "2023.csv": later})
+    written = tomllib.loads((tmp_path / "study.toml").read_text("utf-8"))
+    assert written["data"] == {"jurisdiction": "country", "person": "id", "cluster": "school"}
+
+
+def test_a_line_that_a_question_suggests_can_be_copied_from_the_study_file(tmp_path):
+    values = np.random.default_rng(1).normal(500, 100, (2, len(PLAIN)))
+    drafted(tmp_path, {"2019.csv": PLAIN.with_columns(PV1=values[0], PV2=values[1])})
+    line = re.search(r"published_values = \{.*?\}", (tmp_path / "study.toml").read_text("utf-8"))[0]
+    assert tomllib.loads(line) == {"published_values": {"all": "PV*"}}
 
 
 @pytest.mark.parametrize(
