@@ -12,6 +12,7 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from irt_core._base.errors import IrtError
+from irt_core.options.scale import LinkKind
 from irt_core.reporting.analysis import Answer
 from trendlink.flows.pipeline.answering import answer_question
 from trendlink.flows.pipeline.plan import Plan
@@ -23,11 +24,15 @@ from trendlink.flows.pipeline.steps.read import Read
 from trendlink.flows.warehouse.files import sha256_of
 from trendlink.flows.warehouse.results import Results, select_rows
 from trendlink.flows.warehouse.store import Store
-from trendlink.schemas.problems import Problem, Refusal
+from trendlink.schemas.problems import Problem, Refusal, some
 
 RECOMPUTED = (
     "This version was made by earlier methods. Its stored data were analysed again by today's, so the answer "
     "can differ from its views."
+)
+CARRIED = (
+    "The views carry {} from a release. This answer rests on today's plausible values, with the released "
+    "mean and SD, so it can differ from the released figures."
 )
 
 
@@ -52,6 +57,8 @@ def analyze_version(
         raise Refusal(Problem(rule=rule, fix="Remove it, or change it under [population]."))
     analysis = select_rows(results.view("analyses"), analysis=analysis)["analysis"][0]
     runner, plan, notes = Runner(threads), stored_plan(results, store), []
+    if len(carried := results.view("trend").filter(analysis=analysis, source=LinkKind.CARRIED.value)):
+        notes.append(CARRIED.format(some(carried["cycle"].unique(maintain_order=True))))
     with ExitStack() as stack:
         if not plan.is_done:
             plan, _ = carry_out(plan.inputs, stack.enter_context(store.overlay()), runner, plan.read_steps)

@@ -1,7 +1,7 @@
 """Released figures that an upgrade or a further grouping would move, and that are carried forward."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from trendlink.flows.pipeline.steps import kinds
 from trendlink.flows.pipeline.steps.merge import Merge
 from trendlink.flows.warehouse.results import Results
 from trendlink.flows.warehouse.store import Store
+from trendlink.schemas.items.subscales import subscales_of
 from trendlink.schemas.study import Cycle, Study
 
 # These name things, or are compared by themselves.
@@ -128,6 +129,8 @@ def _unchanged(now: Inputs, then: Inputs, last: Results, carried: Carried) -> It
         was_on_bank = LinkKind.BANK in links.filter(is_headline=True)["kind"]
         if not all(_same_scale(now, then, each, last, was_on_bank) for each in {domain, *domains}):
             continue
+        if _definition(now, domain, items) != _definition(then, domain, items):
+            continue
         for name in names:
             if not (
                 _same_cycle(now, then, name, names[0])
@@ -136,6 +139,19 @@ def _unchanged(now: Inputs, then: Inputs, last: Results, carried: Carried) -> It
             ):
                 break
             yield analysis, domain, name
+
+
+def _definition(inputs: Inputs, scale: str, given: Mapping[tuple[str, str], set[str]]) -> Any:
+    """A composite's weights and levels, or a subscale's items among those `given` in earlier cycles."""
+    known = set[str]().union(*given.values())
+    subscale = [
+        known.intersection(of_column[scale])
+        for domain in inputs.items.domains
+        for of_column in subscales_of(inputs.items, inputs.study, domain).values()
+        if scale in of_column
+    ]
+    composite = inputs.study.composites.get(scale)
+    return subscale, composite and composite.model_dump()
 
 
 def _same_rules(now: Study, then: Study) -> bool:

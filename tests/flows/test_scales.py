@@ -235,6 +235,24 @@ def test_a_new_background_column_rereads_no_response(copy):
 
 
 @pytest.mark.slow
+def test_released_figures_are_not_carried_under_another_definition_of_their_scale(copy):
+    trendlink("release", "first", copy)
+    edit(copy / "study.toml", '"escs", ', '"escs", "later", ')  # which alone would carry them all
+    edit(copy / "study.toml", "math = 0.7, reading = 0.3", "math = 0.3, reading = 0.7")
+    area = pl.when(item="Q24").then(pl.lit("algebra")).otherwise("Content area")
+    rewrite(copy / "items.csv", area.alias("Content area"))
+    update(copy, "--revise", "other definitions")
+    assert dict(view(copy, "trend")["domain", "source"].rows()) == {
+        "math": "carried",
+        "math/algebra": "computed",
+        "math/geometry": "carried",
+        "reading": "carried",
+        "total": "computed",
+    }
+    assert "The views carry 2020, 2023" in trendlink("analyze", "math", copy).err
+
+
+@pytest.mark.slow
 def test_a_subscale_without_common_items_has_no_change(copy):
     renamed = {item: f"{item}new" for item in ITEMS[12:24]}
     pl.read_csv(copy / "2023.csv").rename(renamed).write_csv(copy / "2023.csv")
