@@ -11,6 +11,7 @@ from trendlink.flows.cli.arguments import (
     positive,
     words_of,
 )
+from trendlink.flows.cli.update import add_threads
 
 _OPTIONS = (
     "statistics",
@@ -69,7 +70,7 @@ def register(commands: Any) -> None:
         "--sampling-values", type=positive, metavar="N", help="the sampling error from the first N values"
     )
     parser.add_argument("--analysis", metavar="NAME", help="default: the headline")
-    parser.add_argument("--threads", type=positive, metavar="N", help="default: all cores")
+    add_threads(parser)
     add_version(parser)
     add_format(parser)
 
@@ -96,6 +97,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.changes:
         table = answer.changes.drop_nulls(pl.selectors.starts_with("versus_")) if compares else answer.changes
     if arguments.format == "table":
+        if (table["jurisdiction"] == "all").all():
+            table = table.drop("jurisdiction")
         shown = (column for column in table if column.name not in _NOT_SHOWN)
         table = pl.DataFrame(
             [column for column in shown if column.null_count() < len(column) or column.name == "estimate"]

@@ -4,12 +4,12 @@ import ast
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
 from irt_core._base.errors import IrtError
+from irt_core.options.validation import suggestion
 
 LONGEST = 2000  # characters
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -66,8 +66,8 @@ class Expression:
             tree = ast.parse(_QUOTED.sub(placeholder, text), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise IrtError(
-                f'"{text}" is neither a column nor an expression. {_nearest(text, known)}A name with a space '
-                "or a sign in it goes in backticks, as in `home language`."
+                f'"{text}" is neither a column nor an expression. {suggestion(text, known)}A name with a '
+                "space or a sign in it goes in backticks, as in `home language`."
             ) from None
         called = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
         for node in ast.walk(tree):
@@ -188,15 +188,7 @@ class Expression:
 def require_column(name: str, known: Collection[str]) -> None:
     if name not in known:
         listed = ", ".join(list(known)[:12]) + (", ..." if len(known) > 12 else "")
-        raise IrtError(
-            f'There is no column "{name}". {_nearest(name, known) or f"The columns are {listed}."}'.strip()
-        )
-
-
-def _nearest(name: str, known: Collection[str]) -> str:
-    by_fold = {candidate.casefold(): candidate for candidate in known}
-    close = [f'"{by_fold[match]}"' for match in get_close_matches(name.casefold(), list(by_fold), n=3)]
-    return f"Did you mean {' or '.join(close)}? " if close else ""
+        raise IrtError(f'There is no column "{name}". {suggestion(name, known)}The columns are {listed}.')
 
 
 def _is_text(value: Any) -> bool:

@@ -29,6 +29,9 @@ from irt_core.reporting.statistics import Distribution, Statistic
 from irt_core.reporting.subsamples import Subsample
 
 MOST_CELLS = 20_000
+MOST_FRACTIONAL_GROUPS = (
+    100  # a column with more different fractions is a measure, and its values are persons'
+)
 VERSUS = "versus_"  # before a grouping's name: the column of the group that is subtracted
 
 
@@ -43,6 +46,13 @@ class Categories:
     def of(cls, question: Question, samples: Sequence[SampleData]) -> "Categories":
         frames = [sample.frame for sample in samples]
         by = {name: crossing.levels_of(factor, frames).alias(name) for name, factor in question.by.items()}
+        for grouping, levels in by.items():
+            if levels.dtype.is_float() and (levels % 1 != 0).sum() > MOST_FRACTIONAL_GROUPS:
+                column = question.by[grouping].expression.text
+                raise IrtError(
+                    f"{column} is continuous, with {len(levels):,} different values. Form groups, as in "
+                    f"quantiles({column}, 4) or cut({column}, 0), or make it a predictor after ~."
+                )
         n_cells = np.prod([len(levels) for levels in by.values()], dtype=float)
         if not 0 < n_cells <= MOST_CELLS:
             raise IrtError(

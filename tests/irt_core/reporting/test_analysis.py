@@ -230,6 +230,8 @@ def test_a_formula_runs_no_code(code, tmp_path):
         ("logit(math) ~ escs", {}, "outcome of 0 or 1"),
         ("sex", {}, "sex is text"),
         ("math", {"by": ["math"]}, "has no categories"),
+        ("math", {"by": ["escs"]}, r"continuous, with 900 different values.*quantiles\(escs, 4\)"),
+        ("arithmetic", {}, "The columns are .*math"),
         ("math", {"by": ["cut(escs, 1, 0)"]}, "rising numbers"),
         ("math", {"by": ["sex"], "versus": {"sex": "x"}}, "Its groups are f, m"),
         ("math", {"differences": "sex"}, "not in by"),
