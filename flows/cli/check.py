@@ -37,4 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     say("")
     say("Item statistics")
     print_table(result.item_statistics, arguments.format, digits=2)
+    # A terminal shows only the end of a long table.
+    say("")
+    say(f"{result} See the top of this output." if result.stops or result.remarks else str(result))
     return int(result.stops)

@@ -85,7 +85,9 @@ class Plan:
         return [step for step in ready.values() if turn(step) == least]
 
     def __str__(self) -> str:
-        lines = []
+        lines, later = [], "to follow"
+        if any(step.record for step in self.steps):
+            later += ", unless their inputs turn out as before"
         for kind in dict.fromkeys(type(step) for step in self.steps):
             steps = self.of(kind)
             missing = {step.id: step for step in steps if step.id and not step.record}
@@ -94,10 +96,10 @@ class Plan:
             counts = {
                 "stored": len({step.id for step in steps if step.record}),
                 f"to compute ({named})" if named else "to compute": len(missing),
-                "to follow, unless their inputs turn out as before": sum(step.id is None for step in steps),
+                later: sum(step.id is None for step in steps),
             }
             lines.append(
-                f"  {kind.kind:<10} " + ", ".join(f"{n} {state}" for state, n in counts.items() if n)
+                f"  {kind.kind:<16} " + ", ".join(f"{n} {state}" for state, n in counts.items() if n)
             )
         return "\n".join(lines)
 

@@ -73,4 +73,5 @@ def test_check_has_status_1_for_a_finding_and_leaves_a_warehouse_as_it_was(publi
     before = contents(published)
     out = trendlink("check", published, status=1).out
     assert out.startswith("1 finding stops an update.")
+    assert out.splitlines()[-1].startswith("1 finding stops an update.")
     assert contents(published) == before
