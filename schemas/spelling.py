@@ -29,6 +29,11 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", tidy(name)).casefold().split())
 
 
+def column_key(name: str) -> str:
+    """What a column of a small table, such as the item table, is known by: "Max score" is max_score."""
+    return re.sub("[ -]", "_", folded(name))
+
+
 def label(text: str) -> str:
     """A name or id, where 7.0 and 7.0E+00 are 7, and 007 stays 007."""
     text = " ".join(tidy(text).split())

@@ -5,10 +5,10 @@ from typing import Any
 import polars as pl
 
 from trendlink.flows.warehouse.results import Results
+from trendlink.schemas.published import FIGURE
 from trendlink.schemas.results import TABLES
 
-_FIGURE = ("grouping", "group_value", "versus", "statistic")
-PLACE = ("view", "analysis", "domain", "jurisdiction", "from_cycle", "cycle", *_FIGURE, "figure")
+PLACE = ("view", "analysis", "domain", "jurisdiction", "from_cycle", "cycle", *FIGURE, "figure")
 
 
 def published_figures(results: Results) -> pl.DataFrame:

@@ -9,11 +9,10 @@ from irt_core._base.arrays import FloatArray
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
 from irt_core.reporting.scores import score_persons
+from trendlink.flows.export.plausible import SCOPE
 from trendlink.flows.warehouse.results import Results, select_rows
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.published import ALL
-
-_LABELS = ("version", "analysis", "is_headline", "domain", "jurisdiction", "cycle", "cycle_order")
 
 
 def person_scores(results: Results, store: Store, jurisdiction: str | None = None) -> pl.DataFrame:
@@ -46,7 +45,7 @@ def _of_cycles(results: Results, store: Store, jurisdiction: str | None) -> Iter
         is_own = score["jurisdiction"] != ALL and "responses" in record.digests
         sample = store.load(place_id if is_own else step_id, "responses")
         yield store.load(step_id, "persons").select(
-            *(pl.lit(score[key]).alias(key) for key in _LABELS),
+            *(pl.lit(score[key]).alias(key) for key in SCOPE),
             pl.all(),
             *(column.alias(f"group_{column.name}") for column in store.load(step_id, "groups")),
             **dict(_scores(sample["scoring"] or sample["responses"], items, trend, scale)),

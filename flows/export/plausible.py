@@ -18,7 +18,7 @@ from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.published import ALL
 from trendlink.schemas.study import Study
 
-_SCOPE = ("version", "analysis", "is_headline", "domain", "jurisdiction", "cycle", "cycle_order")
+SCOPE = ("version", "analysis", "is_headline", "domain", "jurisdiction", "cycle", "cycle_order")
 _LABELS = pl.Schema(dict.fromkeys(("cycle", "column", "value", "label"), pl.String))
 
 
@@ -49,7 +49,7 @@ def cycle_values(results: Results, store: Store, jurisdiction: str | None = None
     estimates = select_rows(lineage.filter(step="estimate"), jurisdiction=jurisdiction)
     for _, rows in estimates.group_by("analysis", "cycle", "jurisdiction", maintain_order=True):
         steps = rows.rows(named=True)
-        scope = {key: steps[0][key] for key in _SCOPE if key != "domain"}
+        scope = {key: steps[0][key] for key in SCOPE if key != "domain"}
         own = None if scope["jurisdiction"] == ALL else scope["jurisdiction"]
         shared = dict(lineage.filter(cycle=scope["cycle"])["step", "step_id"].rows())
         # Every part that the cycle's estimates rest on, with the step that holds it.
@@ -80,7 +80,7 @@ def cycle_values(results: Results, store: Store, jurisdiction: str | None = None
             variable_labels = store.load(shared["background"], "variable_labels")
         groups = groups.rename(lambda name: f"group_{name}")
         design_columns = _design_columns(design, store.load(score, "schools"))
-        taken = {*_SCOPE, *persons.columns, *groups.columns, *design_columns.columns}
+        taken = {*SCOPE, *persons.columns, *groups.columns, *design_columns.columns}
         names = {column.name: _free_name(column.name, taken) for column in variables}
         yield CycleValues(
             scope=scope,
@@ -113,7 +113,7 @@ def long_table(cycles: Sequence[CycleValues]) -> pl.DataFrame:
         for name, values in cycle.values.items():
             scope = cycle.scope | {"domain": name}
             table = cycle.persons.select(
-                *(pl.lit(scope[key]).alias(key) for key in _SCOPE),
+                *(pl.lit(scope[key]).alias(key) for key in SCOPE),
                 pl.all(),
                 *cycle.groups,
                 *(

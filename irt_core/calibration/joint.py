@@ -11,7 +11,8 @@ from irt_core.calibration.regularized import regularized_stage
 from irt_core.calibration.screen import screen_items
 from irt_core.calibration.stages import Fitted, Stage
 from irt_core.data.agreement import require_correlated
-from irt_core.data.bank import BANK, read_bank
+from irt_core.data.bank import read_bank
+from irt_core.data.parameter_table import BANK
 from irt_core.data.parameters import ItemParameters
 from irt_core.engine.parameterization import to_parameters
 from irt_core.options.reasons import Exclusion, Reason, Reasons

@@ -11,11 +11,9 @@ from irt_core._base.errors import IrtError
 from irt_core._base.frames import as_frame
 from irt_core._base.names import NUMERIC_COLUMN
 from irt_core.data import parameter_columns as columns
-from irt_core.data.parameter_table import ParameterTable, read_table
+from irt_core.data.parameter_table import BANK, ParameterTable, read_table
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Sample
-
-BANK = "the bank"  # its name where it stands beside the cycles
 
 
 def standard_bank(bank: Any, items: Collection[str], D: float = 1.0) -> pl.DataFrame:

@@ -27,6 +27,7 @@ from irt_core.data.parameter_columns import (
 from irt_core.data.parameters import Covariance, CovarianceBlock, ItemParameters, ParameterLabel
 from irt_core.options.validation import Positive, checked
 
+BANK = "the bank"  # its name where it stands beside the cycles
 _OFF_CENTRE = 0.011  # what thresholds printed with two decimals can miss a mean of 0 by
 
 
@@ -143,7 +144,10 @@ def read_table(
     if None in group_names or None in item_names:
         row = min(names.index(None) for names in (group_names, item_names) if None in names)
         raise IrtError(f"Line {row + 1} of the item parameters has no group or no item. Fill it in.")
-    cells = [f"Item {item} of group {group}" for group, item in zip(group_names, item_names, strict=True)]
+    cells = [
+        f"Item {item} of {group if group == BANK else f'group {group}'}"
+        for group, item in zip(group_names, item_names, strict=True)
+    ]
     values = np.column_stack([_numbers(frame, name, cells) for name in columns])
     values[:, 1] = np.nan_to_num(values[:, 1], posinf=np.inf)
     stacked = _checked(values, columns, D, cells)

@@ -13,7 +13,7 @@ from trendlink.schemas.items.columns import COLUMNS, MISSING_KINDS, MODELS
 from trendlink.schemas.items.consistency import table_problems, unknown_names
 from trendlink.schemas.items.table import Item, ItemLocation, ItemTable
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
-from trendlink.schemas.spelling import ERROR_CELL, SYSTEM_MISSING, code, folded, form_key, label
+from trendlink.schemas.spelling import ERROR_CELL, SYSTEM_MISSING, code, column_key, folded, form_key, label
 from trendlink.schemas.study import Study, cycle_name
 
 YES, NO = ("1", "TRUE", "YES", "Y", "T"), ("0", "FALSE", "NO", "N", "F")
@@ -66,7 +66,7 @@ def item_table(study: Study, rows: Sequence[tuple[int, RowCells]]) -> ItemTable:
         missing=study.missing,
         same_persons=study.same_persons,
         blank=study.blank,
-        derive_not_reached=re.sub("[ -]", "_", folded(parts)) if isinstance(parts, str) else parts,
+        derive_not_reached=column_key(parts) if isinstance(parts, str) else parts,
         unused=tuple(unused) if any(row.forms for row in (*items, *unused)) else (),
     )
     problems.extend(replace(problem, file=study.items) for problem in table_problems(table, study))

@@ -1,11 +1,10 @@
 """The subscales that columns of the item table define, and the checks of subscales and composites."""
 
-import re
 from collections.abc import Iterator
 
 from trendlink.schemas.items.table import ONE_DOMAIN, Item, ItemTable
 from trendlink.schemas.problems import Problem, some, suggestion
-from trendlink.schemas.spelling import folded, label, natural
+from trendlink.schemas.spelling import column_key, folded, label, natural
 from trendlink.schemas.study import Study
 
 # By classification and subscale, such as math/algebra: the items.
@@ -73,7 +72,7 @@ def scale_problems(table: ItemTable, study: Study) -> Iterator[Problem]:
 
 
 def _classified(table: ItemTable, domain: str, column: str) -> Iterator[tuple[Item, str]]:
-    key = re.sub("[ -]", "_", folded(column))  # as the reader names the table's columns
+    key = column_key(column)
     for row in table.rows:
         if (row.domain or ONE_DOMAIN) == domain and (value := label(row.notes.get(key, ""))):
             yield row, value

@@ -8,7 +8,7 @@ from trendlink.flows.ingest.readers.table import ROW, Source
 from trendlink.schemas.decisions import COLUMNS, REQUIRED, Decisions, parse_decisions
 from trendlink.schemas.items import ItemTable
 from trendlink.schemas.problems import Problem, Problems, suggestion
-from trendlink.schemas.spelling import tidy
+from trendlink.schemas.spelling import label, tidy
 from trendlink.schemas.study import Study
 
 
@@ -26,7 +26,7 @@ def read_decisions(study: Study, items: ItemTable) -> Decisions:
         if name not in COLUMNS and (meant := suggestion(name, absent))
     ).refuse_any()
     rows = {
-        row[ROW]: [tidy(row.get(name) or "") or None for name in COLUMNS]
+        row[ROW]: [(tidy if name == "reason" else label)(row.get(name) or "") or None for name in COLUMNS]
         for row in frame.fill_nan(None).with_columns(pl.exclude(ROW).cast(pl.String)).iter_rows(named=True)
     }
     rows = {number: row for number, row in rows.items() if any(row)}

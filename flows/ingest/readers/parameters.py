@@ -1,6 +1,5 @@
 """Reads item banks, other software's tables of item parameters, and their covariance matrices."""
 
-import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -11,12 +10,12 @@ from irt_core._base.names import NUMERIC_COLUMN
 from trendlink.flows.ingest.readers import cells
 from trendlink.flows.ingest.readers.formats import open_table
 from trendlink.flows.ingest.readers.item_table import read_item_table
-from trendlink.flows.ingest.readers.named import with_names
+from trendlink.flows.ingest.readers.named import numbers_of, require_columns, with_names
 from trendlink.flows.ingest.readers.parameter_formats import SHEET, ProgramOutput, read_program_output
 from trendlink.flows.ingest.readers.table import ROW, Source
 from trendlink.schemas import limits
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
-from trendlink.schemas.spelling import BLANKS, folded
+from trendlink.schemas.spelling import BLANKS, column_key
 from trendlink.schemas.study import Study
 
 _HEADINGS = ("group", "item", "a", "b", "c", "d", "b1", "d1", "tau1")  # they mark the header's row
@@ -94,17 +93,11 @@ def _read(path: Path, name: str, blanks: tuple[str, ...]) -> ProgramOutput:
     if output := read_program_output(path, name):
         return output
     table = open_table(path, Source(name, _HEADINGS), limits.SETTINGS_BYTES)
-    names = [re.sub("[ -]", "_", folded(column)) for column in table.columns]
+    names = [column_key(column) for column in table.columns]
     # Case matters in one place: beside a location, D is the metric and not an intercept.
     if "D" in table.columns and ({"b", "b1"} & set(names) or names.count("d") > 1):
         names[table.columns.index("D")] = "D"
-    if "item" not in names:
-        hint = f"The header has {some(filter(None, table.columns))}."
-        raise Refusal(
-            Problem(
-                file=name, row=table.header_row, rule='the column "item" is missing', hint=hint, fix="Add it."
-            )
-        )
+    require_columns(table, names, ["item"])
     numeric = [
         column for column in names if NUMERIC_COLUMN.fullmatch(column) or column in ("linked_a", "linked_b")
     ]
@@ -161,17 +154,11 @@ def _with_numbers(
     """A table of parameters without its empty rows: the `numeric` columns as numbers, the rest as labels."""
     problems, columns = Problems(), [frame[ROW]]
     for column in frame.drop(ROW):
-        if column.name not in numeric:
+        if column.name in numeric:
+            # An infinite parameter is refused later, and only if its item is in use.
+            columns.append(numbers_of(frame, column.name, file, blanks, problems, finite=False))
+        else:
             # A group or an item may well be named NA.
             columns.append(cells.labels(column, () if column.name in ("group", "cycle", "item") else blanks))
-            continue
-        values, ambiguous = cells.numbers(column, blanks, None)
-        wrong = ambiguous | values.is_null() & cells.tidied(column, blanks).is_not_null()
-        rule, fix = "a parameter must be a number", "Write it with the decimal mark of its column."
-        problems.extend(
-            Problem(file=file, row=row, column=column.name, value=value, rule=rule, fix=fix)
-            for row, value in frame.filter(wrong).select(ROW, column.name).iter_rows()
-        )
-        columns.append(values)
     problems.refuse_any()
     return pl.DataFrame(columns).filter(pl.any_horizontal(pl.exclude(ROW).is_not_null()))

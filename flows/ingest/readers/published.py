@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from trendlink.flows.ingest.readers import cells
-from trendlink.flows.ingest.readers.named import read_named
+from trendlink.flows.ingest.readers.named import numbers_of, read_named
 from trendlink.flows.ingest.readers.table import ROW
 from trendlink.schemas.items import ItemTable
 from trendlink.schemas.items.subscales import subscales_of
@@ -106,18 +106,7 @@ def _read(
             labels = cells.labels(written[column], ())
             columns.append(labels.str.to_lowercase() if column == "statistic" else labels)
         else:
-            values, ambiguous = cells.numbers(written[column], study.blanks, None)
-            is_number = values.is_finite().fill_null(False) & ~ambiguous
-            wrong = written.filter(~is_number & cells.tidied(written[column], study.blanks).is_not_null())
-            rule, fix = (
-                "it must be a number",
-                "Write it with the decimal mark of its column, and no other sign.",
-            )
-            problems.extend(
-                Problem(file=file, row=row, column=column, value=str(value), rule=rule, fix=fix)
-                for row, value in wrong[ROW, column].rows()
-            )
-            columns.append(values)
+            columns.append(numbers_of(written, column, file, study.blanks, problems, finite=True))
     problems.refuse_any()
     return pl.DataFrame(columns).filter(pl.any_horizontal(pl.exclude(ROW).is_not_null()))
 

@@ -166,11 +166,6 @@ class LinkCycles(Step):
         return self.ref(f"parameters:{cycle}")
 
 
-def references(plan: Plan) -> dict[str, str]:
-    """The reference cycle of each domain."""
-    return {str(link.key.domain): link.reference for link in plan.of(LinkCycles)}
-
-
 def _continued(
     plan: Plan, analysis: str, domain: str, reference: str
 ) -> tuple[ScaleDefinition, list[str], Scale, tuple[Ref, ...]]:

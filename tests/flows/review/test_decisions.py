@@ -5,6 +5,9 @@ from support.inputs import as_frame
 from support.review import ITEMS, draw_scores, write_cycles
 from support.warehouse import add_lines, edit, trendlink, update, view
 from trendlink import flows
+from trendlink.flows.ingest.readers import read_item_table
+from trendlink.flows.ingest.readers.decisions import read_decisions
+from trendlink.schemas.study import load_study
 
 
 @pytest.fixture
@@ -50,6 +53,13 @@ def test_the_line_fits_the_file_as_a_spreadsheet_saved_it(heavy):
         ("dominating_weight", "accept: Geprüft"),
         ("lapsed_acceptance", None),
     ]
+
+
+def test_a_cycle_that_pandas_wrote_as_a_float_is_that_cycle(heavy):
+    (heavy / "decisions.csv").write_text(f"action,cycle,item,reason\ndrop,2023.0,{ITEMS[0]},1.0 mm off\n")
+    study = load_study(heavy)
+    (decision,) = read_decisions(study, read_item_table(study)).rows
+    assert (decision.cycle, decision.reason) == ("2023", "1.0 mm off")
 
 
 @pytest.mark.slow
