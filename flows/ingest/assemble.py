@@ -256,7 +256,7 @@ def _value_labels(persons: pl.DataFrame, files: Sequence[FileContents]) -> pl.Da
     """Each file's labels for the values that persons have in a column of categories."""
     rows = []
     for role in sorted(persons.columns):
-        if role_of(role) in ("group", "crossed", "category", "senate", "form"):
+        if role_of(role) in ("group", "crossed", "category", "senate"):
             values = persons[role].drop_nulls().unique().sort()
             for file in files:
                 labels = file.value_labels.get(role) or {}

@@ -100,7 +100,9 @@ def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
         positions=pl.DataFrame(
             positions, {"form": pl.String, "item": pl.String, "position": pl.Int64}, orient="row"
         ),
-        value_labels=raw.value_labels.select(role, "value", "label", "file"),
+        value_labels=raw.value_labels.select(role, "value", "label", "file").with_columns(
+            pl.col("grouping").fill_null(pl.col("role"))  # senate has one column, and so no name
+        ),
     )
 
 

@@ -9,6 +9,7 @@ import pytest
 from support.inputs import CLEAN, CSV, KEYS, as_frame, booklet_scores, content, refusal, scored, write_study
 from support.warehouse import trendlink
 from trendlink.flows import open_warehouse, update
+from trendlink.flows.ingest.scoring import group_labels
 
 FRAME = pl.read_csv(io.StringIO(CSV), schema_overrides={"id": pl.String})
 
@@ -24,6 +25,15 @@ def test_value_labels_are_kept_beside_the_codes(tmp_path, suffix):
         ("region", "1", "Süd"),
         ("region", "2", "Nord"),
     ]
+
+
+def test_every_column_of_a_programmes_file_may_have_value_labels(tmp_path):
+    roles = {name: pl.Series([1, 2, 1, 2]) for name in ("region", "book", "country")}
+    labels = {name: {1: f"{name} one", 2: f"{name} two"} for name in roles}
+    pyreadstat.write_sav(FRAME.with_columns(**roles), tmp_path / "a.sav", variable_value_labels=labels)
+    cycle = scored(write_study(tmp_path, None, f'{KEYS}\nform = "book"\nsenate = "country"', file="a.sav"))
+    assert group_labels(cycle, {}).rows() == [("region", "1", "region one"), ("region", "2", "region two")]
+    assert set(cycle.value_labels["grouping"]) == {"region", "senate"}
 
 
 def test_a_sas_data_set_takes_its_labels_from_the_catalog(tmp_path):
