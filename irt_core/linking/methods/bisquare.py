@@ -80,8 +80,8 @@ class Bisquare(Criterion):
 
     @property
     def hessian_noise(self) -> float:
-        """Var ψ′ / (E ψ′)² is 1.38 for normal residuals. The floor on the curvature takes some of that."""
-        return 1.0
+        """Var ψ′ / (E ψ′)² for normal residuals."""
+        return 1.38
 
     @cached_property
     def _rows(self) -> Differences:
