@@ -105,11 +105,13 @@ def runs(method, setting, drift, design, seed, first, end):
 
 
 def summary(records, *keys):
-    """For each value of `keys`: the mean's coverage and accuracy, and the SD's coverage and RMSE."""
+    """For each value of `keys`: the mean's coverage and accuracy, and the same of the SD."""
     mean, sd = (records.filter(statistic=name).group_by(keys, maintain_order=True) for name in ("mean", "sd"))
     intervals = pl.format("{} of {}", pl.col("covers").count(), pl.len())
     of_mean = mean.agg(intervals=intervals, **{"mean: coverage": coverage()}, **accuracy())
-    of_sd = sd.agg(**{"SD: coverage": coverage(), "its RMSE": accuracy()["RMSE"]})
+    of_sd = sd.agg(
+        **{"SD: coverage": coverage(), "its bias": accuracy()["bias"], "its RMSE": accuracy()["RMSE"]}
+    )
     return of_mean.join(of_sd, on=keys, maintain_order="left")
 
 

@@ -11,9 +11,11 @@ GUESSING = {
     "all items": {"guessing": 0.2},
     "half of the items": {"guessing": 0.2, "guessing_share": 0.5},
     "all, hard items": {"guessing": 0.2, "mean_difficulty": 1.5},
+    "none, skewed ability": {"skewness": 1.0},
 }
-CELLS = [*((guessing, 3000) for guessing in GUESSING), ("half of the items", 1000)]
-COMPARED = ("none", "all items")  # with the 2PL
+CELLS = [(guessing, 3000) for guessing in GUESSING]
+CELLS += [(guessing, 1000) for guessing in ("half of the items", "none, skewed ability")]
+COMPARED = ("none", "all items", "none, skewed ability")  # with the 2PL
 PIECE = 50  # data sets
 PREAMBLE = """# The default model under guessing
 
@@ -21,7 +23,8 @@ PREAMBLE = """# The default model under guessing
 
 The data come from `simulator.py`, which shares no code with the estimators: two cycles of 30 binary
 items, 20 of them common, without drift. The mean rises by 0.6 and the SD by 0.1. An item that has
-guessing has c = 0.2, and hard items have a mean difficulty of 1.5. Both models use the default link, and
+guessing has c = 0.2, and hard items have a mean difficulty of 1.5. Skewed ability has a skewness of 1 in
+both cycles. Both models use the default link, and
 neither is told the items' format. Coverage of 95% intervals is in percent, ± its Monte Carlo standard
 error, and the other figures are in SDs of the first cycle. The last column is the share of the link items
 that got the 3PL."""

@@ -35,6 +35,7 @@ class Conditions:
     new_items: int = 10  # a test has link_items + new_items
     change: float = 0.3  # of the mean, from the first cycle to the last
     sd_change: float = 0.1
+    skewness: float = 0.0  # of ability, which is then a shifted lognormal
     drift: Drift = Drift()
     testlet_size: int = 1
     mean_difficulty: float = 0.0
@@ -96,7 +97,7 @@ def simulate(conditions, seed):
         icc = c.school_icc if c.school_size > 1 else 0
         z = np.sqrt(icc) * rng.normal(size=school[-1] + 1)[school]
         z += np.sqrt(1 - icc) * rng.normal(size=c.persons)
-        theta = mean[t] + sd[t] * (offsets[group] + within * z)
+        theta = mean[t] + sd[t] * (offsets[group] + within * _skewed(z, c.skewness))
         distance = theta[:, None] - b[items] - dif[:, items][group]
         scores = _scores(rng, distance, a[items], guessing[items], n_steps[items])
         weights = np.exp(rng.normal(0, c.weight_sd, school[-1] + 1))[school]
@@ -112,6 +113,15 @@ def simulate(conditions, seed):
         group_mean=mean[:, None] + sd[:, None] * offsets,
         group_sd=sd * within,
     )
+
+
+def _skewed(z, skewness):
+    """Standard normal z as a standardised lognormal, whose skewness is v³ + 3v at a relative SD of v."""
+    if not skewness:
+        return z
+    v = 2 * np.sinh(np.arcsinh(skewness / 2) / 3)
+    s = np.sqrt(np.log1p(v**2))
+    return np.expm1(s * z - s**2 / 2) / v
 
 
 def _evenly(n, share):

@@ -26,7 +26,9 @@ T = TypeVar("T")
 
 # Log Bayes factors of some guessing against none: at the fit without it, to try the 3PL; and to keep it.
 WORTH_TRYING, CONVINCING = -1.0, 1.0
-MULTIPLE_CHOICE_ODDS = 20  # multiplies a multiple-choice item's odds, once its test shows guessing
+# These multiply an item's odds, once its test shows guessing. At even odds the many items that are too easy
+# to tell would keep the 2PL: a third of those with guessing, whose bias in the SD would then stay.
+MULTIPLE_CHOICE_ODDS, OTHER_ODDS = 20, 2
 MOST_ROUNDS = 4
 # Guessing must gain this many times the log-likelihood that a free shape of the distribution gains, or else
 # be convincing under that shape too. With a skewness of 1 and no guessing, the ratio is about 1.
@@ -170,7 +172,7 @@ def _with_guessing_chosen(
         factors, verdicts = log_bayes_factors(data, fit.stage.params, tested, prior), []
         for members in formats:
             evidence, probability = mixture(factors[members])
-            odds = np.where(multiple_choice[members], MULTIPLE_CHOICE_ODDS, 1)
+            odds = np.where(multiple_choice[members], MULTIPLE_CHOICE_ODDS, OTHER_ODDS)
             likely = np.zeros_like(members)
             likely[members] = odds * probability > 1 - probability
             verdicts.append((members, evidence, likely))

@@ -20,7 +20,7 @@ from trendlink.flows.pipeline.steps.score import SampleRef, Score
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Calibrate(Step):
     kind = "calibrate"
-    version = 2
+    version = 3
     follows = (Score,)
 
     sample: SampleRef | PooledRef
