@@ -204,11 +204,14 @@ def draw_plausible_values(
 
 
 def sd_ratio(values: FloatArray, others: FloatArray, weights: FloatArray) -> tuple[float, float]:
-    """The pooled SD of (n_persons, n_values) `values` over that of `others`, and its imputation variance."""
+    """The pooled SD of (n_persons, n_values) `values` over that of `others`, and its Monte Carlo variance.
+
+    The ratio multiplies a link's SD, whose error already holds the measurement error of the same responses.
+    Rubin's between-imputation variance would count that twice, so only the finite number of values adds any.
+    """
     known = ~np.isnan(values[:, 0] + others[:, 0])
     first, second = (moments(each[known].T, weights[known])[1] for each in (values, others))
-    ratios = first / second.mean()
-    return float(ratios.mean()), float((1 + 1 / len(ratios)) * ratios.var(ddof=1))
+    return float(first.mean() / second.mean()), float((first / second).var(ddof=1) / len(first))
 
 
 def _canonical_order(model: PopulationModel) -> IntArray:

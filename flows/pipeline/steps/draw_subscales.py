@@ -23,7 +23,7 @@ class SubscaleRef(NamedTuple):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DrawSubscales(Step):
     kind = "draw_subscales"
-    version = 1
+    version = 2
     follows = (Draw, LinkSubscales)
     tables = ("conditioning",)
 
