@@ -28,7 +28,7 @@ def published_cycles(inputs: Inputs, domain: str) -> list[str]:
 
 def whole_moments(estimates: pl.DataFrame) -> Moments:
     """Those of the cycles for which rows of `estimates` give both, with equal weights for jurisdictions."""
-    return {cycle: _mixture(list(each.values())) for cycle, each in _by_jurisdiction(estimates).items()}
+    return {cycle: mixture(list(each.values())) for cycle, each in _by_jurisdiction(estimates).items()}
 
 
 def _by_jurisdiction(estimates: pl.DataFrame) -> ValueMoments:
@@ -42,7 +42,8 @@ def _by_jurisdiction(estimates: pl.DataFrame) -> ValueMoments:
     return moments
 
 
-def _mixture(moments: Sequence[tuple[float, float]]) -> tuple[float, float]:
+def mixture(moments: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """The mean and SD of equally weighted populations with these means and SDs."""
     centre = fmean(mean for mean, _ in moments)
     return centre, sqrt(fmean(sd**2 + (mean - centre) ** 2 for mean, sd in moments))
 
@@ -55,7 +56,7 @@ def reporting_scale(inputs: Inputs, domain: str, of_values: ValueMoments) -> Sca
     """
     scale = inputs.study.scale(domain)
     moments = whole_moments(inputs.published.filter(domain=domain))
-    moments |= {cycle: _mixture(list(each.values())) for cycle, each in of_values.items()}
+    moments |= {cycle: mixture(list(each.values())) for cycle, each in of_values.items()}
     first = next((moments[cycle] for cycle in inputs.study.cycle_names if cycle in moments), None)
     if first is None or (scale.mean, scale.sd) != (0, 1):
         return scale
@@ -83,7 +84,7 @@ def matched_cycles(
         moments = carried.get(str(cycle), {}) | published
         if names := [name for name in members[str(cycle)] if name in moments]:
             tying = [name for name in names if following and name in members[following]] or names
-            mean, sd = _mixture([moments[name] for name in tying])
+            mean, sd = mixture([moments[name] for name in tying])
             kind = LinkKind.PUBLISHED if published else LinkKind.CARRIED
             matched[str(cycle)] = Matched((mean - scale.mean) / scale.sd, sd / scale.sd, kind)
     if inputs.study.has_jurisdictions:
@@ -118,16 +119,7 @@ def scale_faults(inputs: Inputs, cycles_by_domain: Mapping[str, Sequence[str]]) 
     for domain, cycles in cycles_by_domain.items():
         of_domain = "" if domain == ONE_DOMAIN else f" of {domain}"
         published = published_cycles(inputs, domain)
-        tying = {cycle for cycle, domains in study.published_values.items() if domain in domains}
-        tying |= whole_moments(inputs.published.filter(domain=domain)).keys()
-        for cycle in published:
-            if cycle in cycles and cycle not in tying:
-                rule = f'the cycle "{cycle}" has responses, but no published mean and sd{of_domain}'
-                yield Problem(
-                    file=study.published,
-                    rule=rule,
-                    fix="Add both, for the whole population, or remove its other rows.",
-                )
+        yield from _moment_faults(inputs, domain, cycles)
         if published and set(published).isdisjoint(cycles) and not is_on_bank(study, domain):
             rule = f"no published cycle{of_domain} has responses, so nothing ties the others to its scale"
             fix = (
@@ -144,3 +136,34 @@ def scale_faults(inputs: Inputs, cycles_by_domain: Mapping[str, Sequence[str]]) 
                 yield Problem(
                     file=study.file.name, rule=rule, fix="Add its items, or put it in a study of its own."
                 )
+
+
+def part_faults(
+    inputs: Inputs, name: str, cycles: Sequence[str], domains: Sequence[str]
+) -> Iterator[Problem]:
+    """What keeps a subscale with these cycles, or a composite, from its published scale."""
+    study, published = inputs.study, published_cycles(inputs, name)
+    unbanked = [domain for domain in domains if not is_on_bank(study, domain)]
+    file = study.published or study.file.name
+    if name in study.composites:
+        if published and (untied := [domain for domain in unbanked if not published_cycles(inputs, domain)]):
+            rule = f"the composite {name} is published, but nothing ties {some(untied)} to its scale"
+            fix = "Add each of its domains' published mean and sd in a cycle with responses."
+            yield Problem(file=file, rule=rule, fix=fix)
+        return
+    yield from _moment_faults(inputs, name, cycles)
+    if published and unbanked and set(published).isdisjoint(cycles):
+        rule = f"no published cycle of {name} has responses, so nothing ties the others to its scale"
+        fix = "Add its published mean and sd in a cycle with responses, or remove its rows."
+        yield Problem(file=file, rule=rule, fix=fix)
+
+
+def _moment_faults(inputs: Inputs, name: str, cycles: Sequence[str]) -> Iterator[Problem]:
+    tying = {cycle for cycle, names in inputs.study.published_values.items() if name in names}
+    tying |= whole_moments(inputs.published.filter(domain=name)).keys()
+    for cycle in published_cycles(inputs, name):
+        if cycle in cycles and cycle not in tying:
+            of_scale = "" if name == ONE_DOMAIN else f" of {name}"
+            rule = f'the cycle "{cycle}" has responses, but no published mean and sd{of_scale}'
+            fix = "Add both, for the whole population, or remove its other rows."
+            yield Problem(file=inputs.study.published, rule=rule, fix=fix)

@@ -4,18 +4,25 @@ Each is a weighted sum of *parts* that have plausible values and a trend. A doma
 only part, so one pair of steps estimates and tabulates all three.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from irt_core._base.arrays import FloatArray
+from irt_core.options.scale import ScaleDefinition
+from irt_core.trend.maps import chain_maps
+from irt_core.trend.placement import mapped_moments
+from trendlink.flows.pipeline.continuation import mixture, part_faults
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.series import DimensionRef, Series, domain_series, subscale_series
 from trendlink.flows.pipeline.step import Key, Ref
 from trendlink.flows.pipeline.steps.draw import Draw
 from trendlink.flows.pipeline.steps.draw_subscales import DrawSubscales
-from trendlink.flows.pipeline.steps.link import STANDARD
+from trendlink.flows.pipeline.steps.link import DIGITS, STANDARD, LinkCycles, fixed_moments
 from trendlink.flows.pipeline.steps.link_subscales import LinkSubscales
-from trendlink.schemas.problems import Problem, Refusal, some
+from trendlink.schemas.problems import Problem, Problems, Refusal, some
 
 
 class PartValues(NamedTuple):
@@ -32,7 +39,7 @@ class PartTrend(NamedTuple):
 
     errors: Ref
     after: tuple[Ref, ...]
-    settings: dict[str, Any]  # the cycles of `errors`; scale_sd; a subscale's sd_ratios and sd_variances
+    settings: dict[str, Any]  # the cycles of `errors`; scale_sd; a subscale's own spread and maps
 
 
 @dataclass(frozen=True)
@@ -63,13 +70,13 @@ def reported_scales(plan: Plan) -> list[ReportedScale]:
     scales, by_domain = [], domain_series(plan)
     for analysis in plan.inputs.study.analyses:
         domains: dict[str | None, dict[str, ReportedScale]] = {}
-        for series in (series for series in by_domain if series.key.analysis == analysis):
-            domains.setdefault(series.key.jurisdiction, {})[str(series.key.domain)] = domain = _domain(
-                plan, series
-            )
-            scales.append(domain)
-            for links in plan.of(LinkSubscales, **series.link.key._asdict()):
-                scales += _subscales(plan, links, domain)
+        for link in plan.of(LinkCycles, analysis=analysis):
+            of_link = [_domain(plan, series) for series in by_domain if series.link is link]
+            for domain in of_link:
+                domains.setdefault(domain.key.jurisdiction, {})[domain.name] = domain
+            scales += of_link
+            for links in plan.of(LinkSubscales, **link.key._asdict()):
+                scales += _subscales(plan, links, of_link)
         for name, composite in plan.inputs.study.composites.items():
             weights = sorted(composite.weights.items())
             composites = [
@@ -80,6 +87,7 @@ def reported_scales(plan: Plan) -> list[ReportedScale]:
                 given = dict.fromkeys(str(series.key.domain) for series in by_domain)
                 fix = f"Weight only domains that are given together. The cycles have {some(given)}."
                 raise Refusal(Problem(rule=f"no cycle has all domains of [scale.composites.{name}]", fix=fix))
+            Problems(part_faults(plan.inputs, name, (), list(composite.weights))).refuse_any()
             scales += filter(None, composites)
     return scales
 
@@ -101,7 +109,17 @@ def _domain(plan: Plan, series: Series) -> ReportedScale:
     return ReportedScale(series.key, link.reference, scale.mean, scale.sd, scale.levels, cycles, runs)
 
 
-def _subscales(plan: Plan, links: LinkSubscales, domain: ReportedScale) -> Iterator[ReportedScale]:
+def _subscales(plan: Plan, links: LinkSubscales, domains: list[ReportedScale]) -> list[ReportedScale]:
+    """Of one domain in all jurisdictions, each tied to its own published or carried figures."""
+    by_name: dict[str, list[ReportedScale]] = {}
+    for scale in (scale for domain in domains for scale in _linked_subscales(plan, links, domain)):
+        # With jurisdictions a bridge equates only their pool, which the link has done.
+        bridges = {} if scale.key.jurisdiction else links.link.definition.equivalent
+        by_name.setdefault(scale.name, []).append(_bridged(scale, bridges))
+    return [scale for scales in by_name.values() for scale in _tied(plan, links, scales)]
+
+
+def _linked_subscales(plan: Plan, links: LinkSubscales, domain: ReportedScale) -> Iterator[ReportedScale]:
     is_national = domain.key.jurisdiction is not None
     by_name = subscale_series(plan, links, domain.key.jurisdiction)
     for column, subscales in links.classifications.items():
@@ -134,6 +152,74 @@ def _subscales(plan: Plan, links: LinkSubscales, domain: ReportedScale) -> Itera
             constants = domain.mean, domain.sd, domain.levels
             key = domain.key._replace(domain=name)
             yield ReportedScale(key, reference, *constants, cycles, runs, domain.name, column)
+
+
+def _bridged(scale: ReportedScale, bridges: Mapping[str, str]) -> ReportedScale:
+    """A subscale whose own SD, and not only that of its link, is the same in both samples of a bridge."""
+    for run, _ in scale.runs:
+        if equivalent := {bridge: other for bridge, other in bridges.items() if {bridge, other} <= set(run)}:
+            definition = ScaleDefinition(run[0], equivalent=equivalent)
+            _, moments, gradient = chain_maps(_moments(scale, run).ravel(), run, definition)
+            after = _facts(scale, [*equivalent, *equivalent.values()])
+            scale = _with_moments(scale, run, moments, gradient, after)
+    return scale
+
+
+def _tied(plan: Plan, links: LinkSubscales, scales: list[ReportedScale]) -> Iterator[ReportedScale]:
+    """One subscale in all jurisdictions, mapped to its own published or carried means and SDs.
+
+    Its link gives it the domain's level, and the programme may have published another. As in TIMSS and NAEP,
+    each subscale therefore has a map of its own.
+    """
+    name, by_member = scales[0].name, {scale.key.jurisdiction: scale for scale in scales}
+    members = {
+        cycle: [member for member, scale in by_member.items() if cycle in scale.cycles]
+        for cycle in links.subscales[name]
+    }
+    Problems(part_faults(plan.inputs, name, list(members), scales[0].domains)).refuse_any()
+    fixed, tying, units, after = fixed_moments(plan, str(links.key.analysis), name, members)
+    maps = {}
+    for run in links.runs(name):
+        equivalent = links.link.definition.within(run, list(links.link.fits)).equivalent
+        matched = {cycle: fixed[cycle] for cycle in run if cycle in fixed}
+        for cycle, tie in ScaleDefinition(run[0], False, matched, equivalent).ties(run).items():
+            tied_by = [by_member[member] for member in tying] or scales
+            mean, sd = mixture([_moments(scale, [tie]).ravel().tolist() for scale in tied_by])
+            slope = units.sd * fixed[tie].sd / sd
+            maps[cycle] = units.mean + units.sd * fixed[tie].mean - slope * mean, slope
+            after += tuple(ref for scale in tied_by for ref in _facts(scale, [tie]) if ref not in after)
+    for scale in scales:
+        for run in (run for run, _ in scale.runs if run[0] in maps):
+            of_run = np.transpose([maps[cycle] for cycle in run])
+            moments, gradient = mapped_moments(of_run, _moments(scale, run)), np.diag(np.tile(of_run[1], 2))
+            scale = _with_moments(scale, run, moments, gradient, after)
+        yield scale
+
+
+def _moments(scale: ReportedScale, cycles: Sequence[str]) -> FloatArray:
+    """(2, n_cycles): a subscale's means and SDs."""
+    settings = [scale.cycles[cycle][scale.name].settings for cycle in cycles]
+    return np.array([[each[statistic] for each in settings] for statistic in ("mean", "sd")])
+
+
+def _facts(scale: ReportedScale, cycles: Sequence[str]) -> tuple[Ref, ...]:
+    return tuple(ref for cycle in cycles for ref in scale.cycles[cycle][scale.name].after)
+
+
+def _with_moments(
+    scale: ReportedScale, run: list[str], moments: FloatArray, gradient: FloatArray, after: tuple[Ref, ...]
+) -> ReportedScale:
+    """A subscale with other means and SDs in one run, which have this Jacobian by the old ones."""
+    name, cycles, runs = scale.name, dict(scale.cycles), list(scale.runs)
+    for cycle, (mean, sd) in zip(run, moments.reshape(2, -1).T.tolist(), strict=True):
+        part = cycles[cycle][name]
+        settings = part.settings | {"mean": round(mean, DIGITS), "sd": round(sd, DIGITS)}
+        cycles[cycle] = {name: part._replace(after=(*part.after, *after), settings=settings)}
+    place = [each for each, _ in runs].index(run)
+    trend = runs[place][1][name]
+    settings = trend.settings | {"gradients": [*trend.settings.get("gradients", ()), gradient.tolist()]}
+    runs[place] = run, {name: trend._replace(after=(*trend.after, *after), settings=settings)}
+    return replace(scale, cycles=cycles, runs=runs)
 
 
 def _spread(links: LinkSubscales, draw: DrawSubscales, subscale: str) -> tuple[float, float]:

@@ -106,7 +106,11 @@ class ScaleDefinition:
                 links.append(ScaleLink(kind, cycles[c + 1]))
         return tuple(links)
 
-    def within(self, cycles: Sequence[str]) -> "ScaleDefinition":
-        """For some of the cycles, standardised at the first. Common items never link across a bridge."""
-        equivalent = {bridge: other for bridge, other in self.equivalent.items() if bridge in cycles[1:]}
-        return ScaleDefinition(cycles[0], equivalent=equivalent)
+    def within(self, part: Sequence[str], cycles: Sequence[str]) -> "ScaleDefinition":
+        """For a `part` of the cycles, standardised at the reference or, without that, at its first.
+
+        Common items never link across a bridge, so `check` fails if the part spans one and lacks its samples.
+        """
+        bridges = [segment[0] for segment in self.segments(cycles) if set(segment) & set(part)][1:]
+        reference = self.reference if self.reference in part else part[0]
+        return ScaleDefinition(reference, equivalent={bridge: self.equivalent[bridge] for bridge in bridges})

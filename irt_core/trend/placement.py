@@ -1,28 +1,31 @@
 """What a strategy returns, whether it links or constrains: the cycles placed on one scale by common items."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from irt_core._base.arrays import BoolArray, FloatArray
-from irt_core.data.parameters import ItemParameters
-from irt_core.linking.link import Link
-from irt_core.trend.result import TrendErrors
+
+if TYPE_CHECKING:
+    from irt_core.data.parameters import ItemParameters
+    from irt_core.linking.link import Link
+    from irt_core.trend.result import TrendErrors
 
 
 @dataclass(frozen=True, eq=False)
 class PlacedCycles:
-    parameters: ItemParameters
+    parameters: "ItemParameters"
     standard_errors: FloatArray  # like `parameters.stacked`
     in_link: BoolArray  # (n_cycles, n_items)
     links_back: BoolArray  # (n_cycles, n_items): tied to an earlier cycle or the bank
     maps: FloatArray  # (2, n_cycles): intercept and slope from each calibration's scale to the trend's
     population: FloatArray  # (2, n_cycles): mean and SD on the calibration's scale
-    errors: TrendErrors
+    errors: "TrendErrors"
     items: pl.DataFrame
     calibrations: pl.DataFrame
-    link: Link | None
+    link: "Link | None"
 
 
 def standardised(

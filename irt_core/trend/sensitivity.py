@@ -16,7 +16,8 @@ from irt_core.options.analysis import Analysis
 from irt_core.options.scale import ScaleDefinition
 from irt_core.trend.compose import screened, units_of
 from irt_core.trend.linked import StackedFits
-from irt_core.trend.scale import chain_maps, linked_spans
+from irt_core.trend.maps import chain_maps
+from irt_core.trend.scale import linked_spans
 
 METHODS: dict[str, dict[str, Any]] = {
     "bisquare chain": {"link": "bisquare"},

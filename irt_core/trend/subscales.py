@@ -13,6 +13,7 @@ import numpy as np
 
 from irt_core._base.arrays import FloatArray, Frozen
 from irt_core._base.errors import IrtError
+from irt_core.trend.maps import mapped_errors
 from irt_core.trend.result import Trend, TrendErrors
 
 # The trend of some cycles when only these items link them; None stands for all items.
@@ -43,7 +44,7 @@ def subscale_trends(
         # Whatever puts the domain's link on the reporting scale, such as published moments, applies here too.
         mean, sd = np.transpose([domain[cycle] for cycle in by_items.groups])
         slope = sd / by_all.sd
-        errors = rescaled(by_items.errors, np.tile(slope, 2))
+        errors = mapped_errors(by_items.errors, np.diag(np.tile(slope, 2)))
         trends.append(
             SubscaleTrend(by_items, mean + slope * (by_items.mean - by_all.mean), slope * by_items.sd, errors)
         )
@@ -61,18 +62,5 @@ def _longest_link(link: Linker, items: frozenset[str], cycles: tuple[str, ...]) 
 
 def with_own_spread(errors: TrendErrors, ratios: Sequence[float], variances: Sequence[float]) -> TrendErrors:
     """The errors of SDs that are `ratios` times the link's, where each product has this further variance."""
-    errors = rescaled(errors, np.concatenate([np.ones(len(ratios)), ratios]))
+    errors = mapped_errors(errors, np.diag([1.0] * len(ratios) + list(ratios)))
     return replace(errors, sampling=errors.sampling + np.diag([0.0] * len(ratios) + list(variances)))
-
-
-def rescaled(errors: TrendErrors, factors: FloatArray) -> TrendErrors:
-    """The errors of the means and SDs, each times its factor."""
-    products = np.outer(factors, factors)
-    return replace(
-        errors,
-        sampling=errors.sampling * products,
-        raw=errors.raw * products,
-        corrected=errors.corrected * products,
-        unit_shifts=errors.unit_shifts * factors,
-        deviations=tuple(rows * factors for rows in errors.deviations),
-    )

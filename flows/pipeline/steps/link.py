@@ -42,7 +42,7 @@ STANDARD = {
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LinkCycles(Step):
     kind = "link"
-    version = 2
+    version = 3
     follows = (Calibrate, Published)
     tables = (
         "calibrations",
@@ -128,7 +128,7 @@ class LinkCycles(Step):
         unlinked = (*self.unlinked, *(cell for cell in cells if items is not None and cell[1] not in items))
         # A bank holds for the cycles before the first bridge.
         bank = self.bank if cycles[0] in self.definition.segments(list(self.fits))[0] else None
-        definition = replace(self.definition.within(cycles), on_bank=bank is not None)
+        definition = replace(self.definition.within(cycles, list(self.fits)), on_bank=bank is not None)
         return replace(self, fits=fits, definition=definition, unlinked=unlinked, bank=bank).trend(job)
 
     def run(self, job: Job) -> StepOutput:
@@ -166,28 +166,33 @@ class LinkCycles(Step):
         return self.ref(f"parameters:{cycle}")
 
 
-def _continued(
-    plan: Plan, analysis: str, domain: str, reference: str
-) -> tuple[ScaleDefinition, list[str], Scale, tuple[Ref, ...]]:
-    """What sets the scale, who ties it, its constants, and the steps whose facts have gone into those."""
-    inputs, study, published = plan.inputs, plan.inputs.study, plan.of(Published, domain=domain)
+def fixed_moments(
+    plan: Plan, analysis: str, name: str, members: Mapping[str, Collection[str | None]]
+) -> tuple[dict[str, Matched], list[str], Scale, tuple[Ref, ...]]:
+    """`matched_cycles` of a domain or subscale, their units, and the steps whose facts they rest on."""
+    inputs, published = plan.inputs, plan.of(Published, domain=name)
     of_values: ValueMoments = {}
     for step in published:
         moments = step.facts.get("mean", 0.0), step.facts.get("sd", 1.0)
         of_values.setdefault(step.cycle, {})[step.key.jurisdiction] = moments
     # A jurisdiction that joins a cycle late must not change the tie.
     cycles = {
-        cycle: [name for name in members if name in inputs.released.get(cycle, members)]
-        for cycle, members in cycle_scores(plan)[domain].items()
+        cycle: [member for member in names if member in inputs.released.get(cycle, names)]
+        for cycle, names in members.items()
     }
-    matched, tying = matched_cycles(inputs, analysis, domain, cycles, of_values)
+    matched, tying = matched_cycles(inputs, analysis, name, cycles, of_values)
+    return matched, tying, reporting_scale(inputs, name, of_values), tuple(step.ref() for step in published)
+
+
+def _continued(
+    plan: Plan, analysis: str, domain: str, reference: str
+) -> tuple[ScaleDefinition, list[str], Scale, tuple[Ref, ...]]:
+    """What sets the scale, who ties it, its constants, and the steps whose facts have gone into those."""
+    study, cycles = plan.inputs.study, cycle_scores(plan)[domain]
+    matched, tying, scale, after = fixed_moments(plan, analysis, domain, cycles)
     bridges = {bridge: other for bridge, other in study.bridges.items() if {bridge, other} <= set(cycles)}
     origin = reference if reference in cycles else next(iter(matched or cycles))
-    definition, scale = (
-        ScaleDefinition(origin, False, matched, bridges),
-        reporting_scale(inputs, domain, of_values),
-    )
-    after = tuple(step.ref() for step in published)
+    definition = ScaleDefinition(origin, False, matched, bridges)
     if matched or not is_on_bank(study, domain):
         return definition, tying, scale, after
     if analysis == next(iter(study.analyses)):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LinkSubscales(Step):
     kind = "link_subscales"
-    version = 1
+    version = 2
     follows = (LinkCycles,)
 
     link: LinkCycles

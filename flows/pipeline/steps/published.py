@@ -17,7 +17,7 @@ from trendlink.flows.pipeline.steps.score import SampleRef, Score, jurisdictions
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Published(Step):
     kind = "published"
-    version = 1
+    version = 2
     follows = (PublishedValues, Score)
 
     values: Ref
@@ -38,10 +38,9 @@ class Published(Step):
             }
             for domain in stored.columns if scores else ():
                 # All domains have the cycle's persons and design.
-                score = scores.get(domain) or next(iter(scores.values()))
-                scale = study.composites.get(domain) or study.scale(
-                    domain if domain in scores else domain.partition("/")[0]
-                )
+                parent = domain if domain in scores else domain.partition("/")[0]
+                score = scores.get(parent) or next(iter(scores.values()))
+                scale = study.composites.get(domain) or study.scale(parent)
                 step = cls(
                     key=Key(None, domain, stored.cycle, jurisdiction),
                     values=stored.values(domain, jurisdiction),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from irt_core.reporting.nulls import NullCode
@@ -79,9 +80,12 @@ def _without_change(estimates: pl.DataFrame, earlier: str, later: str) -> pl.Dat
 
 def load_trend(job: Job, part: PartTrend) -> "VariableTrend":
     from irt_core.reporting.change_errors import VariableTrend
+    from irt_core.trend.maps import mapped_errors
     from irt_core.trend.subscales import with_own_spread
 
     errors, settings = job.load(part.errors), part.settings
     if "sd_ratios" in settings:
         errors = with_own_spread(errors, settings["sd_ratios"], settings["sd_variances"])
+    for gradient in settings.get("gradients", ()):
+        errors = mapped_errors(errors, np.array(gradient))
     return VariableTrend(settings["cycles"], errors, settings["scale_sd"])
