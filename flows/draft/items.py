@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 from trendlink.flows.draft import names
 from trendlink.flows.draft.codes import Scoring, from_codes, from_labels
@@ -80,6 +80,20 @@ def cycle_items(
         if re.search(r"\bexcluded\b", item.column.variable.label, re.I):
             item.ask("Its label says that the programme excluded it. Set `use` to 0 to do the same.")
     return items, dict(left_out)
+
+
+def take_attributes(items: Sequence[DraftItem], files: Sequence[Profile]) -> dict[str, str]:
+    """Give the items the domains and testlets that long files state. Return the column of each."""
+    columns = {}
+    for file, (attribute, candidates) in product(files, names.ITEM_ATTRIBUTES.items()):
+        if file.long and (column := file.named(*candidates)) and column not in file.long:
+            pairs = file.labels(file.long.item, column).drop_nulls().unique()
+            # A column that differs between an item's rows describes the persons or the forms.
+            if len(values := dict(pairs.rows())) == len(pairs):
+                columns[attribute] = column
+                for item in items:
+                    setattr(item, attribute, values.get(item.column.name, getattr(item, attribute)))
+    return columns
 
 
 def key_column(file: Profile, string: str) -> str | None:

@@ -29,6 +29,11 @@ ROLES = (*PERSONS, *SCHOOLS, *COUNTRIES, *WEIGHTS, *SEXES, *FORMS, *ZONES, *HALV
 
 LONG_ITEMS = ("item", "item_id", "itemid", "item_name", "variable")
 LONG_RESPONSES = ("response", "resp", "value", "score", "answer", "code")
+# Columns of a long file that describe its items, by the item table's column.
+ITEM_ATTRIBUTES = {
+    "domain": ("domain", "subject_area", "subtest", "test", "scale", "dimension"),
+    "testlet": ("testlet", "task", "unit", "stimulus", "passage"),
+}
 KEYS = r"(?i)key|gabarito|solution"  # in the name of a column that holds a string of keys
 
 # A programme's name for an item has a subject and a number that last, and letters for the mode or the

@@ -15,7 +15,14 @@ from trendlink.flows.draft.background import (
     person_columns,
     plausible_values,
 )
-from trendlink.flows.draft.items import NO_ITEMS, DraftItem, cycle_items, key_column, match_items
+from trendlink.flows.draft.items import (
+    NO_ITEMS,
+    DraftItem,
+    cycle_items,
+    key_column,
+    match_items,
+    take_attributes,
+)
 from trendlink.flows.draft.profile import Profile, profile
 from trendlink.flows.draft.questions import layout_questions, published_questions
 from trendlink.flows.draft.writing import ITEM_FILE, item_table_text, study_text
@@ -113,6 +120,13 @@ def _draft_cycle(
         rule = "no column looks like an item, with scores, options or labelled codes"
         raise Refusal(Problem(file=some(str(file.path) for file in profiles), rule=rule, fix=fix))
     items, left_out = cycle_items(name, files, programme)
+    attributes = take_attributes(items, files)
+    if "domain" in attributes and len(domains := sorted({item.domain for item in items} - {""})) > 1:
+        questions.append(
+            f"Is each of {some(domains)} a domain with a scale of its own, as drafted from the column "
+            f"{attributes['domain']}? If they are parts of one scale, rename `domain` in the item table, and "
+            "name that column in `subscales` under [scale]."
+        )
     keys: dict[str, Any] = {"name": name, "file" if len(files) == 1 else "files": _relative(files, folder)}
     if students:
         keys["students"] = _relative(students, folder)
@@ -123,7 +137,7 @@ def _draft_cycle(
     accounted -= set(left_out.pop(NO_ITEMS, ()))
     accounted |= {key_column(file, string) or "" for file in files for string in file.strings}
     accounted |= {*keys.get("long", {}).values(), *(name for names in scales.values() for name in names)}
-    known = set(map(folded, accounted))
+    known = set(map(folded, {*accounted, *attributes.values()}))
     columns = {
         key: column.name for file in profiles for key, column in file.columns.items() if key not in known
     }

@@ -56,6 +56,21 @@ def test_jurisdictions_are_named_by_one_column_in_all_cycles_and_ids_count_withi
     assert written["data"] == {"jurisdiction": "country", "person": "id", "cluster": "school"}
 
 
+def test_a_long_files_domains_and_testlets_are_drafted(tmp_path):
+    rows = PLAIN.unpivot(index="id", variable_name="item").drop_nulls()
+    number = pl.col("item").str.slice(1).cast(pl.Int64)
+    domain = pl.when(number < 6).then(pl.lit("reading")).otherwise(pl.lit("listening"))
+    draft = drafted(tmp_path, {"2019.csv": rows.with_columns(Domain=domain, task=number // 3)})
+    assert any("Is each of listening, reading a domain" in question for question in draft.questions)
+    table = pl.read_csv(tmp_path / "items.csv")
+    assert table.select(pl.col("domain") == domain, pl.col("testlet") == number // 3).to_numpy().all()
+
+    # The same names can describe persons.
+    (tmp_path / "other").mkdir()
+    drafted(tmp_path / "other", {"2019.csv": rows.with_columns(test=pl.col("id") % 2)})
+    assert "domain" not in pl.read_csv(tmp_path / "other" / "items.csv").columns
+
+
 def test_a_line_that_a_question_suggests_can_be_copied_from_the_study_file(tmp_path):
     values = np.random.default_rng(1).normal(500, 100, (2, len(PLAIN)))
     drafted(tmp_path, {"2019.csv": PLAIN.with_columns(PV1=values[0], PV2=values[1])})
