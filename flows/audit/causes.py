@@ -33,8 +33,16 @@ def causes(old: ViewReader, new: ViewReader) -> list[Cause]:
 def summary(listed: list[Cause]) -> str:
     """One sentence for each action."""
     by_action = defaultdict(list)
+    # A cycle that comes or goes brings its items' rows along.
+    cycles = tuple(
+        f" in {cause.subject.removeprefix('cycle ')}"
+        for cause in listed
+        if cause.subject.startswith("cycle ")
+    )
     for cause in listed:
-        by_action[cause.action].append(cause.subject)
+        is_implied = cause.subject.startswith("item ") and cause.subject.endswith(cycles)
+        if cause.action == "changed" or not is_implied:
+            by_action[cause.action].append(cause.subject)
     sentences = (f"{action.capitalize()} {some(subjects, 6)}." for action, subjects in by_action.items())
     unchanged = "No file, key or setting changed, apart from the order of analyses or unused items."
     return " ".join(sentences) or unchanged

@@ -328,7 +328,7 @@ def test_a_vanished_file_removes_its_cycle_only_on_request(published):
     assert "has not left" in update(published, "--remove", "2023", status=1).err
     hold_back(published, "2023")
     assert '--remove "2023"' in update(published, status=1).err
-    assert "Removed cycle 2023" in update(published, "--remove", "2023").out
+    assert "Removed cycle 2023, the file incoming/2023.csv.\n" in update(published, "--remove", "2023").out
     assert [len(view(published, "trend", version)) for version in (1, 2)] == [3, 2]
     hold_back(published, "2017")
     assert 'reference cycle "2017" is no longer' in update(published, "--remove", "2017", status=1).err

@@ -48,7 +48,7 @@ def large_dif(dif: pl.DataFrame) -> Iterator[Finding]:
     large = _judged(dif).filter(size > LARGE_DIF, size > CERTAIN * pl.col("variance").sqrt())
     for (grouping, item), rows in large.group_by("grouping", "item", maintain_order=True):
         shifts = (
-            f"{abs(shift):.1f} logits {'harder' if shift > 0 else 'easier'} for {value}"
+            f"{abs(shift):.1f} logits {'harder' if shift > 0 else 'easier'} for the group {value}"
             for value, shift in rows["group_value", "dif"].rows()
         )
         message = f'it is much harder or easier for some groups of "{grouping}" than for equally able others'
