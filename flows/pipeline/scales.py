@@ -157,7 +157,7 @@ def _linked_subscales(plan: Plan, links: LinkSubscales, domain: ReportedScale) -
 def _bridged(scale: ReportedScale, bridges: Mapping[str, str]) -> ReportedScale:
     """A subscale whose own SD, and not only that of its link, is the same in both samples of a bridge."""
     for run, _ in scale.runs:
-        if equivalent := {bridge: other for bridge, other in bridges.items() if {bridge, other} <= set(run)}:
+        if equivalent := _within(bridges, run):
             definition = ScaleDefinition(run[0], equivalent=equivalent)
             _, moments, gradient = chain_maps(_moments(scale, run).ravel(), run, definition)
             after = _facts(scale, [*equivalent, *equivalent.values()])
@@ -180,7 +180,7 @@ def _tied(plan: Plan, links: LinkSubscales, scales: list[ReportedScale]) -> Iter
     fixed, tying, units, after = fixed_moments(plan, str(links.key.analysis), name, members)
     maps = {}
     for run in links.runs(name):
-        equivalent = links.link.definition.within(run, list(links.link.fits)).equivalent
+        equivalent = _within(links.link.definition.equivalent, run)
         matched = {cycle: fixed[cycle] for cycle in run if cycle in fixed}
         for cycle, tie in ScaleDefinition(run[0], False, matched, equivalent).ties(run).items():
             tied_by = [by_member[member] for member in tying] or scales
@@ -194,6 +194,10 @@ def _tied(plan: Plan, links: LinkSubscales, scales: list[ReportedScale]) -> Iter
             moments, gradient = mapped_moments(of_run, _moments(scale, run)), np.diag(np.tile(of_run[1], 2))
             scale = _with_moments(scale, run, moments, gradient, after)
         yield scale
+
+
+def _within(bridges: Mapping[str, str], run: Sequence[str]) -> dict[str, str]:
+    return {bridge: other for bridge, other in bridges.items() if {bridge, other} <= set(run)}
 
 
 def _moments(scale: ReportedScale, cycles: Sequence[str]) -> FloatArray:

@@ -9,7 +9,7 @@ from irt_core.data.parameters import ItemParameters
 from irt_core.options.population import PopulationOptions
 from irt_core.reporting import likelihoods, regression
 from irt_core.reporting.likelihoods import Dimension
-from irt_core.reporting.plausible import draw_plausible_values, fit_population_model
+from irt_core.reporting.plausible import draw_plausible_values, fit_population_model, sd_ratio
 from support.irt import answer, log_likelihoods, make_items, marginal
 from support.population import estimated, figure, table_of
 
@@ -273,3 +273,16 @@ def test_bad_arguments_are_refused(change, message):
     scores, items = assessed(rng.normal(size=(50, 2)), rng, n_items=3)
     with pytest.raises(irt_core.IrtError, match=message):
         irt_core.plausible_values(**{"responses": scores, "items": items} | change)
+
+
+def test_a_ratio_of_sds_has_the_variance_of_drawing_its_values_again():
+    rng, weights = np.random.default_rng(0), np.ones(200)
+    means = rng.normal(size=(200, 1))
+    ratios, variances = np.transpose(
+        [
+            sd_ratio(*(means + sd * rng.normal(size=(200, 5)) for sd in (0.6, 0.3)), weights)
+            for _ in range(400)
+        ]
+    )
+    assert ratios.mean() == pytest.approx(np.sqrt((means.var() + 0.36) / (means.var() + 0.09)), abs=0.005)
+    assert variances.mean() == pytest.approx(ratios.var(), rel=0.2)
