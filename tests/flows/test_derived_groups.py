@@ -1,9 +1,11 @@
 """Crosses, cuts and quantile groups in the study file."""
 
+import numpy as np
 import polars as pl
 import pytest
 
-from support.inputs import raw_and_scored, refusal, scored, write_study
+from irt_core import analyze, sampling
+from support.inputs import as_frame, booklet_scores, raw_and_scored, refusal, scored, write_study
 from support.warehouse import edit, view
 from trendlink.flows import release, update
 from trendlink.flows.ingest.scoring import group_labels
@@ -68,3 +70,29 @@ def test_a_grouping_that_is_added_after_a_release_adds_rows_and_moves_none(publi
         kept = after.filter(pl.col("grouping") != "both")
         assert kept.drop("version", "source").equals(before.drop("version", "source"))
         assert after.filter(grouping="both", group_value="girl/north")["standard_error"].min() > 0
+
+
+@pytest.mark.slow
+def test_quantile_groups_of_published_values_are_cut_among_their_persons_and_under_each_replicate(tmp_path):
+    rng, person = np.random.default_rng(1), np.arange(600)
+    escs = rng.normal(size=600).round(3)
+    # The persons of the lowest status have no published values.
+    values = np.where(escs > -1, 500 + 60 * escs + rng.normal(0, 60, (2, 600)), np.nan)
+    columns = {"escs": escs, "zone": person // 30, "half": person % 2, "PV1": values[0], "PV2": values[1]}
+    frame = as_frame(booklet_scores(1, 600)).with_columns(**columns).fill_nan(None)
+    frame.write_csv(tmp_path / "2019.csv")
+    pl.DataFrame({"item": frame.columns[1:-5], "max_score": 1}).write_csv(tmp_path / "items.csv")
+    (tmp_path / "study.toml").write_text("""
+        [[cycles]]
+        file = "2019.csv"
+        person = "id"
+        replicates = { method = "jk2-full", zone = "zone", half = "half" }
+        groups = { third = { column = "escs", quantiles = 3 } }
+        published_values = "PV*"
+    """)
+    update(tmp_path)
+    rows = view(tmp_path, "estimates").filter(pl.col("versus").is_null(), grouping="third", statistic="mean")
+    design = sampling.jackknife(np.ones(600), frame["zone"], frame["half"], full=True)
+    expected = analyze(frame, "x", values={"x": ["PV1", "PV2"]}, design=design, by=["quantiles(escs, 3)"])
+    for column in ("n_persons", "estimate", "standard_error"):
+        assert rows[column].to_list() == pytest.approx(expected.table[column].to_list())

@@ -23,6 +23,7 @@ class Published(Step):
     values: Ref
     sample: SampleRef
     groups: Ref
+    quantiles: Ref
     schools: Ref
     levels: tuple[float, ...]
     options: PopulationOptions
@@ -46,6 +47,7 @@ class Published(Step):
                     values=stored.values(domain, jurisdiction),
                     sample=score.sample,
                     groups=score.ref("groups"),
+                    quantiles=score.ref("quantiles"),
                     schools=score.ref("schools"),
                     levels=scale.levels,
                     options=study.population,
@@ -60,13 +62,16 @@ class Published(Step):
         import numpy as np
 
         from irt_core.reporting.changes import cycle_table
-        from irt_core.reporting.estimates import estimate_cycle
+        from irt_core.reporting.estimates import ScalePart, estimate_scale
+        from irt_core.reporting.groups import QuantileGrouping
         from irt_core.reporting.statistics import moments
 
         values, groups, schools = map(job.load, (self.values, self.groups, self.schools))
         sample = self.sample.load(job)
-        estimates = estimate_cycle(
-            values, sample.design, groups, schools, None, None, self.levels, self.options, job.threads
+        quantiles = {name: QuantileGrouping(*stored) for name, stored in job.load(self.quantiles).items()}
+        parts = [ScalePart(values, None, None)]
+        estimates = estimate_scale(
+            parts, sample.design, groups, schools, self.levels, self.options, job.threads, quantiles
         )
         # The calibration describes those who have responses, so the tie matches the same persons.
         both = (
