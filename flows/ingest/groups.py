@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from irt_core._base.arrays import FloatArray
+from irt_core._base.frames import as_strings
 from irt_core.reporting.groups import BLANK, QuantileGrouping, cut_labels, labelled
 from trendlink.flows.ingest.background import without_missing_codes
 from trendlink.flows.ingest.notes import Note
@@ -27,7 +28,7 @@ def with_derived_groups(cycle: Cycle, persons: pl.DataFrame, notes: list[Note]) 
         elif isinstance(grouping, Intervals):
             index = persons[f"index:{name}"]
             cells = index.drop_nulls().unique().alias("number").to_frame()
-            cells = cells.with_columns(text=pl.col("number").cast(pl.String).str.strip_suffix(".0"))
+            cells = cells.with_columns(text=as_strings(cells["number"]))
             index = without_missing_codes(grouping.column, index, cells, notes)
             if grouping.quantiles:
                 derived = index.alias(f"quantiles:{grouping.quantiles}:{name}")

@@ -23,6 +23,13 @@ def as_frame(table: Any, what: str) -> pl.DataFrame:
     return pl.DataFrame([as_series(str(name), column) for name, column in table.items()])
 
 
+def as_strings(column: pl.Series) -> pl.Series:
+    """A column of codes as text. pandas turns whole numbers into floats beside a blank; 1.0 is still "1"."""
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return column.cast(pl.String)
+
+
 def as_series(name: str, column: Any) -> pl.Series:
     """Convert a column of any library, or a list. pandas' several marks for a blank become null."""
     if isinstance(column, pl.Series):

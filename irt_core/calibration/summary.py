@@ -1,6 +1,6 @@
 """A calibration with its sampling covariance, and without its persons: all that a link needs of it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
 from irt_core.calibration import covariance
 from irt_core.calibration.prepare import PreparedCycle, prepare
 from irt_core.calibration.replicates import Replicates, under_replicates
-from irt_core.calibration.separate import SeparateFit, fit_alone, without_failing_items
+from irt_core.calibration.separate import SeparateFit, without_failing_items
 from irt_core.calibration.stages import Fitted, sensitivities
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Sample
@@ -66,24 +66,6 @@ class CycleFit(Frozen):
     @property
     def unit_slopes(self) -> bool:
         return bool(self.items["model"].is_in(["1PL", "PCM"]).all())
-
-
-def fit_cycle(
-    name: str,
-    sample: Sample,
-    options: FitOptions,
-    models: Mapping[str, str],
-    threads: int = 1,
-    *,
-    earlier: Mapping[str, bool] | None = None,
-    multiple_choice: Collection[str] = (),
-) -> CycleFit:
-    """Calibrate one cycle alone, and again under each of its replicates.
-
-    `earlier` says which items of the bank and the earlier cycles have guessing; see `CycleFit.guessing`.
-    """
-    fit = fit_alone(prepare(name, sample, options, models), earlier or {}, multiple_choice)
-    return summarise_cycle(fit, threads)
 
 
 def summarise_cycle(fit: SeparateFit, threads: int) -> CycleFit:

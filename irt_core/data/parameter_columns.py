@@ -10,6 +10,7 @@ import polars as pl
 
 from irt_core._base.arrays import BoolArray
 from irt_core._base.errors import IrtError
+from irt_core._base.frames import as_strings
 from irt_core._base.names import NUMERIC_COLUMN, PARAMETER_COLUMN, natural
 
 # Columns that may hold numbers and say nothing about an item's response function.
@@ -26,8 +27,7 @@ _UPPER_ASYMPTOTES = ("u", "upper", "upper_asymptote")
 
 def text_of(column: pl.Series) -> list[Any]:
     """A column of names as text, with None for a blank."""
-    text = column.cast(pl.String).str.strip_chars().replace("", None)
-    return (text.str.strip_suffix(".0") if column.dtype.is_float() else text).to_list()
+    return as_strings(column).str.strip_chars().replace("", None).to_list()
 
 
 def location_columns(names: Sequence[str]) -> list[str]:

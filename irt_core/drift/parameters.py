@@ -63,7 +63,7 @@ class LinkedItems:
         )
 
     def rmsd(self, anchor: BoolArray) -> DriftStatistics:
-        """The RMSD of calibrated common item, also of those outside the anchor."""
+        """The RMSD of every common item, also of those outside the anchor."""
         comparison, link, statistics = (
             self._comparison,
             self._linked(anchor),
@@ -92,7 +92,7 @@ class LinkedItems:
         return statistics
 
     def wald(self, anchor: BoolArray) -> DriftStatistics:
-        """Lord's χ², with the link's unlinked sampling error in the covariance."""
+        """Lord's χ², with the link's own sampling error in the covariance."""
         comparison, kind, statistics = (
             self._comparison,
             self._options.dif_type,
@@ -103,7 +103,7 @@ class LinkedItems:
             if not len(contrasts):
                 continue
             values, errors = batch.linearised(lambda values: _tested(values, kind))
-            # A unit slope is no estimate, and differs between the cycles only by the link's unlinked error.
+            # A unit slope is no estimate, and differs between the cycles only by the link's own error.
             estimated = (comparison.parameters.a[np.ix_(batch.cycles, batch.items)] != 1).any(axis=0)
             errors[..., 0] *= (estimated | (kind == "uniform"))[:, None, None]
             differences = (contrasts @ values).reshape(len(values), -1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -28,7 +28,6 @@ Family = Annotated[
     AfterValidator(lambda model: FAMILIES[model]),
 ]
 StrategyName = Literal["separate", "concurrent", "fixed", "common_slopes", "regularized"]
-STRATEGIES: tuple[str, ...] = get_args(StrategyName)
 
 _Nodes = Annotated[Whole, Field(ge=5, le=2001), expecting("a whole number from 5 to 2001")]
 _Range = Annotated[

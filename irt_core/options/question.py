@@ -1,4 +1,4 @@
-"""The options of a question to plausible values: of `analyze`, and of a study's [questions] tables."""
+"""The options of a question to plausible values: of `analyze`, and of a study's [answers] tables."""
 
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal

@@ -73,8 +73,7 @@ class ChangeErrors:
         """With the imputation variance in it, and its degrees of freedom."""
         gradient, (deviations, sample_df) = np.hstack(gradients), self._trend_deviations()
         covariances = {sample: matrix.T @ matrix for sample, matrix in deviations.items()}
-        # A trend's own covariance is exact where its stored deviations are pooled, so they are rescaled to
-        # it.
+        # A trend's covariance is exact, and its stored deviations may be pooled, so they are rescaled to it.
         covariance = np.sum(list(covariances.values()), axis=0)
         pooled = _quadratic(gradient, covariance)
         for v, (trend, columns) in enumerate(zip(self.trends, self.columns, strict=True)):

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import SuperLU, splu
 
 from irt_core._base.arrays import FloatArray, Frozen, IntArray
 from irt_core._base.errors import IrtError
+from irt_core._base.frames import as_strings
 from irt_core._base.threads import slices
 from irt_core.reporting.groups import BLANK, Grouping
 
@@ -67,9 +68,7 @@ class Contrasts(Frozen):
 
 def as_categories(variable: pl.Series) -> pl.Series:
     """Numbers as text, so that they do not enter linearly."""
-    if variable.dtype.is_float():
-        return variable.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    return variable.cast(pl.String) if variable.dtype.is_numeric() else variable
+    return as_strings(variable) if variable.dtype.is_numeric() else variable
 
 
 def category_codes(variable: pl.Series) -> IntArray:

@@ -8,6 +8,7 @@ import polars as pl
 
 from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.errors import IrtError
+from irt_core._base.frames import as_strings
 from irt_core._base.names import natural
 from irt_core.reporting.formulas import Factor
 from irt_core.reporting.groups import BLANK, QuantileGrouping, cut_labels
@@ -57,9 +58,7 @@ def levels_of(factor: Factor, frames: Sequence[pl.DataFrame]) -> pl.Series:
 
 
 def labels_of(levels: pl.Series) -> list[str]:
-    """The levels as text. pandas turns whole numbers into floats where one is missing; 1.0 is still "1"."""
-    text = levels.cast(pl.String)
-    return (text.str.strip_suffix(".0") if levels.dtype.is_float() else text).to_list()
+    return as_strings(levels).to_list()
 
 
 def classify_column(column: pl.Series, levels: pl.Series) -> Classification:

@@ -20,8 +20,7 @@ class Factor:
 
     text: str
     expression: Expression
-    # How it is made categorical. Text is categorical without any, and so is whatever a question is grouped
-    # by.
+    # How it is made categorical. Text, and whatever a question is grouped by, needs none.
     function: Literal["C", "cut", "quantiles"] | None = None
     reference: str | None = None  # of C: the level that the others are compared with
     cuts: tuple[float, ...] = ()  # of cut: the lower bound of each interval but the first

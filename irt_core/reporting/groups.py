@@ -10,7 +10,7 @@ import polars as pl
 
 from irt_core._base.arrays import FloatArray, Frozen, IntArray
 from irt_core._base.errors import IrtError
-from irt_core._base.frames import as_series
+from irt_core._base.frames import as_series, as_strings
 from irt_core._base.names import natural
 from irt_core.reporting.statistics import QuantileFunction
 from irt_core.sampling import SamplingDesign
@@ -28,10 +28,7 @@ class Grouping(Frozen):
 
     @classmethod
     def of(cls, column: pl.Series) -> "Grouping":
-        if column.dtype.is_float():
-            # pandas turns whole numbers into floats where one is missing; 1.0 is still group "1".
-            column = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-        text = column.cast(pl.String).replace("", None)
+        text = as_strings(column).replace("", None)
         labels = sorted(text.drop_nulls().unique(), key=natural)
         codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(BLANK)
         return cls(column.name, tuple(labels), codes.to_numpy())

@@ -14,13 +14,13 @@ from irt_core import sampling
 from irt_core._base.arrays import FloatArray
 from irt_core._base.display import Result
 from irt_core._base.errors import IrtError
-from irt_core._base.frames import as_frame, as_series
+from irt_core._base.frames import as_frame
 from irt_core.data.frames import to_responses
 from irt_core.data.parameter_table import read_parameters
 from irt_core.options.population import PopulationOptions
 from irt_core.options.validation import Whole, checked, expecting
 from irt_core.reporting.conditioning import as_categories
-from irt_core.reporting.groups import BLANK, Grouping, columns_of
+from irt_core.reporting.groups import BLANK, Grouping, columns_of, school_numbers
 from irt_core.reporting.likelihoods import Dimension
 from irt_core.reporting.plausible import PopulationModel, draw_plausible_values, fit_population_model
 
@@ -206,7 +206,4 @@ def _design(weights: ArrayLike | None, schools: Any, n_persons: int) -> sampling
         raise IrtError(f"There are {n_persons} persons, but {numbers.size} weights. Give one for each.")
     if schools is None:
         return sampling.independent(numbers)
-    codes = Grouping.of(as_series("schools", schools)).codes
-    if len(codes) != n_persons or (codes == BLANK).any():
-        raise IrtError(f"schools needs one id, not blank, for each of the {n_persons} persons.")
-    return sampling.clustered(numbers, codes)
+    return sampling.clustered(numbers, school_numbers(schools, n_persons))

@@ -4,6 +4,10 @@ import numpy as np
 import polars as pl
 from scipy.special import logsumexp
 
+from irt_core.calibration.prepare import prepare
+from irt_core.calibration.separate import fit_alone
+from irt_core.calibration.summary import summarise_cycle
+
 
 def probabilities(theta, a, b, c=0.0, tau=(0.0,)):
     """(len(theta), n_categories)."""
@@ -72,3 +76,8 @@ def marginal(frame, items, mean=0.0, sd=1.0):
     z = np.linspace(-8, 8, 1201)
     prior = -z * z / 2
     return logsumexp(log_likelihoods(frame, items, mean + sd * z) + prior - logsumexp(prior), axis=1)
+
+
+def fit_cycle(name, sample, options, earlier=None):
+    """A cycle's separate calibration with its errors, as the step `calibrate` makes it."""
+    return summarise_cycle(fit_alone(prepare(name, sample, options, {}), earlier or {}, ()), 1)

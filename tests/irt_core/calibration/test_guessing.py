@@ -8,10 +8,9 @@ from scipy import optimize, stats
 import irt_core
 from irt_core import IrtError, sampling
 from irt_core.calibration.guessing import ASYMPTOTES, log_bayes_factors
-from irt_core.calibration.summary import fit_cycle
 from irt_core.data.frames import to_samples
 from irt_core.options.fit import FitOptions
-from support.irt import answer, items_of, log_likelihoods, make_groups, make_items, probabilities
+from support.irt import answer, fit_cycle, items_of, log_likelihoods, make_groups, make_items, probabilities
 
 
 def hard(items):
@@ -97,7 +96,7 @@ def test_an_item_that_nearly_nobody_solves_stops_nothing(data, model, n_right):
     )
     design = sampling.jackknife(np.ones(900), np.arange(900) % 3, np.arange(900) // 3 % 2, full=False)
     sample = to_samples({"1": frame}, designs={"1": design})["1"]
-    fit = fit_cycle("1", sample, FitOptions.of(model=model), {}, earlier=dict.fromkeys(GUESSED, True))
+    fit = fit_cycle("1", sample, FitOptions.of(model=model), earlier=dict.fromkeys(GUESSED, True))
     assert (fit.items.filter(pl.col("item").is_in(GUESSED - {"I05"}))["model"] == "3PL").all()
     assert np.isfinite(fit.variations[0].covariance).all()
     assert np.isfinite(irt_core.calibrate([frame], model).vcov.matrix).all()

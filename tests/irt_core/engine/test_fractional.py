@@ -9,12 +9,11 @@ from scipy.special import logsumexp, softmax
 
 import irt_core
 from irt_core import IrtError, sampling
-from irt_core.calibration.summary import fit_cycle
 from irt_core.data.sample import Responses, Sample
 from irt_core.engine.information import person_gradients
 from irt_core.engine.posterior import log_likelihoods
 from irt_core.options.fit import FitOptions
-from support.irt import items_of, make_groups, make_items, probabilities
+from support.irt import fit_cycle, items_of, make_groups, make_items, probabilities
 
 ITEMS = make_items(9, partial_credit=2, guessing=3)
 MODELS = dict.fromkeys(["I01", "I02", "I03"], "3pl")
@@ -100,7 +99,7 @@ def test_person_scores_count_the_fractions(samples, fit):
 def test_a_replicate_is_the_calibration_under_its_weights(samples):
     sample, options = samples["1"], FitOptions.of(model="2pl")
     design = sampling.jackknife(sample.design.weights, np.arange(600) % 3, np.arange(600) % 2, full=False)
-    summary = fit_cycle("1", replace(sample, design=design), options, {})
+    summary = fit_cycle("1", replace(sample, design=design), options)
     again = irt_core.calibrate(
         {"1": replace(sample, design=sampling.independent(design.replicate(0)))}, "2pl"
     )

@@ -3,11 +3,10 @@ import polars as pl
 import pytest
 
 from irt_core import IrtError, estimate_trend
-from irt_core.calibration.summary import fit_cycle
 from irt_core.options.analysis import Analysis
 from irt_core.trend.drift import find_drift
 from support.drift import METHODS, changed, groups_of, shifted
-from support.irt import make_items
+from support.irt import fit_cycle, make_items
 
 ITEMS = make_items(12)
 SECOND = shifted(ITEMS, ["I01", "I02"], 0.9)
@@ -50,7 +49,7 @@ def test_purified_concurrent_calibration_frees_slopes_too():
 
 def test_the_diagnostic_reads_no_responses_and_drops_nothing():
     analysis, plain = Analysis.of(link="mgm"), estimate_trend(DATA, link="mgm")
-    fits = {name: fit_cycle(name, sample, analysis.fit, {}) for name, sample in plain.samples.items()}
+    fits = {name: fit_cycle(name, sample, analysis.fit) for name, sample in plain.samples.items()}
     dif = find_drift(fits, {}, analysis, {}, {})
     assert dif.dropped == {}
     assert set(dif.flagged) >= {"I01", "I02", "I05"}
