@@ -35,6 +35,12 @@ class TotalErrors(Frozen):
         error = np.where(self.total_error > 0, self.total_error, np.nan)
         return np.asarray(2 * special.stdtr(self.degrees_of_freedom, -np.abs(estimate) / error))
 
+    def tests(self, estimate: ArrayLike) -> dict[str, FloatArray]:
+        """The columns `degrees_of_freedom`, `lower`, `upper` and `p_value`."""
+        lower, upper = self.interval(estimate)
+        df, p_value = self.degrees_of_freedom, self.p_value(estimate)
+        return {"degrees_of_freedom": df, "lower": lower, "upper": upper, "p_value": p_value}
+
 
 class ErrorCovariances(Protocol):
     """The errors of some statistics of every cycle: all cycles' first statistic, then their second."""
@@ -61,6 +67,11 @@ def contrast_matrix(n_cycles: int, n_statistics: int, pairs: Sequence[tuple[int,
     )
 
 
+def difference_variances(covariance: FloatArray) -> FloatArray:
+    """(n, n): the variance of each figure less each other one."""
+    return np.add.outer(np.diag(covariance), np.diag(covariance)) - 2 * covariance
+
+
 def contrast_table(
     cycles: Sequence[str],
     estimates: Mapping[str, FloatArray],
@@ -83,7 +94,6 @@ def contrast_table(
     raw = np.maximum(raw, 0) + unknown
     total = total_errors(sampling, raw, corrected + unknown, errors.linking_df[first, second], sampling_df)
     change = contrasts @ np.concatenate(list(estimates.values()))
-    lower, upper = total.interval(change)
     columns = {
         "from_group": pl.Series([cycles[g] for g in first], dtype=pl.String),
         "to_group": pl.Series([cycles[g] for g in second], dtype=pl.String),
@@ -94,10 +104,7 @@ def contrast_table(
         "standard_error": total.standard_error,
         "linking_error": total.linking_error,
         "total_error": total.total_error,
-        "degrees_of_freedom": total.degrees_of_freedom,
-        "lower": lower,
-        "upper": upper,
-        "p_value": total.p_value(change),
+        **total.tests(change),
         "raw_linking_error": np.sqrt(raw),
         "truncated": total.truncated,
         "n_units": errors.n_units[first, second],

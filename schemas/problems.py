@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from irt_core.options.validation import LONGEST_VALUE
+from irt_core.options.validation import LONGEST_VALUE, listed
 from irt_core.options.validation import suggestion as suggestion
 
 MOST_SHOWN = 40
@@ -72,10 +72,8 @@ class Problems(list[Problem]):
 
 
 def some(names: Iterable[str], most: int = 8) -> str:
-    """A list for a message, cut short where it is long."""
-    every = list(names)
-    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
-    return ", ".join(_shortened(name) for name in every[:most]) + rest
+    """A short list of the user's own values, each of which may be long."""
+    return listed(map(_shortened, names), most)
 
 
 def printable(text: str) -> str:

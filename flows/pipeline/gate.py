@@ -10,7 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from irt_core.review.findings import Finding, Severity, listed
+from irt_core.options.validation import listed
+from irt_core.review.findings import Finding, Severity
 from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Step

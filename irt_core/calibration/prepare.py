@@ -38,6 +38,11 @@ class PreparedCycle:
         return frozenset(item for item, kind, steps in items if kind == "1pl" and steps)
 
     @property
+    def in_logits(self) -> bool:
+        """Whether unit slopes set the scale, so that the SD is estimated."""
+        return self.options.free_sigma and bool(self.unit_slopes)
+
+    @property
     def has_reporting_fit(self) -> bool:
         """Whether the reported population has other scores or weights than the calibration."""
         return self.sample.scoring is not None or self.sample.senate is not None

@@ -72,7 +72,7 @@ def constrained_model(
 
 def _standardised(cycles: Sequence[PreparedCycle], pinned_means: Set[int] = frozenset({0})) -> Constraints:
     """Unit slopes set the scale themselves; otherwise the first cycle's SD does."""
-    in_logits = cycles[0].options.free_sigma and any(cycle.unit_slopes for cycle in cycles)
+    in_logits = any(cycle.in_logits for cycle in cycles)
     return Constraints(pinned_means=pinned_means, pinned_sds=frozenset() if in_logits else {0})
 
 

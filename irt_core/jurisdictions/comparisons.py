@@ -10,7 +10,7 @@ import polars as pl
 from irt_core._base.arrays import FloatArray
 from irt_core.jurisdictions.trends import JurisdictionTrends
 from irt_core.reporting.multiplicity import adjust_p_values
-from irt_core.uncertainty import LEVEL, satterthwaite, total_errors
+from irt_core.uncertainty import LEVEL, difference_variances, satterthwaite, total_errors
 
 # For each average and each cycle that has all its members, their weights. Those sum to 1.
 AverageWeights = Mapping[str, Mapping[str, Mapping[str, float]]]
@@ -98,8 +98,7 @@ def difference_table(compared: Compared) -> pl.DataFrame:
     """
     n = compared.n_jurisdictions
     sampling, raw, corrected = (
-        np.add.outer(np.diag(matrix), np.diag(matrix))[:n] - 2 * matrix[:n]
-        for matrix in (compared.sampling, compared.raw, compared.corrected)
+        difference_variances(matrix)[:n] for matrix in (compared.sampling, compared.raw, compared.corrected)
     )
     variances, sampling_df = np.diag(compared.sampling), compared.sampling_df
     degrees = satterthwaite(
@@ -129,9 +128,7 @@ def difference_table(compared: Compared) -> pl.DataFrame:
         "standard_error": errors.standard_error,
         "linking_error": errors.linking_error,
         "total_error": errors.total_error,
-        "degrees_of_freedom": errors.degrees_of_freedom,
-        **dict(zip(("lower", "upper"), errors.interval(differences), strict=True)),
-        "p_value": p_values,
+        **errors.tests(differences),
         "p_holm": adjusted["holm"],
         "p_bh": adjusted["bh"],
     }

@@ -145,10 +145,6 @@ def unique_parameters(fit: MultigroupFit, jurisdiction: str) -> tuple[UniquePara
     )
 
 
-def _in_logits(cycle: PreparedCycle) -> bool:
-    return cycle.options.free_sigma and bool(cycle.unit_slopes)
-
-
 def _standardised(fit: MultigroupFit) -> MultigroupFit:
     """The same fit on the scale of all groups together, on which slopes are screened."""
     (mean, sd), _ = mixture(fit.shares, fit.moments)
@@ -199,7 +195,7 @@ def _item_deviations(
     information, gradients, moments, by_items = _sums(fit, members)
     free = np.ones(len(information), bool)
     free[fit.layout.first[:-1][np.isin(fit.items, list(cycle.unit_slopes))]] = False
-    constraints = by_items[free, : 1 if _in_logits(cycle) else 2]
+    constraints = by_items[free, : 1 if cycle.in_logits else 2]
     n_constraints = constraints.shape[1]
     bordered = np.block(
         [

@@ -140,10 +140,9 @@ def fit_groups(
         cycles.append(replace(group.prepared, data=replace(data, items=tuple(names))))
         held_cells |= {(g, names[i]) for i in np.flatnonzero(held[g])}
     _require_connected(groups, sets, held)
-    in_logits = cycles[0].options.free_sigma and bool(cycles[0].unit_slopes)
     pinned: frozenset[int] = frozenset(() if held.any() else {0})
     constraints = Constraints(
-        fixed=held_cells, pinned_means=pinned, pinned_sds=frozenset() if in_logits else pinned
+        fixed=held_cells, pinned_means=pinned, pinned_sds=frozenset() if cycles[0].in_logits else pinned
     )
     model = constrained_model(cycles, [cycle.data for cycle in cycles], constraints, start.ravel())
     return MultigroupFit(tuple(groups), sets, held, solve(model, start.ravel(), cycles[0].options))

@@ -20,7 +20,7 @@ from irt_core.jurisdictions.samples import mixture, pooled_rows
 from irt_core.options.jurisdictions import Average
 from irt_core.options.validation import suggestion
 from irt_core.trend.result import TrendErrors
-from irt_core.uncertainty import satterthwaite
+from irt_core.uncertainty import difference_variances, satterthwaite
 
 # A larger share of cells with unique parameters is gross misfit, which does not come and go by chance.
 MOST_FREED_BY_CHANCE = 0.04
@@ -244,7 +244,7 @@ def jurisdiction_trends(
 
 
 def _variances_of_changes(covariance: FloatArray) -> FloatArray:
-    return np.maximum(np.add.outer(np.diag(covariance), np.diag(covariance)) - 2 * covariance, 0)
+    return np.maximum(difference_variances(covariance), 0)
 
 
 def _standardised(members: CycleMembers) -> tuple[FloatArray, FloatArray, list[IntArray]]:

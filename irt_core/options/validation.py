@@ -104,6 +104,13 @@ def explain(key: str, error: ErrorDetails, known: Iterable[str] = ()) -> tuple[s
     return f"{key} cannot be {value}", f"{_REMEDIES.get(kind, error['msg'].replace('Input', 'It'))}."
 
 
+def listed(names: Iterable[str], most: int = 20) -> str:
+    """Names for a message, cut short where they are many."""
+    every = list(names)
+    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + rest
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """'Did you mean "x"? ', or nothing."""
     by_fold = {candidate.casefold(): candidate for candidate in known}

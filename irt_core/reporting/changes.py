@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from irt_core._base.arrays import BoolArray, FloatArray
+from irt_core._base.arrays import BoolArray
 from irt_core._base.errors import IrtError
 from irt_core._base.names import natural
 from irt_core.reporting.change_errors import ChangeErrors, VariableTrend
@@ -14,7 +14,7 @@ from irt_core.reporting.estimates import KEYS
 from irt_core.reporting.figures import CycleEstimates
 from irt_core.reporting.nulls import REASON_COLUMNS, NullCode, NullReason, reason_table
 from irt_core.trend.result import TrendErrors
-from irt_core.uncertainty import TotalErrors, satterthwaite, total_errors
+from irt_core.uncertainty import satterthwaite, total_errors
 
 NO_VARIATION = NullReason(
     "no test: the change has no error, as when nobody is at a level in either cycle", NullCode.NO_VARIATION
@@ -68,7 +68,7 @@ def estimates_table(
         sampling + imputation, (sampling, estimates.sampling_df[rows]), (imputation, estimates.n_draws - 1)
     )
     estimate, errors = estimates.estimate[rows], total_errors(sampling + imputation, 0, 0, 1, df)
-    columns = {"estimate": estimate, "standard_error": errors.standard_error} | _tests(estimate, errors)
+    columns = {"estimate": estimate, "standard_error": errors.standard_error} | errors.tests(estimate)
     ends = pl.col("lower", "upper")
     return (
         listed.drop("row", *REASON_COLUMNS)
@@ -145,7 +145,7 @@ def _changes(earlier: pl.DataFrame, later: pl.DataFrame, pair: ChangeErrors) -> 
         "truncated": np.where(np.isnan(errors.linking_error), np.nan, errors.truncated),
     }
     table = later.drop("row", *REASON_COLUMNS).with_columns(from_n_persons=earlier["n_persons"])
-    table = table.hstack(_with_nulls(columns | _tests(estimate, errors), known))
+    table = table.hstack(_with_nulls(columns | errors.tests(estimate), known))
     unlinked = (
         NullReason(pair.not_estimable, NullCode.NO_LINKING_ERROR) if pair.not_estimable else GROUPS_MOVE
     )
@@ -159,12 +159,6 @@ def _changes(earlier: pl.DataFrame, later: pl.DataFrame, pair: ChangeErrors) -> 
         for column in reason_table([unlinked, NO_VARIATION])
     )
     return table.with_columns(pl.col("truncated").cast(pl.Boolean), *reasons)
-
-
-def _tests(estimate: FloatArray, errors: TotalErrors) -> dict[str, FloatArray]:
-    lower, upper = errors.interval(estimate)
-    df, p_value = errors.degrees_of_freedom, errors.p_value(estimate)
-    return {"degrees_of_freedom": df, "lower": lower, "upper": upper, "p_value": p_value}
 
 
 def _with_nulls(columns: Mapping[str, np.ndarray], known: BoolArray) -> pl.DataFrame:

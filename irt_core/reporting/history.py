@@ -266,9 +266,8 @@ def completed_estimates(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _tests(estimate: FloatArray, errors: TotalErrors) -> dict[str, FloatArray]:
     """Published errors have no degrees of freedom, and give normal intervals."""
-    lower, upper = errors.interval(estimate)
     df = np.where(np.isinf(errors.degrees_of_freedom), np.nan, errors.degrees_of_freedom)
-    return {"degrees_of_freedom": df, "lower": lower, "upper": upper, "p_value": errors.p_value(estimate)}
+    return errors.tests(estimate) | {"degrees_of_freedom": df}
 
 
 def _first_known(part: _Part, other: _Part) -> _Part:

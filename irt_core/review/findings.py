@@ -1,6 +1,5 @@
 """What the review noticed. Planning reads findings, so this module imports no numerical code."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -33,10 +32,3 @@ class Finding:
     versus: str | None = None  # the earlier cycle that it was compared with
     # What an acceptance covers besides the files: names, and coarse figures. It enters the id.
     evidence: tuple[str, ...] = ()
-
-
-def listed(names: Iterable[str], most: int = 20) -> str:
-    """Names for a message, cut short where they are many."""
-    every = list(names)
-    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
-    return ", ".join(every[:most]) + rest

@@ -19,6 +19,7 @@ from irt_core.options.link import ErrorOptions, LinkOptions
 from irt_core.options.reasons import Reasons
 from irt_core.trend.linked import place_by_link
 from irt_core.trend.placement import PlacedCycles, mapped_moments
+from irt_core.uncertainty import difference_variances
 
 
 def counts_selection(analysis: Analysis) -> bool:
@@ -81,8 +82,7 @@ def _lift_to_zero(covariance: np.ndarray, n_cycles: int) -> np.ndarray:
     """
     lift = np.zeros_like(covariance)
     for statistic in (slice(0, n_cycles), slice(n_cycles, None)):
-        block = covariance[statistic, statistic]
-        of_changes = block.diagonal()[:, None] + block.diagonal() - 2 * block
+        of_changes = difference_variances(covariance[statistic, statistic])
         lift[statistic, statistic] = np.minimum(of_changes, 0) / 2
     return lift
 

@@ -6,7 +6,8 @@ from typing import Any
 import polars as pl
 
 from irt_core.options.analysis import Analysis
-from irt_core.review.findings import Finding, Severity, listed
+from irt_core.options.validation import listed
+from irt_core.review.findings import Finding, Severity
 from trendlink.flows.pipeline.gate import findings_facts
 from trendlink.flows.pipeline.members import MemberRef
 from trendlink.flows.pipeline.plan import Plan

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from irt_core.review.findings import Finding, Severity, listed
+from irt_core.options.validation import listed
+from irt_core.review.findings import Finding, Severity
 from trendlink.flows.pipeline.gate import findings_facts
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput, part_name

@@ -8,8 +8,9 @@ import polars as pl
 from scipy import special
 
 from irt_core._base.arrays import FloatArray
+from irt_core.options.validation import listed
 from irt_core.review.checks.limits import CERTAIN, FEWEST_PERSONS, many
-from irt_core.review.findings import Finding, Severity, listed
+from irt_core.review.findings import Finding, Severity
 from irt_core.review.summary import DomainSummary
 
 # Logits: the SD by which Rasch difficulties may differ through ordinary drift and unequal slopes.

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from irt_core.options.validation import listed
 from irt_core.review.checks.limits import CERTAIN, SURE, many
-from irt_core.review.findings import Finding, Severity, listed
+from irt_core.review.findings import Finding, Severity
 
 RMSD_LIMIT = 0.12  # PISA's
 PERSONS_FOR_FIT = 150  # with fewer, sampling error alone brings an RMSD near the limit

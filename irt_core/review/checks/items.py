@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from irt_core.options.validation import listed
 from irt_core.review.checks.limits import CERTAIN, FEWEST_PERSONS, SURE, many
-from irt_core.review.findings import Finding, Severity, listed
+from irt_core.review.findings import Finding, Severity
 from irt_core.review.summary import DomainSummary
 
 WEAK_CORRELATION = 0.1

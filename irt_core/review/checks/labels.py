@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 
-from irt_core.review.findings import Finding, Severity, listed
+from irt_core.options.validation import listed
+from irt_core.review.findings import Finding, Severity
 
 
 def changed_labels(

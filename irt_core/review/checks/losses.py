@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from irt_core.options.validation import listed
 from irt_core.review.checks.limits import many
-from irt_core.review.findings import Finding, Severity, listed
+from irt_core.review.findings import Finding, Severity
 from irt_core.review.summary import CycleSummary
 
 SHRINKAGE = (0.01, 0.05)  # of a published cycle's persons: for a warning, and for a stop

@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 
 from irt_core._base.arrays import FloatArray, IntArray
+from irt_core.options.validation import listed
 from irt_core.review.checks.limits import CERTAIN, FEWEST_PERSONS, SURE
-from irt_core.review.findings import Finding, Severity, listed
+from irt_core.review.findings import Finding, Severity
 from irt_core.review.summary import SENATE, CycleSummary, Share
 
 # Changes of a share between cycles: for a warning, and for a stop.
