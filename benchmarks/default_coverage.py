@@ -32,11 +32,10 @@ METHODS = {
     "purified mgm": {"dif": "purify", "link": "mgm"},
     "regularized": {"calibration": "regularized"},
 }
-THREE_DRIFTS = ("none", "normal, SD 0.2", "20% move by 0.6")
 TABLES = {  # each cell is a method, a setting, a drift and a design
     "drift": [("default", "plain", drift, design) for drift in DRIFTS for design in DESIGNS],
     "settings": [
-        ("default", setting, drift, (20, 1000)) for setting in list(SETTINGS)[1:] for drift in THREE_DRIFTS
+        ("default", setting, drift, (20, 1000)) for setting in list(SETTINGS)[1:] for drift in DRIFTS
     ],
     "selection": [
         (method, "plain", "normal, SD 0.2", design)
