@@ -82,10 +82,10 @@ def main():
     table = rows.group_by("B equivalent to", "change", maintain_order=True).agg(
         runs=pl.len(), **{"covered, %": coverage()}, **accuracy()
     )
-    text = (
-        f"{__doc__.strip()}\n\nThe default link, 800 persons and 20 items a cycle. Figures are in SDs of P."
-    )
-    publish([f"# {text}", table], arguments.out)
+    title, description = __doc__.strip().split("\n\n")
+    command = f"`python benchmarks/scale_coverage.py --seed {arguments.seed} --replications {n}`"
+    design = "The default link, 800 persons and 20 items a cycle. Figures are in SDs of P."
+    publish([f"# {title.rstrip('.')}", command, description, design, table], arguments.out)
 
 
 if __name__ == "__main__":
