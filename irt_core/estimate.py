@@ -9,7 +9,7 @@ from irt_core._base.frames import as_series
 from irt_core._base.threads import in_threads
 from irt_core.calibration.separate import fit_separately
 from irt_core.calibration.summary import summarise_cycle
-from irt_core.data.bank import bank_for, banked_guessing
+from irt_core.data.bank import bank_for, banked_guessing, national_banks
 from irt_core.data.frames import ByGroup, by_group, check_names, to_samples
 from irt_core.data.parameter_table import ParameterTable
 from irt_core.data.sample import Sample
@@ -82,7 +82,7 @@ def estimate_trend(
         options["unique"] = options.get("unique") or JurisdictionOptions.unique
     analysis = Analysis.of(model="2pl" if models else model, bank=bank is not None, **options)
     check_names(samples, {"testlets": testlets, **analysis.named_items})
-    bank = bank_for(samples, bank, analysis.strategy.D)
+    bank = bank_for(samples, bank, analysis.strategy.D, jurisdictions is not None)
     if vcov is not None and analysis.calibration != "separate":
         raise IrtError('vcov needs calibration = "separate". For persons who recur, pass ids instead.')
     scale = _scale(list(samples), analysis, ref, published, equivalent_to)
@@ -110,7 +110,7 @@ def estimate_trend(
             name: Average.of(**keys) for name, keys in checked("averages", averages or {}, _Averages).items()
         }
         return estimate_international_trend(
-            members, analysis, scale, named, fit, link, models, testlets, threads
+            members, analysis, scale, named, fit, link, models, testlets, national_banks(bank), threads
         )
     # Threads that the cycles do not need go to their replicates.
     at_once = min(threads, len(samples))

@@ -117,7 +117,6 @@ def _jurisdiction_faults(study: "Study") -> Faults:
     excluded = {
         "senate": (any(cycle.senate for cycle in study.cycles), "each has the same weight already"),
         "same_persons": (study.same_persons, "they are independent samples"),
-        "equivalent_to": (study.bridges, "a bridge holds for one population"),
     }
     for key, (is_stated, reason) in excluded.items():
         if is_stated:

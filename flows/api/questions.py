@@ -16,7 +16,7 @@ from irt_core.options.scale import LinkKind
 from irt_core.reporting.analysis import Answer
 from trendlink.flows.pipeline.answering import answer_question
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.questions import PlannedQuestion, plan_question
+from trendlink.flows.pipeline.questions import PlannedQuestion, plan_question, question_averages
 from trendlink.flows.pipeline.reproduce import stored_plan
 from trendlink.flows.pipeline.run import Runner, carry_out
 from trendlink.flows.pipeline.step import Job
@@ -64,6 +64,7 @@ def analyze_version(
             plan, _ = carry_out(plan.inputs, stack.enter_context(store.overlay()), runner, plan.read_steps)
             notes.append(RECOMPUTED)
         planned = plan_question(plan, analysis, question, groupings, options)
+        averages = question_averages(plan, analysis, planned[0].asked)
         words = _words(" ".join([question, *groupings.values()])) | {question, *groupings.values()}
         from_files = cache(partial(_from_files, plan, study_folder))
 
@@ -74,7 +75,7 @@ def analyze_version(
 
         try:
             with threadpool_limits(1, "blas"):
-                answer = answer_question(planned, Job(plan.store, runner.threads), further)
+                answer = answer_question(planned, averages, Job(plan.store, runner.threads), further)
         except IrtError as error:
             raise Refusal(Problem(rule="the question has no answer", fix=str(error))) from None
     return replace(answer, notes=(*notes, *answer.notes))

@@ -44,6 +44,7 @@ def erase_versions(warehouse: Path, versions: Collection[int | str], reason: str
             before = set(newest.view("erasures")["version"].drop_nulls())
             kept = [number for number in range(1, newest.version + 1) if number not in {*before, *named}]
             fresh = [number for number in named if number not in before]
+            _require_deliveries_unused(newest, kept)
             for number in fresh:
                 _seal_tables(newest.at(number), store)
             needless = _needless_files(newest, store, kept)
@@ -59,6 +60,26 @@ def erase_versions(warehouse: Path, versions: Collection[int | str], reason: str
         for folder in store.private.glob(f"{OVERLAY}*"):
             shutil.rmtree(folder)
     return Erasure(tuple(named), len(needless), tuple(kept))
+
+
+def _require_deliveries_unused(newest: Results, kept: list[int]) -> None:
+    """A calibration may keep a delivery that only erased versions have published, with all its persons."""
+    keeping = newest.query(
+        "WITH kept AS (FROM stored.lineage WHERE version IN ?) "
+        "SELECT version, cycle, jurisdiction FROM kept WHERE step = 'superseded' "
+        "AND NOT list_has_all((SELECT list(DISTINCT step_id) FROM kept), input_ids) ORDER BY 1 DESC, 2, 3",
+        kept,
+    )
+    if len(keeping):
+        version, cycle, name = keeping.row(0)
+        rule = (
+            f'the calibration of "{cycle}" in version {version} still rests on an earlier delivery of {name}'
+        )
+        fix = (
+            "Update with --recompute, which calibrates today's files and may need --revise. Then erase "
+            f"version {version} too."
+        )
+        raise Refusal(Problem(rule=rule, fix=fix))
 
 
 def _seal_tables(results: Results, store: Store) -> None:

@@ -35,8 +35,8 @@ def trace(
         steps = results.view("lineage").filter(analysis=row["analysis"], domain=row["domain"])
         own = steps.filter(jurisdiction=row["jurisdiction"])
         last = own.filter(step="estimate", cycle=row["cycle"]) if is_estimate else steps.filter(step="link")
-        if row["jurisdiction"] != "all" and not (is_estimate and len(own)):
-            last = steps.filter(step="align" if len(own) else "contrast")
+        if row["jurisdiction"] != "all" and not (is_estimate and len(last)):
+            last = own.filter(pl.col("step").is_in(["align", "average"]))
         if row["source"] != "computed":
             last = steps.filter(step="published", cycle=row["cycle"])
         inputs, behind = dict(steps.select("step_id", "input_ids").rows()), set(last["step_id"])

@@ -10,6 +10,7 @@ from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
 from irt_core.reporting.scores import score_persons
 from trendlink.flows.export.plausible import SCOPE
+from trendlink.flows.pipeline.steps.pool import linear_map
 from trendlink.flows.warehouse.results import Results, select_rows
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.published import ALL
@@ -32,12 +33,9 @@ def _of_cycles(results: Results, store: Store, jurisdiction: str | None) -> Iter
             link = steps.filter(step="link")["step_id"][0]
             trend, items = store.check(link).facts[cycle], store.load(link, f"parameters:{cycle}")
         elif len(place := steps.filter(step="place", cycle=cycle, jurisdiction=score["jurisdiction"])):
-            place_id, align = place["step_id"][0], steps.filter(step="align")["step_id"][0]
+            align = steps.filter(step="align", jurisdiction=score["jurisdiction"])["step_id"][0]
+            place_id, trend = place["step_id"][0], store.check(align).facts["moments"][score["domain"]][cycle]
             record = store.check(place_id)
-            trend = _map(
-                record.facts,
-                store.check(align).facts["moments"][score["domain"]][score["jurisdiction"]][cycle],
-            )
             items = store.load(place_id, f"parameters:{score['domain']}")
         else:
             continue
@@ -52,16 +50,11 @@ def _of_cycles(results: Results, store: Store, jurisdiction: str | None) -> Iter
         )
 
 
-def _map(own: dict[str, float], on_scale: dict[str, float]) -> dict[str, float]:
-    """A jurisdiction's moments under its item parameters, with the map that takes them to the trend's."""
-    stretch = on_scale["sd"] / own["own_sd"]
-    return own | {"shift": on_scale["mean"] - stretch * own["own_mean"], "stretch": stretch}
-
-
 def _scores(
     responses: Responses, parameters: ItemParameters, trend: dict[str, float], scale: dict[str, Any]
 ) -> Iterator[tuple[str, FloatArray]]:
-    origin, unit = scale["mean"] + scale["sd"] * trend["shift"], scale["sd"] * trend["stretch"]
+    shift, stretch = linear_map(trend)
+    origin, unit = scale["mean"] + scale["sd"] * shift, scale["sd"] * stretch
     for method in ("eap", "wle"):
         estimate, error = score_persons(
             responses, parameters, parameters.groups[0], trend["own_mean"], trend["own_sd"], method

@@ -3,23 +3,26 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
-from irt_core.jurisdictions.reported import averaged
-from irt_core.reporting.analysis import Answer, analyze_cycles, resolve_options
+from irt_core.options.question import QuestionOptions
+from irt_core.reporting.analysis import Answer, answer_notes, cycle_estimates, cycle_tables, resolve_options
 from irt_core.reporting.change_errors import VariableTrend
-from irt_core.reporting.crossing import without_blanks
+from irt_core.reporting.crossing import labels_of, without_blanks
 from irt_core.reporting.estimates import ScalePart, to_reporting_scale
+from irt_core.reporting.figures import CycleEstimates
 from irt_core.reporting.formulas import Question
 from irt_core.reporting.question_terms import MissingTerms, missing_terms
+from irt_core.reporting.questions import Categories
 from irt_core.reporting.sample_data import SampleData
 from irt_core.reporting.statistics import moments
-from trendlink.flows.pipeline.questions import CycleSources, PlannedQuestion
+from trendlink.flows.pipeline.averages import PlannedAverage
+from trendlink.flows.pipeline.questions import Asked, CycleSources, PlannedQuestion
 from trendlink.flows.pipeline.step import Job, Ref
 from trendlink.flows.pipeline.steps.estimate import load_part
 from trendlink.flows.pipeline.steps.tabulate import load_trend
@@ -36,6 +39,16 @@ _SOURCE_NOTES = {
     "published": "From the published plausible values, as they are",
     "none": "No plausible values are used",
 }
+
+
+class Estimated(NamedTuple):
+    """What an average needs of one jurisdiction's answer. Its members must agree in all but `cycles`."""
+
+    cycles: dict[str, CycleEstimates]
+    kind: str
+    parts: list[str]  # the domains or subscales that the figures' gradients are in
+    differences: tuple[str, ...]
+    references: list[str]  # each categorical predictor's first level
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,51 +84,85 @@ def stored_columns(sources: CycleSources, job: Job) -> dict[str, pl.Series]:
 
 
 def answer_question(
-    planned: Sequence[PlannedQuestion], job: Job, further: FurtherColumns = lambda *_: {}
+    planned: Sequence[PlannedQuestion],
+    averages: Mapping[str, PlannedAverage],
+    job: Job,
+    further: FurtherColumns,
 ) -> Answer:
-    """In every jurisdiction that has an answer. A note says why any other has none."""
-    answers, failures = [], {}
+    """In every jurisdiction that has an answer, and in the averages. A note says why any other has none."""
+    answers, estimates, failures, asked = [], {}, {}, planned[0].asked
     for each in planned:
-        columns = {cycle: stored_columns(sources, job) for cycle, sources in each.cycles.items()}
-        for cycle, stored in columns.items():
-            stored |= further(each, cycle, stored.keys())
         try:
-            answers.append(_answer(each, job, columns))
+            answer, estimates[each.jurisdiction] = answer_in(each, job, further)
         except IrtError as error:
             failures[each.jurisdiction] = error
+        else:
+            answers.append(answer)
     if not answers:
         raise next(iter(failures.values()))
-    notes = [note for answer in answers for note in answer.notes]
-    notes += [f"{name} has no answer. {error}" for name, error in failures.items()]
+    notes = [f"{name} has no answer. {error}" for name, error in failures.items()]
+    for name, average in averages.items():
+        members = {member: estimates.get(member) for member in average.average.members}
+        if of_average := average_answer(name, average, asked, members, job):
+            answers.append(of_average)
+        else:
+            notes.append(
+                f"{name} has no answer: its members have none in common, with the same reference levels."
+            )
+    notes = [*(note for answer in answers for note in answer.notes), *notes]
     table, differences, changes = (
         pl.concat((getattr(answer, name) for answer in answers), how="diagonal_relaxed")
         for name in ("table", "differences", "changes")
     )
-    if planned[0].shares and len(shares := job.load(planned[0].shares)):
-        table, differences = (_with_averages(rows, shares) for rows in (table, differences))
-        notes.append("Averages have no changes and no adjusted p-values here.")
-    return Answer(planned[0].text, table, differences, changes, tuple(dict.fromkeys(notes)))
+    return Answer(asked.question, table, differences, changes, tuple(dict.fromkeys(notes)))
 
 
-def _with_averages(rows: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:
-    keys = [
-        name
-        for name in rows.columns[: rows.columns.index("term") + 1]
-        if name not in ("cycle", "jurisdiction")
+def average_answer(
+    name: str, average: PlannedAverage, asked: Asked, members: Mapping[str, tuple | None], job: Job
+) -> Answer | None:
+    """`members` has the fields of each one's `Estimated`. None if they have no figures that mean the same."""
+    estimated = {member: Estimated(*fields) for member, fields in members.items() if fields}
+    first = next(iter(estimated.values()), None)
+    if (
+        not first
+        or len(estimated) < len(members)
+        or any(each[1:] != first[1:] for each in estimated.values())
+    ):
+        return None
+    options = replace(QuestionOptions.of(**asked.options), differences=first.differences)
+    runs = average.estimates(job, {member: each.cycles for member, each in estimated.items()}, first.parts)
+    tables = [
+        cycle_tables(
+            first.kind,
+            run.cycles,
+            [
+                _with_history(trend, asked.published[part])
+                for part, trend in zip(first.parts, run.trends, strict=True)
+            ],
+            options,
+        )
+        for run in runs
     ]
-    averages = averaged(rows, shares, keys).with_columns(pl.lit(OF_MEMBERS).alias(SOURCE))
-    return pl.concat([rows, averages], how="diagonal_relaxed")
+    return _joined(asked.question, name, tables, pl.lit(OF_MEMBERS), ()) if tables else None
 
 
-def _answer(planned: PlannedQuestion, job: Job, columns: Mapping[str, Mapping[str, pl.Series]]) -> Answer:
-    """`columns` has each cycle's, by name."""
+def answer_in(
+    planned: PlannedQuestion, job: Job, further: FurtherColumns = lambda *_: {}
+) -> tuple[Answer, Estimated]:
+    """The answer in one jurisdiction, or in a study without any."""
+    asked, columns = (
+        planned.asked,
+        {cycle: stored_columns(sources, job) for cycle, sources in planned.cycles.items()},
+    )
+    for cycle, stored in columns.items():
+        stored |= further(planned, cycle, stored.keys())
     observed = dict.fromkeys(name for of_cycle in columns.values() for name in of_cycle)
     # A scale's own name comes before a column's, and a column's before the second name of a domain.
     scales = {
         name: weights for name, weights in planned.scales.items() if name in weights or name not in observed
     }
-    by = {name: _recut(text, planned) for name, text in planned.by.items()}
-    question = Question.parse(planned.text, by, dict.fromkeys([*scales, *observed]))
+    by = {name: _recut(text, planned) for name, text in asked.by.items()}
+    question = Question.parse(asked.question, by, dict.fromkeys([*scales, *observed]))
     if taken := sorted({"cycle", "jurisdiction", SOURCE} & set(by)):
         raise IrtError(f'Every answer has the column "{taken[0]}". Leave it out of by.')
     variables = {name: scales[name] for name in question.names if name in scales}
@@ -141,7 +188,7 @@ def _answer(planned: PlannedQuestion, job: Job, columns: Mapping[str, Mapping[st
         raise IrtError(f"No cycle has all of {some(question.names)}. Ask about fewer of them.")
     frames = _frames({cycle: [columns[cycle][name].alias(name) for name in names] for cycle in cycles})
     options = resolve_options(
-        question, planned.options, [job.load(planned.cycles[c].persons.design) for c in cycles]
+        question, asked.options, [job.load(planned.cycles[c].persons.design) for c in cycles]
     )
 
     def load(cycle: str) -> tuple[SampleData, str]:
@@ -155,21 +202,17 @@ def _answer(planned: PlannedQuestion, job: Job, columns: Mapping[str, Mapping[st
             [cycle in run.settings["cycles"] for run in planned.trends[part]].index(True) for part in parts
         ]
 
-    answers = [
-        analyze_cycles(
-            question,
-            {cycle: loaded[cycle][0] for cycle in linked},
-            {
-                part: _with_history(
-                    load_trend(job, planned.trends[part][run]), planned.published_cycles[part]
-                )
-                for part, run in zip(parts, runs, strict=True)
-            },
-            options,
-            job.threads,
+    samples, tables = {cycle: data for cycle, (data, _) in loaded.items()}, []
+    categories = Categories.of(question, list(samples.values()))
+    estimates = cycle_estimates(question, categories, samples, parts, options, job.threads)
+    for runs, linked in groupby(cycles, runs_of):
+        trends = [
+            _with_history(load_trend(job, planned.trends[part][run]), asked.published.get(part, ()))
+            for part, run in zip(parts, runs, strict=True)
+        ]
+        tables.append(
+            cycle_tables(question.kind, {cycle: estimates[cycle] for cycle in linked}, trends, options)
         )
-        for runs, linked in groupby(cycles, runs_of)
-    ]
     sources = {cycle: source for cycle, (_, source) in loaded.items()}
     notes = [
         f"{text}: {', '.join(used)}."
@@ -177,28 +220,39 @@ def _answer(planned: PlannedQuestion, job: Job, columns: Mapping[str, Mapping[st
         if (used := [c for c in cycles if sources[c] == source])
     ]
     notes += [f"{cycle} lacks {some(absent)}." for cycle, absent in lacking.items() if absent]
-    if len(answers) > 1:
+    if len(tables) > 1:
         notes.append("There are no changes between cycles that a subscale's items do not link.")
+    notes += answer_notes(question, options, [data.design for data in samples.values()])
+    source = pl.col("cycle").replace_strict(sources, return_dtype=pl.String)
+    references = [labels_of(levels)[0] for levels in categories.factors.values()]
+    return (
+        _joined(asked.question, planned.jurisdiction or "all", tables, source, notes),
+        Estimated(estimates, question.kind, parts, options.differences, references),
+    )
 
-    def joined(tables: list[pl.DataFrame], *leading: str) -> pl.DataFrame:
-        table = pl.concat(tables, how="diagonal")
-        return table.select(
-            *leading, pl.lit(planned.jurisdiction or "all").alias("jurisdiction"), pl.exclude(leading)
-        )
 
-    source = pl.col("cycle").replace_strict(sources, return_dtype=pl.String).alias(SOURCE)
+def _joined(
+    question: str,
+    jurisdiction: str,
+    runs: Sequence[Sequence[pl.DataFrame]],
+    source: pl.Expr,
+    notes: Sequence[str],
+) -> Answer:
+    """From the three tables of each run of cycles."""
+    named = pl.lit(jurisdiction).alias("jurisdiction")
+    table, differences, changes = (pl.concat(tables, how="diagonal") for tables in zip(*runs, strict=True))
     return Answer(
-        planned.text,
-        joined([answer.table for answer in answers], "cycle").with_columns(source),
-        joined([answer.differences for answer in answers], "cycle").with_columns(source),
-        joined([answer.changes for answer in answers], "from_cycle", "to_cycle"),
-        tuple(dict.fromkeys([*notes, *(note for answer in answers for note in answer.notes)])),
+        question,
+        table.select("cycle", named, pl.exclude("cycle"), source.alias(SOURCE)),
+        differences.select("cycle", named, pl.exclude("cycle"), source.alias(SOURCE)),
+        changes.select("from_cycle", "to_cycle", named, pl.exclude("from_cycle", "to_cycle")),
+        tuple(dict.fromkeys(notes)),
     )
 
 
 def _with_history(trend: VariableTrend, published: Sequence[str]) -> VariableTrend:
     """Another link than ours has placed each published cycle but the first, with unknown errors."""
-    placed = [trend.cycles.index(cycle) for cycle in published[1:] if cycle in trend.cycles]
+    placed = [c for c, cycle in enumerate(trend.cycles) if cycle in published][1:]
     reason = "no linking error: that between published cycles is known only for the views' figures"
     unknown = {
         (s, t): reason

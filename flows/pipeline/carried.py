@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from glob import has_magic
 from typing import Any
 
 import polars as pl
@@ -10,10 +11,12 @@ import polars as pl
 from irt_core.options.analysis import Analysis
 from irt_core.options.population import PopulationOptions
 from irt_core.options.scale import LinkKind
+from trendlink.flows.pipeline.deliveries import KINDS, Earlier, Redelivery
 from trendlink.flows.pipeline.inputs import Carried, Inputs
 from trendlink.flows.pipeline.step import kinds_behind
 from trendlink.flows.pipeline.steps import kinds
 from trendlink.flows.pipeline.steps.merge import Merge
+from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.warehouse.results import Results
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.items.subscales import subscales_of
@@ -36,28 +39,107 @@ _ITEM_FIELDS = {
     "missing",
 }
 _SCOPE = ["analysis", "domain"]
+Given = Mapping[tuple[str, str], set[str]]  # the items of each cycle and domain
 
 
 def with_carried(inputs: Inputs, last: Results | None, store: Store) -> Inputs:
     """Add the figures of the released cycles whose data and stated settings are the same, if they would move.
 
     They come from the newest version, which the guard on releases has kept at the released values. A cycle is
-    carried only with all cycles before it, since its place on the scale rests on theirs.
+    carried only with all cycles before it, since its place on the scale rests on theirs. Where its files have
+    changed, `Earlier` compares the data in them.
     """
     if last is None or last.view("releases").is_empty():
         return inputs
-    stated = Study.from_json(store.load(last.view("versions")["study_id"][0], "study"))
-    would_move = _is_upgrade(inputs.study, stated, last) or _conditions_on_more(inputs.study, stated, last)
-    if not would_move and Merge.kind not in last.view("lineage")["step"]:
-        return inputs
-    before = Inputs.restored(last, store)
-    carried = _released(last) if would_move else before.carried
-    same = pl.DataFrame(
-        list(_unchanged(inputs, replace(before, study=stated), last, carried)),
-        dict.fromkeys([*_SCOPE, "cycle"], pl.String),
-        orient="row",
+    before, stated = (
+        Inputs.restored(last, store),
+        Study.from_json(store.load(last.view("versions")["study_id"][0], "study")),
     )
-    return replace(inputs, carried=_of_cycles(carried, same))
+    would_move = _is_upgrade(inputs.study, stated, last) or _conditions_on_more(inputs.study, stated, last)
+    then, given = replace(before, study=stated), _given_items(last)
+
+    def still_valid(carried: Carried) -> Carried:
+        same = pl.DataFrame(
+            list(_unchanged(inputs, then, last, carried, given)) if len(carried.estimates) else [],
+            dict.fromkeys([*_SCOPE, "cycle"], pl.String),
+            orient="row",
+        )
+        redefined = [
+            name for name, each in stated.averages.items() if inputs.study.averages.get(name) != each
+        ]
+        return Carried(
+            *(rows.filter(~pl.col("jurisdiction").is_in(redefined)) for rows in _of_cycles(carried, same))
+        )
+
+    carried = still_valid(_released(last) if would_move else before.carried)
+    same_rules = frozenset(
+        (cycle, domain)
+        for (cycle, domain), items in given.items()
+        if inputs.study.has_jurisdictions
+        and _missing_rules(inputs.study) == _missing_rules(stated)
+        and _same_items(inputs, then, cycle, items)
+    )
+    superseded = {
+        cycle: kept
+        for cycle, domains in before.superseded.items()
+        if cycle in inputs.study.cycle_names
+        and (kept := {domain: each for domain, each in domains.items() if (cycle, domain) in same_rules})
+    }
+    inputs = replace(inputs, carried=carried, superseded=superseded)
+    if not (redelivered := _redelivered(inputs, then, last, given)):
+        return inputs
+    patterns = (
+        name for cycle in inputs.study.cycles if cycle.name in redelivered for name in cycle.background
+    )
+    if_widened = still_valid(_released(last)) if not would_move and any(map(has_magic, patterns)) else carried
+    return replace(inputs, earlier=Earlier(redelivered, before.decisions, same_rules, if_widened))
+
+
+def _redelivered(now: Inputs, then: Inputs, last: Results, given: Given) -> dict[str, Redelivery]:
+    """The released cycles whose files, their layout or one jurisdiction's decisions have changed."""
+
+    def delivery(inputs: Inputs, name: str) -> Any:
+        cycle = next(cycle for cycle in inputs.study.cycles if cycle.name == name)
+        return inputs.file_hashes[name], cycle.model_dump(exclude=_FREE_IN_LAYOUT)
+
+    def decided(inputs: Inputs, name: str) -> set[tuple[str, str, str | None]]:
+        rows = (row for row in inputs.decisions.rows if row.action != "accept" and row.cycle in (None, name))
+        return {(row.jurisdiction, row.action, row.item) for row in rows if row.jurisdiction}
+
+    redelivered = {}
+    for name in _released_cycles(last) & {cycle.name for cycle in now.study.cycles} & set(then.file_hashes):
+        items = {item for (cycle, _), own in given.items() if cycle == name for item in own}
+        redecided = frozenset(
+            who for who, _, item in decided(now, name) ^ decided(then, name) if item in items
+        )
+        if redecided or delivery(now, name) != delivery(then, name):
+            steps = last.view("lineage").filter(
+                pl.col("step").is_in([kind.kind for kind in KINDS]), cycle=name
+            )
+            scores = steps.filter(step=Score.kind)["domain", "jurisdiction", "step_id"].rows()
+            redelivered[name] = Redelivery(
+                {(domain, who): step_id for domain, who, step_id in scores if (name, domain) in given},
+                dict(steps["step", "step_id"].rows()),
+                redecided,
+            )
+    return dict(sorted(redelivered.items()))
+
+
+def _released_cycles(last: Results) -> set[str]:
+    return set(
+        last.query("SELECT DISTINCT cycle FROM stored.trend SEMI JOIN stored.releases USING (version)")[
+            "cycle"
+        ]
+    )
+
+
+def _given_items(last: Results) -> Given:
+    given = last.query(
+        "SELECT cycle, domain, list(DISTINCT item) FROM stored.item_statistics "
+        "WHERE version = ? GROUP BY ALL",
+        last.version,
+    )
+    return {(cycle, domain): set(names) for cycle, domain, names in given.rows()}
 
 
 def _is_upgrade(now: Study, then: Study, last: Results) -> bool:
@@ -77,7 +159,7 @@ def _is_upgrade(now: Study, then: Study, last: Results) -> bool:
 
 def _conditions_on_more(now: Study, then: Study, last: Results) -> bool:
     """Whether a released cycle has gained columns for its population model, which would move its values."""
-    released = last.query("SELECT cycle FROM stored.trend SEMI JOIN stored.releases USING (version)")["cycle"]
+    released = _released_cycles(last)
     before = {cycle.name: _conditioned(cycle) for cycle in then.cycles if cycle.name in released}
     return any(cycle.name in before and before[cycle.name] < _conditioned(cycle) for cycle in now.cycles)
 
@@ -111,13 +193,13 @@ def _of_cycles(carried: Carried, cycles: pl.DataFrame) -> Carried:
     return Carried(rows_with(carried.estimates, "cycle"), changes)
 
 
-def _unchanged(now: Inputs, then: Inputs, last: Results, carried: Carried) -> Iterator[tuple[str, str, str]]:
+def _unchanged(
+    now: Inputs, then: Inputs, last: Results, carried: Carried, items: Given
+) -> Iterator[tuple[str, str, str]]:
     """(analysis, domain, cycle) for as long as everything that the user has stated is as it was."""
     if not _same_rules(now.study, then.study):
         return
     resolved, links = _resolved(last), last.view("scale_links")
-    given = last.view("item_statistics").group_by("cycle", "domain").agg("item")
-    items = {(cycle, domain): set(names) for cycle, domain, names in given.rows()}
     cycles = carried.estimates.group_by(_SCOPE, maintain_order=True).agg(
         pl.col("cycle").unique(maintain_order=True)
     )
@@ -141,7 +223,7 @@ def _unchanged(now: Inputs, then: Inputs, last: Results, carried: Carried) -> It
             yield analysis, domain, name
 
 
-def _definition(inputs: Inputs, scale: str, given: Mapping[tuple[str, str], set[str]]) -> Any:
+def _definition(inputs: Inputs, scale: str, given: Given) -> Any:
     """A composite's weights and levels, or a subscale's items among those `given` in earlier cycles."""
     known = set[str]().union(*given.values())
     subscale = [
@@ -159,9 +241,13 @@ def _same_rules(now: Study, then: Study) -> bool:
         population = {
             key: value for key, value in study.population_keys.items() if key not in _FREE_IN_POPULATION
         }
-        return study.missing, study.blank, study.derive_not_reached, study.same_persons, population
+        return _missing_rules(study), study.same_persons, population
 
     return bool(rules(now) == rules(then))
+
+
+def _missing_rules(study: Study) -> Any:
+    return study.missing, study.blank, study.derive_not_reached
 
 
 def _same_analysis(now: Inputs, then: Inputs, name: str, resolved: dict[str, Any]) -> bool:
@@ -193,15 +279,14 @@ def _same_scale(now: Inputs, then: Inputs, domain: str, last: Results, was_on_ba
 
 
 def _same_cycle(now: Inputs, then: Inputs, name: str, first: str) -> bool:
-    """Its files, their layout, and the cycles between it and the `first` that is released."""
+    """Its groupings, its ties, and the cycles between it and the `first` that is released."""
 
     def described(inputs: Inputs) -> tuple[Cycle | None, Any]:
         order = inputs.study.cycle_names
         since = order[order.index(first) : order.index(name)] if {first, name} <= set(order) else None
         cycle = next((cycle for cycle in inputs.study.cycles if cycle.name == name), None)
-        hashes = sorted(inputs.files[file].hash for file in cycle.paths) if cycle else None
         ties = inputs.study.bridges.get(name), inputs.study.published_values.get(name)
-        return cycle, (since, hashes, ties, cycle and cycle.model_dump(exclude=_FREE_IN_LAYOUT))
+        return cycle, (since, ties, cycle is None)
 
     (cycle, today), (old, before) = described(now), described(then)
     return today == before and (not (cycle and old) or _conditioned(old) <= _conditioned(cycle))
@@ -217,7 +302,7 @@ def _same_published(now: Inputs, then: Inputs, name: str, domain: str, released:
 
 
 def _same_items(now: Inputs, then: Inputs, cycle: str, items: set[str]) -> bool:
-    """The items' rows, in the fields that the earlier release knew, and the decisions on them."""
+    """The items' rows, in the fields that the earlier release knew, and the common decisions on them."""
     before = [row for row in then.items.rows_of(cycle) if row.item in items]
     fields = {field for row in before for field in row.model_fields_set & _ITEM_FIELDS} | {"item"}
     if now.files[now.study.items].hash == then.files[then.study.items].hash:
@@ -226,14 +311,6 @@ def _same_items(now: Inputs, then: Inputs, cycle: str, items: set[str]) -> bool:
     def described(inputs: Inputs) -> Any:
         rows = (row.model_dump(include=fields) for row in inputs.items.rows_of(cycle) if row.item in items)
         decided = [inputs.decisions.on_items(action, cycle).keys() & items for action in ("unlink", "drop")]
-        national = [
-            row.subject
-            for row in inputs.decisions.rows
-            if row.jurisdiction
-            and row.action != "accept"
-            and row.cycle in (None, cycle)
-            and row.item in items
-        ]
-        return sorted(json.dumps(row, sort_keys=True) for row in rows), decided, national
+        return sorted(json.dumps(row, sort_keys=True) for row in rows), decided
 
     return bool(described(now) == described(then))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
@@ -25,6 +25,9 @@ from trendlink.schemas.problems import Problem, Problems, Refusal, some
 from trendlink.schemas.published import LINKING_ERRORS, PUBLISHED
 from trendlink.schemas.results import TABLES
 from trendlink.schemas.study import Study, load_study
+
+if TYPE_CHECKING:
+    from trendlink.flows.pipeline.deliveries import Earlier
 
 HASHES = "hashes.json"
 CLOCK_TICK = 3.0  # seconds: a file can change again within this time and keep its time stamps
@@ -53,6 +56,16 @@ class Carried(NamedTuple):
         return Carried(*(rows.filter(**scope) for rows in self))
 
 
+class Delivery(NamedTuple):
+    """One jurisdiction's data on a domain in a cycle."""
+
+    score_id: str  # of the stored step
+    unique: tuple[str, ...]  # the items that decisions made unique in it
+
+
+Superseded = dict[str, dict[str, Delivery]]  # by domain and jurisdiction
+
+
 @dataclass(frozen=True, eq=False)
 class Inputs:
     study: Study
@@ -69,6 +82,10 @@ class Inputs:
     carried: Carried = field(default_factory=Carried.none)
     # By cycle: its jurisdictions when it was first released. Later ones stay out of its calibration.
     released: dict[str, list[str]] = field(default_factory=dict)
+    # By cycle: the deliveries that its calibration keeps, though there are newer ones.
+    superseded: dict[str, Superseded] = field(default_factory=dict)
+    # If set, `carried` and `superseded` are yet to be compared with the data. Planning does that.
+    earlier: "Earlier | None" = None
 
     @cached_property
     def file_hashes(self) -> dict[str, list[str]]:
@@ -88,6 +105,7 @@ class Inputs:
             "published": (self.published, self.linking_errors),
             "carried": tuple(self.carried),
             "released": self.released,
+            "superseded": self.superseded,
             "decisions": self.decisions.model_dump_json(),
             "histories": {cycle: history.model_dump_json() for cycle, history in self.histories.items()},
         }
@@ -116,6 +134,14 @@ class Inputs:
             later["published"], later["linking_errors"] = store.load(step_id, "published")
             later["carried"] = Carried(*store.load(step_id, "carried"))
             later["released"] = store.load(step_id, "released")
+        if "superseded" in store.check(step_id).digests:
+            later["superseded"] = {
+                cycle: {
+                    domain: {name: Delivery(*each) for name, each in own.items()}
+                    for domain, own in domains.items()
+                }
+                for cycle, domains in store.load(step_id, "superseded").items()
+            }
         return cls(
             study.model_copy(update=resolved),
             ItemTable.model_validate_json(store.load(step_id, "items")),

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from trendlink.flows.pipeline.averages import PlannedAverage, plan_averages
 from trendlink.flows.pipeline.continuation import published_cycles
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.scales import PartTrend, PartValues, ReportedScale, reported_scales
 from trendlink.flows.pipeline.step import Key, Ref, Step
-from trendlink.flows.pipeline.steps.contrast import Contrast
 from trendlink.flows.pipeline.steps.draw import Draw, PersonsRef
 from trendlink.flows.pipeline.steps.draw_subscales import DrawSubscales
 from trendlink.flows.pipeline.steps.published_values import PublishedValues
@@ -27,16 +27,21 @@ class CycleSources(NamedTuple):
     draws: list[Step]  # those that gave the parts' values, in the order in which they run
 
 
-class PlannedQuestion(NamedTuple):
-    text: str
+class Asked(NamedTuple):
+    """What a question is in all jurisdictions."""
+
+    question: str
     by: dict[str, str]
     options: dict[str, Any]
+    published: dict[str, list[str]]  # by domain or subscale: the cycles with a published mean and SD
+
+
+class PlannedQuestion(NamedTuple):
+    asked: Asked
     scales: dict[str, dict[str, float]]  # each name that a question can use, and its parts' weights
     cycles: dict[str, CycleSources]
     trends: dict[str, list[PartTrend]]  # by part: one for each run of cycles that a link joins
-    published_cycles: dict[str, list[str]]  # by part: those with responses and a published mean and SD
     jurisdiction: str | None
-    shares: Ref | None  # of the jurisdictions in the study's averages, as the first domain has them
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -47,46 +52,51 @@ class PlannedQuestion(NamedTuple):
             for cycle, sources in self.cycles.items()
         }
         trends = {name: [run.settings for run in runs] for name, runs in self.trends.items()}
-        stated = {"question": self.text, "by": self.by, "options": self.options}
-        return stated | {
-            "scales": self.scales,
-            "cycles": cycles,
-            "trends": trends,
-            "published": self.published_cycles,
-        }
+        return self.asked._asdict() | {"scales": self.scales, "cycles": cycles, "trends": trends}
 
 
 def plan_question(
     plan: Plan, analysis: str, text: str, by: Mapping[str, str], options: Mapping[str, Any]
 ) -> tuple[PlannedQuestion, ...]:
     """One for each jurisdiction."""
-    reported: dict[str | None, dict[str, ReportedScale]] = {}
+    study, reported, any_of = plan.inputs.study, dict[str | None, dict[str, ReportedScale]](), {}
     for scale in reported_scales(plan):
         if scale.key.analysis == analysis:
-            reported.setdefault(scale.key.jurisdiction, {})[scale.name] = scale
+            reported.setdefault(scale.key.jurisdiction, {})[scale.name] = any_of[scale.name] = scale
+    limits = {"min_persons": study.population.min_persons, "min_schools": study.population.min_schools}
+    parts = _named_parts(any_of, " ".join([text, *by.values()]))
+    history = {part.name: published_cycles(plan.inputs, part.domains[0]) for part in parts}
+    asked = Asked(text, dict(by), {**options, **limits}, history)
     return tuple(
-        _planned(plan, Key(analysis, jurisdiction=name), scales, text, by, options)
-        for name, scales in reported.items()
+        _planned(plan, Key(analysis, jurisdiction=name), own, asked) for name, own in reported.items()
     )
 
 
-def _planned(
-    plan: Plan,
-    key: Key,
-    reported: Mapping[str, ReportedScale],
-    text: str,
-    by: Mapping[str, str],
-    options: Mapping[str, Any],
-) -> PlannedQuestion:
-    """It has the first domain, and every scale whose name occurs in the question."""
-    study, jurisdiction = plan.inputs.study, key.jurisdiction
+def question_averages(plan: Plan, analysis: str, asked: Asked) -> dict[str, PlannedAverage]:
+    """The study's averages, on the scales that a question may need."""
+    if not plan.inputs.study.averages:
+        return {}
+    scales = {scale.name: scale for scale in reported_scales(plan) if scale.key.analysis == analysis}
+    return plan_averages(plan, [scales[name] for name in asked.published])
+
+
+def _variables(reported: Mapping[str, ReportedScale]) -> dict[str, dict[str, float]]:
+    """Each name that a question can use, and its parts' weights."""
     scales = {name: scale.weights or {name: 1.0} for name, scale in reported.items()}
     domains = [name for name, scale in reported.items() if scale.domains == [name]]
-    if len(domains) == 1:
-        scales.setdefault(SCORE, scales[domains[0]])
-    written = " ".join([text, *by.values()])
-    named = [part for name, weights in scales.items() if name in written for part in weights]
-    parts = [reported[name] for name in dict.fromkeys([domains[0], *named])]
+    return ({SCORE: scales[domains[0]]} if len(domains) == 1 else {}) | scales
+
+
+def _named_parts(reported: Mapping[str, ReportedScale], written: str) -> list[ReportedScale]:
+    """The first domain, and the parts of every scale whose name occurs in a question."""
+    first = next(name for name, scale in reported.items() if scale.domains == [name])
+    named = [part for name, weights in _variables(reported).items() if name in written for part in weights]
+    return [reported[name] for name in dict.fromkeys([first, *named])]
+
+
+def _planned(plan: Plan, key: Key, reported: Mapping[str, ReportedScale], asked: Asked) -> PlannedQuestion:
+    study, jurisdiction = plan.inputs.study, key.jurisdiction
+    parts = _named_parts(reported, " ".join([asked.question, *asked.by.values()]))
     cycles = {}
     for layout in study.cycles:
         if present := {
@@ -117,13 +127,5 @@ def _planned(
                 layout,
                 [draw, *later],
             )
-    limits = {"min_persons": study.population.min_persons, "min_schools": study.population.min_schools}
     trends = {part.name: [run[part.name] for _, run in part.runs] for part in parts}
-    history = {
-        part.name: [cycle for cycle in published_cycles(plan.inputs, part.domains[0]) if cycle in part.cycles]
-        for part in parts
-    }
-    shares = next((step.ref("shares") for step in plan.of(Contrast, analysis=key.analysis)), None)
-    return PlannedQuestion(
-        text, dict(by), {**options, **limits}, scales, cycles, trends, history, jurisdiction, shares
-    )
+    return PlannedQuestion(asked, _variables(reported), cycles, trends, jurisdiction)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, part_name
-from trendlink.flows.pipeline.steps.align import Align, LinkedRun
+from trendlink.flows.pipeline.steps.align import Align
 from trendlink.flows.pipeline.steps.link import STANDARD, LinkCycles
 from trendlink.flows.pipeline.steps.link_subscales import LinkSubscales
 from trendlink.flows.pipeline.steps.place import PlaceJurisdiction
@@ -45,11 +45,10 @@ class Series(NamedTuple):
 
 def domain_series(plan: Plan) -> list[Series]:
     """By analysis, domain and jurisdiction."""
-    series, names = [], jurisdictions(plan)
+    series, names = list[Series](), jurisdictions(plan)
     for link in plan.of(LinkCycles):
-        for align in plan.of(Align, **link.key._asdict()):
-            domain = str(link.key.domain)
-            series += [each for name in names for each in _national(plan, link, align, domain, str(name))]
+        for align in plan.of(Align, analysis=link.key.analysis, domain=link.key.domain):
+            series += _national(plan, link, align, str(link.key.domain))
         if names == [None]:
             cycles = {
                 cycle: _cycle(
@@ -64,11 +63,12 @@ def domain_series(plan: Plan) -> list[Series]:
 def subscale_series(plan: Plan, links: LinkSubscales, jurisdiction: str | None) -> dict[str, list[Series]]:
     """By the subscales that the jurisdiction has: one for each run of cycles."""
     if jurisdiction is not None:
-        align = plan.at(Align, links.key)
-        series = {
-            name: list(_national(plan, links.link, align, name, jurisdiction)) for name in links.subscales
+        align = plan.at(Align, links.key._replace(jurisdiction=jurisdiction))
+        return {
+            name: list(_national(plan, links.link, align, name))
+            for name in links.subscales
+            if name in align.runs
         }
-        return {name: runs for name, runs in series.items() if runs}
 
     def of_run(name: str, run: list[str]) -> Series:
         cycles = {
@@ -91,19 +91,13 @@ def _cycle(
     return LinkedCycle(score, DimensionRef(score.sample, parameters), moments, after)
 
 
-def _national(plan: Plan, link: LinkCycles, align: Align, scale: str, name: str) -> Iterator[Series]:
-    def cycles_of(run: LinkedRun) -> Iterator[tuple[str, LinkedCycle]]:
-        for cycle in (cycle for cycle, fits in run.fits.items() if name in fits):
-            place = plan.at(PlaceJurisdiction, link.key._replace(cycle=cycle, jurisdiction=name))
-            dimension = DimensionRef(place.sample, place.ref(part_name("parameters", scale)))
-            own = {key: place.facts.get(key, STANDARD[key]) for key in ("own_mean", "own_sd")}
-            score = plan.at(Score, place.key._replace(analysis=None))
-            yield cycle, LinkedCycle(score, dimension, align.moments(scale, name, cycle) | own, place.ref())
+def _national(plan: Plan, link: LinkCycles, align: Align, scale: str) -> Iterator[Series]:
+    def linked(cycle: str) -> LinkedCycle:
+        place = plan.at(PlaceJurisdiction, align.key._replace(cycle=cycle))
+        dimension = DimensionRef(place.sample, place.ref(part_name("parameters", scale)))
+        score = plan.at(Score, place.key._replace(analysis=None))
+        return LinkedCycle(score, dimension, align.moments(scale, cycle), align.ref())
 
     for run in align.runs[scale]:
-        if cycles := dict(cycles_of(run)):
-            key, errors = (
-                link.key._replace(domain=scale, jurisdiction=name),
-                align.errors(scale, name, next(iter(cycles))),
-            )
-            yield Series(key, link, cycles, errors, align.ref())
+        cycles = {cycle: linked(cycle) for cycle in run.fits}
+        yield Series(align.key._replace(domain=scale), link, cycles, align.errors(scale, run), align.ref())

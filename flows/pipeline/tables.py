@@ -9,8 +9,8 @@ from trendlink.flows.pipeline.derived import international, with_derived
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.scales import reported_scales
 from trendlink.flows.pipeline.step import Job, Key, Step
-from trendlink.flows.pipeline.steps.align import Align
 from trendlink.flows.pipeline.steps.link import LinkCycles
+from trendlink.flows.pipeline.steps.pool import PoolJurisdictions
 from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.warehouse.disclosure import suppress_small
 from trendlink.schemas.published import ALL
@@ -28,8 +28,8 @@ def figure_tables(plan: Plan) -> dict[str, pl.DataFrame]:
     points = {link.key: link.scale for link in plan.of(LinkCycles)}
     for key, tables in by_scope.items():
         if scale := points.get(key._replace(jurisdiction=None)):
-            for align in plan.of(Align, **key._asdict()):
-                scale, tables = _anchored(scale, align), international(tables)
+            for pool in plan.of(PoolJurisdictions, **key._asdict()):
+                scale, tables = _anchored(scale, pool), international(tables)
             tables = {name: _in_points(name, rows, scale) for name, rows in tables.items()}
         if "estimates" in tables:
             reported = scales[key.analysis, str(key.domain)]
@@ -77,9 +77,9 @@ def _published(step: Step, job: Job) -> Iterator[tuple[str, str | None, pl.DataF
             yield name, None if each == ALL else each, parts.get((each,), rows.drop("jurisdiction").clear())
 
 
-def _anchored(scale: Scale, align: Align) -> Scale:
+def _anchored(scale: Scale, pool: PoolJurisdictions) -> Scale:
     """The constants that turn the units of the international link into points."""
-    shift, stretch = align.rescaling
+    shift, stretch = pool.rescaling
     return scale.model_copy(update={"mean": scale.mean + scale.sd * shift, "sd": scale.sd * stretch})
 
 
@@ -117,7 +117,9 @@ def _with_group_labels(table: pl.DataFrame, plan: Plan) -> pl.DataFrame:
         )
         for (cycle, name), step in scores.items()
     )
-    keys = ["jurisdiction", "grouping", "group_value"]
+    of_any = labels.unique(["cycle", "grouping", "group_value"], keep="first", maintain_order=True)
+    of_averages = (of_any.with_columns(jurisdiction=pl.lit(name)) for name in plan.inputs.study.averages)
+    labels, keys = pl.concat([labels, *of_averages]), ["jurisdiction", "grouping", "group_value"]
     by_cycle = [
         table.join(
             labels, how="left", left_on=[cycle, *keys], right_on=["cycle", *keys], maintain_order="left"

@@ -3,9 +3,11 @@
 from irt_core.calibration.summary import CycleFit, SamplingVariation
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
-from irt_core.jurisdictions.international import UniqueParameters
+from irt_core.jurisdictions.moments import NationalMoments
 from irt_core.jurisdictions.national import NationalFit
-from irt_core.jurisdictions.trends import JurisdictionTrends
+from irt_core.jurisdictions.national_link import OwnCalibration
+from irt_core.jurisdictions.pool import Influence, Pool, PooledCycle
+from irt_core.jurisdictions.unique import UniqueParameters
 from irt_core.options.population import PopulationOptions
 from irt_core.options.reasons import Exclusion
 from irt_core.reporting.figures import CycleEstimates, RelativeErrors, Variance
@@ -26,7 +28,11 @@ RECORDS: dict[str, type] = {
     "trend_errors": TrendErrors,
     "unique_parameters": UniqueParameters,
     "national_fit": NationalFit,
-    "jurisdiction_trends": JurisdictionTrends,
+    "national_moments": NationalMoments,
+    "own_calibration": OwnCalibration,
+    "pool": Pool,
+    "pooled_cycle": PooledCycle,
+    "influence": Influence,
     "cycle_estimates": CycleEstimates,
     "population_options": PopulationOptions,
     "relative_errors": RelativeErrors,

@@ -15,11 +15,14 @@ from irt_core.data.parameter_table import BANK, ParameterTable, read_table
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Sample
 
+OWNER = "jurisdiction"  # the column that names one whose own parameters a row has
+
 
 def standard_bank(bank: Any, items: Collection[str], D: float = 1.0) -> pl.DataFrame:
     """Check a bank's rows for the `items` in use, and return them with D = 1.
 
     The columns are item, a, b, c, tau1, ... and, where the bank has standard errors, a_se, b_se, ...
+    A bank with rows for single jurisdictions also keeps their column.
     """
     frame = as_frame(bank, "The item bank")
     if "item" not in frame.columns or "a" not in frame.columns:
@@ -33,8 +36,32 @@ def standard_bank(bank: Any, items: Collection[str], D: float = 1.0) -> pl.DataF
             f"The item bank shares no item with the data. It has names such as "
             f"{', '.join(map(str, names[:3]))}, and the data {', '.join(sorted(items)[:3])}."
         )
-    used = columns.supported_rows(used, np.ones(used.height, bool))
-    table = read_table(used.with_columns(group=pl.lit(BANK)), D)
+    owners = pl.Series(
+        columns.text_of(used[OWNER]) if OWNER in used.columns else [None] * len(used), dtype=pl.String
+    )
+    owners = owners.replace(["", "all"], None)
+    if not owners.has_nulls():
+        raise IrtError(f"The item bank has no international parameters. Leave their `{OWNER}` blank.")
+    tables = [_standard(used.filter(owners.is_null()), D)]
+    for name in owners.drop_nulls().unique(maintain_order=True):
+        try:
+            tables.append(_standard(used.filter(owners == name), D).with_columns(pl.lit(name).alias(OWNER)))
+        except IrtError as error:
+            raise IrtError(f"In the rows of {name}: {error}") from None
+    return pl.concat(tables, how="diagonal")
+
+
+def national_banks(bank: pl.DataFrame | None) -> dict[str, ItemParameters]:
+    """The parameters that the result of `standard_bank` gives single jurisdictions."""
+    if bank is None or OWNER not in bank.columns:
+        return {}
+    parts = bank.drop_nulls(OWNER).partition_by(OWNER, as_dict=True, include_key=False)
+    return {str(name): _table(rows).parameters for (name,), rows in parts.items()}
+
+
+def _standard(rows: pl.DataFrame, D: float) -> pl.DataFrame:
+    rows = columns.supported_rows(rows.drop(OWNER, strict=False), np.ones(rows.height, bool))
+    table = read_table(rows.with_columns(group=pl.lit(BANK)), D)
     standard, errors = table.parameters.table.drop("group"), table.standard_errors[0]
     return standard.with_columns(
         pl.Series(f"{name}_se", errors[:, k])
@@ -43,14 +70,21 @@ def standard_bank(bank: Any, items: Collection[str], D: float = 1.0) -> pl.DataF
     )
 
 
-def bank_for(samples: Mapping[str, Sample], bank: Any, D: float | None) -> pl.DataFrame | None:
+def bank_for(
+    samples: Mapping[str, Sample], bank: Any, D: float | None, has_jurisdictions: bool = False
+) -> pl.DataFrame | None:
     """`standard_bank` for the `bank` of a Python call, if there is one."""
     items = {item for sample in samples.values() for item in sample.responses.items}
-    return None if bank is None else standard_bank(bank, items, D or 1.0)
+    bank = None if bank is None else standard_bank(bank, items, D or 1.0)
+    if national_banks(bank) and not has_jurisdictions:
+        raise IrtError(
+            "The item bank has rows for single jurisdictions, and the data have none. Remove those."
+        )
+    return bank
 
 
 def read_bank(bank: Any) -> ItemParameters:
-    """The parameters in the result of `standard_bank`."""
+    """The international parameters in the result of `standard_bank`."""
     return _table(bank).parameters
 
 
@@ -69,6 +103,7 @@ def banked_guessing(bank: pl.DataFrame | None) -> dict[str, bool]:
 
 def _table(bank: Any) -> ParameterTable:
     frame = as_frame(bank, "The item bank")
+    frame = frame.filter(pl.col(OWNER).is_null()) if OWNER in frame.columns else frame
     return read_table(
         frame.select("item", *filter(NUMERIC_COLUMN.fullmatch, frame.columns), group=pl.lit(BANK))
     )

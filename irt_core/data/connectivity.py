@@ -1,6 +1,6 @@
 """Whether common items join all cycles."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Hashable, Sequence, Set
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -17,7 +17,7 @@ def unreachable(adjacent: BoolArray) -> list[int]:
     return [int(cycle) for cycle in np.flatnonzero(component != component[0])]
 
 
-def cut_off(items: Sequence[Set[str]]) -> list[int]:
+def cut_off(items: Sequence[Set[Hashable]]) -> list[int]:
     """The cycles that no path of common items joins to the first, given each cycle's items."""
     return unreachable(np.array([[not first.isdisjoint(second) for second in items] for first in items]))
 

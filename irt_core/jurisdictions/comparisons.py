@@ -7,16 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from irt_core._base.arrays import FloatArray
-from irt_core.jurisdictions.trends import JurisdictionTrends
+from irt_core._base.arrays import FloatArray, IntArray
+from irt_core.jurisdictions.pool import JurisdictionCycle
+from irt_core.jurisdictions.trends import JurisdictionTrends, Weights
 from irt_core.reporting.multiplicity import adjust_p_values
 from irt_core.uncertainty import LEVEL, difference_variances, satterthwaite, total_errors
 
 # For each average and each cycle that has all its members, their weights. Those sum to 1.
-AverageWeights = Mapping[str, Mapping[str, Mapping[str, float]]]
+AverageWeights = Mapping[str, Weights]
+Means = Mapping[JurisdictionCycle, tuple[float, float, float]]  # estimate, standard error, degrees of freedom
 SCHEMA = pl.Schema(
     dict.fromkeys(("from_cycle", "cycle", "jurisdiction", "versus"), pl.String)
-    | {"versus_average": pl.Boolean}
+    | {"versus_average": pl.Boolean, "n_persons": pl.Int64}
     | dict.fromkeys(
         ("estimate", "standard_error", "linking_error", "total_error", "degrees_of_freedom"), pl.Float64
     )
@@ -36,57 +38,51 @@ class Compared(NamedTuple):
     corrected: FloatArray
     sampling_df: FloatArray  # (n,)
     linking_df: FloatArray  # (n,)
+    n_persons: IntArray  # (n,): the fewest behind any of its means
 
 
 def comparisons(
-    trends: JurisdictionTrends,
-    averages: AverageWeights,
-    means: Mapping[tuple[str, str], tuple[float, float, float]] | None = None,
+    trends: JurisdictionTrends, averages: AverageWeights, means: Means | None = None
 ) -> pl.DataFrame:
     """The differences in each cycle's mean, and in its change from each earlier cycle.
 
     Within a cycle the items count as fixed, as in the programmes' reports, so there is no linking error.
-    `means` has the (estimate, standard error, degrees of freedom) of the (jurisdiction, cycle) to compare, if
-    those are not the trend's own: those of plausible values, or without the suppressed ones.
+    `means` has the cells to compare, if those are not the trend's own: those of plausible values, or without
+    the suppressed ones.
     """
-    tables, shown = [pl.DataFrame(schema=SCHEMA)], set(trends.cells if means is None else means)
-    weights = {
-        name: {cycle: {name: 1.0} for cycle in cycles if (name, cycle) in shown}
-        for name, cycles in trends.places.items()
+    tables, pool = [pl.DataFrame(schema=SCHEMA)], trends.pool
+    weights: dict[str, Weights] = {
+        name: {cycle: {name: 1.0} for cycle in cycles if means is None or (name, cycle) in means}
+        for name, cycles in trends.fits.items()
+    }
+    weights |= {
+        name: {
+            cycle: shares
+            for cycle, shares in cycles.items()
+            if all(cycle in weights.get(member, ()) for member in shares)
+        }
+        for name, cycles in averages.items()
     }
     for earlier, later in [*((None, cycle) for cycle in trends.cycles), *combinations(trends.cycles, 2)]:
         signs = {later: 1} if earlier is None else {later: 1, earlier: -1}
-        names = [name for name, cycles in {**weights, **averages}.items() if signs.keys() <= cycles.keys()]
-        cells = [(name, cycle) for cycle in signs for name in trends.places if cycle in trends.places[name]]
-        picks = np.array(
-            [
-                [
-                    signs[cycle] * (averages.get(name) or weights[name])[cycle].get(member, 0)
-                    for member, cycle in cells
-                ]
-                for name in names
-            ]
+        compared = {
+            name: {
+                (member, cycle): sign * w for cycle, sign in signs.items() for member, w in own[cycle].items()
+            }
+            for name, own in weights.items()
+            if signs.keys() <= own.keys()
+        }
+        if len(compared) < 2:
+            continue
+        figures = _compared(trends, compared, means, is_change=earlier is not None)
+        if earlier is None:
+            figures = figures._replace(raw=0 * figures.sampling, corrected=0 * figures.sampling)
+        elif (trends.cycles.index(earlier), trends.cycles.index(later)) in pool.international.not_estimable:
+            figures = figures._replace(raw=np.nan * figures.raw, corrected=np.nan * figures.raw)
+        table = difference_table(figures).with_columns(
+            from_cycle=pl.lit(earlier, pl.String), cycle=pl.lit(later)
         )
-        if len(names) > 1:
-            compared = _compared(
-                trends,
-                names,
-                sum(name in weights for name in names),
-                cells,
-                picks,
-                None if earlier else means,
-            )
-            if earlier is None:
-                compared = compared._replace(raw=0 * compared.raw, corrected=0 * compared.raw)
-            elif (
-                trends.cycles.index(earlier),
-                trends.cycles.index(later),
-            ) in trends.international.not_estimable:
-                compared = compared._replace(raw=np.nan * compared.raw, corrected=np.nan * compared.raw)
-            table = difference_table(compared).with_columns(
-                from_cycle=pl.lit(earlier, pl.String), cycle=pl.lit(later)
-            )
-            tables.append(table.select(SCHEMA.names()).cast(SCHEMA))
+        tables.append(table.select(SCHEMA.names()).cast(SCHEMA))
     return pl.concat(tables)
 
 
@@ -135,6 +131,7 @@ def difference_table(compared: Compared) -> pl.DataFrame:
     names = pl.Series(compared.names, dtype=pl.String)
     return pl.DataFrame(
         {"jurisdiction": names[first], "versus": names[second], "versus_average": second >= n}
+        | {"n_persons": np.minimum(compared.n_persons[first], compared.n_persons[second])}
         | {name: values[first, second] for name, values in columns.items()}
         | {name: values[first] for name, values in ranks.items()},
         nan_to_null=True,
@@ -143,29 +140,45 @@ def difference_table(compared: Compared) -> pl.DataFrame:
 
 def _compared(
     trends: JurisdictionTrends,
-    names: Sequence[str],
-    n_jurisdictions: int,
-    cells: Sequence[tuple[str, str]],
-    picks: FloatArray,
-    means: Mapping[tuple[str, str], tuple[float, float, float]] | None,
+    weights: Mapping[str, Mapping[JurisdictionCycle, float]],
+    means: Means | None,
+    is_change: bool,
 ) -> Compared:
-    """`picks` is (n_names, n_cells): the weight of each cell's mean in each name's figure."""
-    places = np.array([trends.places[name][cycle] for name, cycle in cells])
-    estimates, sampling_df = trends.estimates[2 * places], trends.sampling_df[places]
-    sampling, raw, corrected = (
-        matrix[np.ix_(2 * places, 2 * places)] for matrix in (trends.sampling, trends.raw, trends.corrected)
+    """`weights` has that of each cell's mean in each name's figure."""
+    places = {
+        cell: k for k, cell in enumerate(dict.fromkeys(cell for own in weights.values() for cell in own))
+    }
+    picks, fits = (
+        np.zeros((len(places), 2, len(weights))),
+        [trends.fits[name][cycle] for name, cycle in places],
     )
+    for column, own in enumerate(weights.values()):
+        picks[[places[cell] for cell in own], 0, column] = list(own.values())
+    estimates, (sampling, raw, corrected, _), *_ = trends.sums(list(places), picks)
+    picks, sampling_df = picks[:, 0].T, np.array([fit.sampling_df for fit in fits], float)
+    variances = np.array([(trends.own_deviations(*cell)[:, 0] ** 2).sum() for cell in places])
     if means is not None:
-        estimates, errors, sampling_df = np.array([means.get(cell, (0, 0, 1)) for cell in cells], float).T
-        sampling = np.diag(errors**2)
-    parts = picks**2 * np.diag(sampling)
+        reported, errors, degrees = np.array([means[cell] for cell in places], float).T
+        estimates = picks @ reported
+        if not is_change:
+            sampling, variances, sampling_df = picks * errors**2 @ picks.T, errors**2, degrees
+    parts = picks**2 * variances
+    with np.errstate(divide="ignore", invalid="ignore"):
+        degrees = np.nan_to_num(
+            parts.sum(axis=1) ** 2 / (parts**2 / sampling_df).sum(axis=1), nan=np.inf, posinf=np.inf
+        )
+    n_persons = np.array([fit.n_persons for fit in fits])
+    by_cycle = [
+        np.where(sign * picks > 0, n_persons, 0).sum(axis=1) for sign in ((1, -1) if is_change else (1,))
+    ]
     return Compared(
-        names,
-        n_jurisdictions,
-        picks @ estimates,
-        picks @ sampling @ picks.T,
-        picks @ raw @ picks.T,
-        picks @ corrected @ picks.T,
-        satterthwaite(parts.sum(axis=1), *zip(parts.T, sampling_df, strict=True)),
-        np.where(picks != 0, trends.n_units[places] - 1, 0).max(axis=1).astype(float),
+        list(weights),
+        sum(name in trends.fits for name in weights),
+        estimates,
+        sampling,
+        raw,
+        corrected,
+        degrees,
+        np.where(picks != 0, [len(fit.units) - 1 for fit in fits], 0).max(axis=1).astype(float),
+        np.min(by_cycle, axis=0),
     )

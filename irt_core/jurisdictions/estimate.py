@@ -1,6 +1,6 @@
 """From the cycles' samples to every jurisdiction's trend."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -12,21 +12,19 @@ from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
 from irt_core.calibration.separate import SeparateFit
 from irt_core.calibration.summary import CycleFit
+from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Sample
 from irt_core.jurisdictions.comparisons import AverageWeights, comparisons
-from irt_core.jurisdictions.international import (
-    InternationalFit,
-    UniqueParameters,
-    calibrate_groups,
-    summarise_international,
-)
+from irt_core.jurisdictions.international import InternationalFit, calibrate_international
+from irt_core.jurisdictions.moments import NationalMoments
 from irt_core.jurisdictions.national import NationalFit, fit_jurisdiction
-from irt_core.jurisdictions.samples import JurisdictionSample, pooled
-from irt_core.jurisdictions.trends import Anchor, CycleMembers, JurisdictionTrends, jurisdiction_trends
+from irt_core.jurisdictions.national_link import national_link
+from irt_core.jurisdictions.pool import Anchor, CycleMembers, pool_of
+from irt_core.jurisdictions.samples import JurisdictionSample, pilot_sample, pooled
+from irt_core.jurisdictions.trends import JurisdictionTrends
 from irt_core.options.analysis import Analysis
-from irt_core.options.jurisdictions import Average
+from irt_core.options.jurisdictions import Average, calibrated_members, name_faults
 from irt_core.options.scale import ScaleDefinition
-from irt_core.options.validation import suggestion
 from irt_core.trend.result import Trend, TrendErrors, trend_changes, trend_table
 
 Members = Mapping[str, JurisdictionSample]
@@ -40,6 +38,8 @@ class InternationalTrend(Result):
     trends: JurisdictionTrends
     fits: Mapping[str, Mapping[str, NationalFit]]  # by cycle and jurisdiction
     averages: AverageWeights
+    testlets: Mapping[str, str]
+    bridges: Mapping[str, str]
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -70,6 +70,25 @@ class InternationalTrend(Result):
             for name, fit in fits.items()
         )
 
+    @cached_property
+    def national(self) -> pl.DataFrame:
+        """Each jurisdiction's trend when its cycles are calibrated by themselves, and linked directly."""
+        tables, reference = [], self.international.reference
+        for name, cycles in self.trends.fits.items():
+            origin = reference if reference in cycles else next(iter(cycles))
+            own = {cycle: self.fits[cycle][name].own for cycle in cycles}
+            moments = self.trends.moments(name, origin).tolist()
+            table = national_link(
+                own,
+                self.international.analysis,
+                ScaleDefinition(origin, equivalent=self.bridges),
+                self.trends.cycles,
+                moments,
+                self.testlets,
+            )
+            tables.append(table.select(pl.lit(name).alias("jurisdiction"), pl.exclude("method")))
+        return pl.concat(tables).rename({"tie": "from_group"})
+
     @property
     def unique(self) -> pl.DataFrame:
         """The rows of `item_fit` with parameters of their own."""
@@ -79,12 +98,12 @@ class InternationalTrend(Result):
         self, tabulate: Callable[[Sequence[str], FloatArray, TrendErrors, Sequence[int]], pl.DataFrame]
     ) -> pl.DataFrame:
         trends, tables = self.trends, []
-        weights = {name: {cycle: {name: 1.0} for cycle in cycles} for name, cycles in trends.places.items()}
+        weights = {name: {cycle: {name: 1.0} for cycle in cycles} for name, cycles in trends.fits.items()}
         for name, cycles in {**weights, **self.averages}.items():
             if cycles:
-                moments, errors = trends.of(name) if name in weights else trends.combination(cycles)
+                moments, errors = trends.combination(cycles)
                 n_persons = [
-                    sum(self.fits[cycle][member].n_persons for member in cycles[cycle]) for cycle in cycles
+                    sum(trends.fits[member][cycle].n_persons for member in cycles[cycle]) for cycle in cycles
                 ]
                 tables.append(
                     tabulate(list(cycles), moments, errors, n_persons).select(
@@ -97,26 +116,6 @@ class InternationalTrend(Result):
         return self.international._display()[0], self.table.drop("reason", "sampling_method")
 
 
-def calibrated_members(cycle: str, members: Members, placed: Collection[str]) -> Members:
-    """The jurisdictions that enter a cycle's calibration."""
-    calibrated = {name: member for name, member in members.items() if name not in placed}
-    if not calibrated:
-        raise IrtError(f"Every jurisdiction of {cycle} is under placed, so none is left to calibrate it.")
-    return calibrated
-
-
-def require_jurisdictions(key: str, names: Collection[str], known: Collection[str]) -> None:
-    if unknown := [name for name in names if name not in known]:
-        raise IrtError(
-            f"{key} names {unknown[0]}, which is no jurisdiction. {suggestion(unknown[0], known)}Correct it."
-        )
-
-
-def on_scale_of_link(unique: Sequence[UniqueParameters], analysis: Analysis) -> Sequence[UniqueParameters]:
-    """A link keeps each calibration's scale. Under other strategies unique parameters are estimated again."""
-    return unique if analysis.calibration == "separate" else [replace(cell, values=None) for cell in unique]
-
-
 def estimate_international_trend(
     samples: Mapping[str, Members],
     analysis: Analysis,
@@ -126,56 +125,67 @@ def estimate_international_trend(
     link: Callable[[Mapping[str, CycleFit], Mapping[str, Sample]], Trend],
     models: Mapping[str, str],
     testlets: Mapping[str, str],
+    banked: Mapping[str, ItemParameters],
     threads: int,
 ) -> InternationalTrend:
     """Calibrate each cycle's jurisdictions together, link the cycles, and give each jurisdiction its errors.
 
-    `fit_pooled` fits samples as one population each, and `link` puts calibrations on one scale.
+    `fit_pooled` fits samples as one population each, and `link` puts calibrations on one scale. `banked` has
+    a bank's parameters for single jurisdictions.
     """
     options = analysis.jurisdictions
     assert options is not None
-    require_jurisdictions(
-        "placed", options.placed, {name for members in samples.values() for name in members}
+    names = list(dict.fromkeys(name for members in samples.values() for name in members))
+    named = {f"the average {name}": average.members for name, average in averages.items()}
+    if faults := list(name_faults({"placed": options.placed, "the bank": banked, **named}, averages, names)):
+        raise IrtError(" ".join(f"{rule[0].upper()}{rule[1:]}. {fix}" for _, rule, fix in faults))
+    members = calibrated_members(samples, options.placed, scale.equivalent)
+    pilots = dict(
+        zip(samples, fit_pooled({cycle: pilot_sample(members[cycle]) for cycle in samples}), strict=True)
     )
-    members = {cycle: calibrated_members(cycle, samples[cycle], options.placed) for cycle in samples}
-    pooled_fits = dict(
-        zip(samples, fit_pooled({cycle: pooled(members[cycle]) for cycle in samples}), strict=True)
-    )
+    units = testlets if analysis.units == "testlet" else {}
 
     def calibrate(cycle: str) -> InternationalFit:
-        fit = calibrate_groups(pooled_fits[cycle], members[cycle], options.unique)
-        return summarise_international(pooled_fits[cycle], fit, members[cycle])
+        decided = [(name, item) for name in members[cycle] if name in banked for item in banked[name].items]
+        return calibrate_international(pilots[cycle], members[cycle], options.unique, units, decided)
 
     calibrations = dict(zip(samples, in_threads(calibrate, samples, threads), strict=True))
     trend = link(
         {cycle: fit.summary for cycle, fit in calibrations.items()},
         {cycle: pooled(members[cycle], fit.unique_cells) for cycle, fit in calibrations.items()},
     )
-    units = testlets if analysis.units == "testlet" else {}
 
     def place(cell: tuple[str, str]) -> NationalFit:
         cycle, name = cell
-        unique = on_scale_of_link(calibrations[cycle].unique.get(name, ()), analysis)
-        rule, parameters = (
-            options.unique if name in options.placed else "none",
-            trend.parameters.of_group(cycle),
-        )
+        if name in members[cycle] and analysis.calibration == "separate":
+            return calibrations[cycle].national[name]
         return fit_jurisdiction(
-            name, samples[cycle][name], parameters, analysis.fit, models, units, unique=unique, rule=rule
+            name,
+            samples[cycle][name],
+            trend.parameters.of_group(cycle),
+            analysis.fit,
+            models,
+            units,
+            unique=calibrations[cycle].unique.get(name, ()),
+            rule="none" if name in members[cycle] else options.unique,
+            banked=banked.get(name),
         )
 
     cells = [(cycle, name) for cycle in samples for name in samples[cycle]]
     fits: dict[str, dict[str, NationalFit]] = {cycle: {} for cycle in samples}
+    moments: dict[str, dict[str, NationalMoments]] = {name: {} for name in names}
     for (cycle, name), fit in zip(cells, in_threads(place, cells, threads), strict=True):
-        fits[cycle][name] = fit
-    cycles = {
-        cycle: CycleMembers(fits[cycle], list(members[cycle]), trend.shift[c], trend.stretch[c])
-        for c, cycle in enumerate(samples)
-    }
-    in_reference = list(members[trend.reference])
+        fits[cycle][name], moments[name][cycle] = fit, fit.moments
+    cycles = {}
+    for c, cycle in enumerate(samples):
+        own = {name: moments[name][cycle] for name in members[cycle]}
+        n_rows = {name: len(fit.deviations) for name, fit in own.items()}
+        cycles[cycle] = CycleMembers(own, n_rows, trend.shift[c], trend.stretch[c])
+    in_reference = cycles[trend.reference].fits
     anchor = None if scale.on_bank or scale.matched else Anchor(trend.reference, in_reference)
-    trends = jurisdiction_trends(cycles, trend.errors, anchor)
+    trends = JurisdictionTrends(pool_of(cycles, trend.errors, anchor), moments)
     weights = {
-        name: trends.average_weights(name, average, in_reference) for name, average in averages.items()
+        name: trends.average_weights(replace(average, members=average.members or tuple(in_reference)))
+        for name, average in averages.items()
     }
-    return InternationalTrend(trend, trends, fits, weights)
+    return InternationalTrend(trend, trends, fits, weights, testlets, scale.equivalent)

@@ -1,13 +1,12 @@
 """A cycle's international calibration, and the sampling covariance of its item parameters."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from irt_core._base.arrays import FloatArray, Frozen, IntArray
-from irt_core._base.errors import IrtError
+from irt_core._base.arrays import FloatArray, Frozen
 from irt_core.calibration.covariance import entries_of
 from irt_core.calibration.prepare import PreparedCycle
 from irt_core.calibration.separate import SeparateFit
@@ -22,19 +21,22 @@ from irt_core.calibration.summary import (
 from irt_core.data.parameters import ItemParameters
 from irt_core.engine.model import FitFailure
 from irt_core.engine.parameterization import parameter_jacobian, rescaled, to_parameters
-from irt_core.jurisdictions.multigroup import MultigroupFit, answered, fit_groups, language_groups, profiled
+from irt_core.jurisdictions.multigroup import (
+    ROUGH,
+    MultigroupFit,
+    ProfiledDerivatives,
+    fit_groups,
+    fit_multigroup,
+    profiled,
+)
+from irt_core.jurisdictions.national import NationalFit, as_scored, national_fit
 from irt_core.jurisdictions.samples import Cell, JurisdictionSample, mixture, pooled_rows
-from irt_core.jurisdictions.unique import estimable_cells, with_unique_parameters
-
-
-@dataclass(frozen=True, eq=False)
-class UniqueParameters(Frozen):
-    """One jurisdiction's own parameters of an item, for one language."""
-
-    language: str | None
-    item: str
-    number: int  # jurisdictions with the same number for an item share these parameters
-    values: FloatArray | None = None  # as in `ItemParameters.stacked`; None if they are yet to be estimated
+from irt_core.jurisdictions.unique import (
+    UniqueParameters,
+    decided_sets,
+    unique_parameters,
+    with_unique_parameters,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,160 +44,127 @@ class InternationalFit(Frozen):
     """On the scale where the jurisdictions together, each with the same weight, have mean 0 and SD 1."""
 
     summary: CycleFit  # of the international parameters: all that a link needs
-    unique: Mapping[str, tuple[UniqueParameters, ...]]  # for each jurisdiction in the calibration
+    # These two have each jurisdiction in the calibration.
+    unique: Mapping[str, tuple[UniqueParameters, ...]]
+    national: Mapping[str, NationalFit]
 
     @property
     def unique_cells(self) -> list[Cell]:
         return [(name, each.language, each.item) for name, sets in self.unique.items() for each in sets]
 
 
-def calibrate_groups(
-    pooled_fit: SeparateFit,
+def calibrate_international(
+    pilot: SeparateFit,
     members: Mapping[str, JurisdictionSample],
     rule: str,
+    units: Mapping[str, str],
     decided: Collection[tuple[str, str]] = (),
-) -> MultigroupFit:
-    """Fit the multiple-group model, from the fit of the pooled sample that has settled the items' models.
+) -> InternationalFit:
+    """Fit the multiple-group model with its errors, from the fit of the members' `pilot_sample`.
 
-    `decided` has the (jurisdiction, item) that get parameters of their own whatever `rule` finds.
+    `decided` has the (jurisdiction, item) that get parameters of their own whatever `rule` finds. Each
+    group's own parameters are profiled out of the errors, so their cost is linear in the groups.
     """
-    groups, params = language_groups(members, pooled_fit.cycle), pooled_fit.stage.params
-    sets = np.zeros((len(groups), len(pooled_fit.cycle.data.items)), np.int64)
-    fit = _standardised(fit_groups(groups, sets, np.tile(params, (len(groups), 1)), sets > 0))
+    cycle = replace(pilot.cycle, params=pilot.stage.params)
+    fit = _standardised(fit_multigroup(members, cycle, ROUGH), ROUGH)
     if decided:
         fit = fit.refitted(decided_sets(fit, decided))
-    searched = with_unique_parameters(fit, rule)
-    return searched if searched is fit and not decided else _standardised(searched)
+    fit = _standardised(with_unique_parameters(fit, rule))
+    reported, sums, national = as_scored(fit, members), _Sums(fit, members), {}
+    of_reported = sums if reported is fit else _Sums(reported, members)
+    for name in members:
+        derivatives = sums.add(name)
+        if reported is not fit:
+            derivatives = of_reported.add(name)
+        national[name] = national_fit(name, fit, reported, derivatives, units)
+    unique = {name: unique_parameters(fit, name) for name in members}
+    return InternationalFit(_summary(pilot, members, sums, of_reported), unique, national)
 
 
-def decided_sets(fit: MultigroupFit, decided: Collection[tuple[str, str]]) -> IntArray:
-    """The fit's sets, and one more for each of these (jurisdiction, item) that it has."""
-    sets, estimable = fit.sets.copy(), estimable_cells(fit)
-    for jurisdiction, item in sorted(decided):
-        cells = np.outer(
-            [group.jurisdiction == jurisdiction for group in fit.groups], np.array(fit.items) == item
-        )
-        if (cells & np.array([answered(group.prepared.data) for group in fit.groups])).any() and not (
-            cells & estimable
-        ).any():
-            raise IrtError(
-                f"Item {item} has an empty category in {jurisdiction}, so it cannot be unique there. Drop it."
+class _Sums:
+    """Sums over the groups of a fit, with their means and SDs profiled out."""
+
+    def __init__(self, fit: MultigroupFit, members: Mapping[str, JurisdictionSample]) -> None:
+        places, n_rows = pooled_rows([member.sample.design.spread().shape[0] for member in members.values()])
+        n = fit.params.shape[1] - 2
+        self.fit, self.rows_of = fit, dict(zip(members, places, strict=True))
+        self.pooled, self.jacobians = mixture(fit.shares, fit.moments)
+        self.information = np.zeros((n, n))  # of the item parameters
+        self.gradients = np.zeros((n_rows, n))  # the deviations of their gradient
+        self.moments = np.zeros((n_rows, 2))  # those of the pooled mean and SD, with the items held
+        self.by_items = np.zeros((n, 2))  # the derivatives of these two in the items
+
+    def add(self, jurisdiction: str) -> list[ProfiledDerivatives]:
+        """Add a jurisdiction's groups, and return their derivatives."""
+        groups, rows, n = self.fit.groups_of(jurisdiction), self.rows_of[jurisdiction], len(self.information)
+        of_groups = [self.fit.derivatives(g) for g in groups]
+        for g, derivatives in zip(groups, of_groups, strict=True):
+            of_items, item_rows, inverse = profiled(
+                derivatives.information, derivatives.deviations, np.array([n, n + 1])
             )
-        # The last group to have an item keeps what are then its own parameters, and the international ones.
-        if (estimable & (sets == 0) & ~cells)[:, cells.any(axis=0)].any() or fit.held[cells].any():
-            sets[cells & estimable & (sets == 0)] = sets[:, cells.any(axis=0)].max(initial=0) + 1
-    return sets
+            to_pooled = inverse * [1, self.fit.moments[g, 1]] @ self.jacobians[g, :2]
+            self.information += of_items[:n, :n]
+            self.gradients[rows] += item_rows[:, :n]
+            self.moments[rows] += derivatives.deviations[:, n:] @ to_pooled
+            self.moments[rows] += np.outer(derivatives.weight_deviations, self.jacobians[g, 2])
+            self.by_items -= derivatives.information[:n, n:] @ to_pooled
+        return of_groups
 
 
-def summarise_international(
-    pooled_fit: SeparateFit, fit: MultigroupFit, members: Mapping[str, JurisdictionSample]
-) -> InternationalFit:
-    """Add the errors. Each group's own parameters are profiled out, so the cost is linear in the groups."""
-    name, params = (
-        pooled_fit.cycle.name,
-        fit.params[
-            (fit.sets == 0).argmax(axis=0).repeat(np.diff(fit.layout.first)),
-            np.arange(fit.params.shape[1] - 2),
-        ],
+def _summary(
+    pilot: SeparateFit, members: Mapping[str, JurisdictionSample], sums: _Sums, of_reported: _Sums
+) -> CycleFit:
+    fit, designs = sums.fit, [member.sample.design for member in members.values()]
+    sharing = (fit.sets == 0).argmax(axis=0).repeat(np.diff(fit.layout.first))
+    params = np.append(fit.params[sharing, np.arange(len(sharing))], [0.0, 0.0])
+    parameters = ItemParameters.from_stacked(
+        [pilot.cycle.name], fit.items, to_parameters(fit.layout, params)[None]
     )
-    params = np.append(params, [0.0, 0.0])
-    parameters = ItemParameters.from_stacked([name], fit.items, to_parameters(fit.layout, params)[None])
-    entries = entries_of(parameters)
-    item_rows, latent_rows, latent_by_items = _item_deviations(fit, members, pooled_fit.cycle)
-    reported = fit
-    if any(member.sample.scoring for member in members.values()):
-        groups = language_groups(members, pooled_fit.cycle, for_scoring=True)
-        reported = fit_groups(groups, fit.sets, fit.params, np.ones_like(fit.held))
-        _, _, latent_rows, latent_by_items = _sums(reported, members)
+    entries, item_rows = entries_of(parameters), _item_deviations(sums, pilot.cycle)
     deviations = np.hstack(
         [
             item_rows @ parameter_jacobian(fit.layout, params)[entries[:, 1], entries[:, 2], :-2].T,
-            latent_rows + item_rows @ latent_by_items,
+            of_reported.moments + item_rows @ of_reported.by_items,
         ]
     )
-    covariance, design = deviations.T @ deviations, pooled_fit.cycle.sample.design
-    no_replicates = np.zeros(parameters.a.shape, int)
-    variation = SamplingVariation(
-        covariance, deviations, 0.0, no_replicates, design.degrees_of_freedom, design.method, False
-    )
-    latent, population = (mixture(each.shares, each.moments)[0][:, None] for each in (fit, reported))
-    fitted = Fitted((pooled_fit.cycle,), (pooled_fit.stage,), (Place(0, 0),), (Place(0, 0),))
+    covariance, df = deviations.T @ deviations, sum(design.degrees_of_freedom for design in designs)
+    no_replicates, method = np.zeros(parameters.a.shape, int), pilot.cycle.sample.design.method
+    variation = SamplingVariation(covariance, deviations, 0.0, no_replicates, df, method, False)
+    fitted = Fitted((pilot.cycle,), (pilot.stage,), (Place(0, 0),), (Place(0, 0),))
+    weights = np.concatenate([group.prepared.data.weights for group in fit.groups])
     calibrations = calibration_table(fitted, [None]).with_columns(
+        n_persons=pl.lit(np.count_nonzero(weights), pl.Int64),
+        n_without_response=pl.lit(sum(len(design.weights) for design in designs) - len(weights), pl.Int64),
         log_likelihood=float(fit.solution.point.log_likelihoods.sum()),
-        latent_mean=latent[0, 0],
-        latent_sd=latent[1, 0],
+        latent_mean=sums.pooled[0],
+        latent_sd=sums.pooled[1],
         iterations=pl.lit(fit.solution.evaluations, pl.Int64),
         max_gradient=fit.solution.gradient,
     )
+    n_persons = np.sum([group.prepared.persons_by_item for group in fit.groups], axis=0)
+    items = item_table(fitted).with_columns(n_persons=pl.col("item").replace_strict(fit.items, n_persons))
     standard_errors = errors_like(parameters, entries, np.diag(covariance)[: len(entries)])
-    summary = CycleFit(
-        parameters, standard_errors, latent, population, (variation,), item_table(fitted), calibrations
-    )
-    return InternationalFit(summary, {member: unique_parameters(fit, member) for member in members})
+    latent, population = sums.pooled[:, None], of_reported.pooled[:, None]
+    return CycleFit(parameters, standard_errors, latent, population, (variation,), items, calibrations)
 
 
-def unique_parameters(fit: MultigroupFit, jurisdiction: str) -> tuple[UniqueParameters, ...]:
-    return tuple(
-        UniqueParameters(
-            group.language, fit.items[i], int(fit.sets[g, i]), to_parameters(fit.layout, fit.params[g])[i]
-        )
-        for g, group in enumerate(fit.groups)
-        if group.jurisdiction == jurisdiction
-        for i in np.flatnonzero(fit.sets[g])
-    )
-
-
-def _standardised(fit: MultigroupFit) -> MultigroupFit:
+def _standardised(fit: MultigroupFit, tolerance: float | None = None) -> MultigroupFit:
     """The same fit on the scale of all groups together, on which slopes are screened."""
     (mean, sd), _ = mixture(fit.shares, fit.moments)
     unit = 1.0 if fit.groups[0].prepared.unit_slopes else 1 / sd
     start = np.array([rescaled(fit.layout, params, -mean * unit, unit) for params in fit.params])
-    return fit_groups(fit.groups, fit.sets, start, fit.held)
+    return fit_groups(fit.groups, fit.sets, start, fit.held, tolerance)
 
 
-def _sums(
-    fit: MultigroupFit, members: Mapping[str, JurisdictionSample]
-) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
-    """Sum over the groups, with their means and SDs profiled out.
-
-    Return the information of the item parameters and their gradient's deviations; then the deviations of the
-    pooled mean and SD with the items held, and their (n_item_params, 2) derivatives in the items.
-    """
-    places, n_rows = pooled_rows([member.sample.design.spread().shape[0] for member in members.values()])
-    rows_of, n = dict(zip(members, places, strict=True)), fit.params.shape[1] - 2
-    information, gradients, moments, by_items = (
-        np.zeros((n, n)),
-        np.zeros((n_rows, n)),
-        np.zeros((n_rows, 2)),
-        np.zeros((n, 2)),
-    )
-    jacobians = mixture(fit.shares, fit.moments)[1]
-    for g, derivatives in enumerate(fit.derivatives()):
-        of_items, item_rows, inverse = profiled(
-            derivatives.information, derivatives.deviations, np.array([n, n + 1])
-        )
-        to_pooled = inverse * [1, fit.moments[g, 1]] @ jacobians[g, :2]
-        rows = rows_of[fit.groups[g].jurisdiction]
-        information += of_items[:n, :n]
-        gradients[rows] += item_rows[:, :n]
-        moments[rows] += derivatives.deviations[:, n:] @ to_pooled + np.outer(
-            derivatives.weight_deviations, jacobians[g, 2]
-        )
-        by_items -= derivatives.information[:n, n:] @ to_pooled
-    return information, gradients, moments, by_items
-
-
-def _item_deviations(
-    fit: MultigroupFit, members: Mapping[str, JurisdictionSample], cycle: PreparedCycle
-) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """The sampling deviations of the international `params`, and the last two results of `_sums`.
+def _item_deviations(sums: _Sums, cycle: PreparedCycle) -> FloatArray:
+    """The sampling deviations of the international `params`.
 
     The information is singular in the origin and unit of the scale, which the pooled mean and SD fix.
     """
-    information, gradients, moments, by_items = _sums(fit, members)
+    fit, information, gradients, moments = sums.fit, sums.information, sums.gradients, sums.moments
     free = np.ones(len(information), bool)
     free[fit.layout.first[:-1][np.isin(fit.items, list(cycle.unit_slopes))]] = False
-    constraints = by_items[free, : 1 if cycle.in_logits else 2]
+    constraints = sums.by_items[free, : 1 if cycle.in_logits else 2]
     n_constraints = constraints.shape[1]
     bordered = np.block(
         [
@@ -213,4 +182,4 @@ def _item_deviations(
     deviations[:, free] = (
         np.hstack([gradients[:, free], -moments[:, :n_constraints]]) @ inverse[:, : free.sum()]
     )
-    return deviations, moments, by_items
+    return deviations

@@ -3,8 +3,9 @@
 An item with unique parameters is, to the engine, another item that only some groups took.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,13 +23,17 @@ from irt_core.engine.constraints import Constraints
 from irt_core.engine.cycle_data import CycleData, normal_grid
 from irt_core.engine.information import missing_information
 from irt_core.engine.kernels import ItemLayout
+from irt_core.engine.model import Model, Point
 from irt_core.engine.optimize import Solution
 from irt_core.jurisdictions.samples import JurisdictionSample, with_items
+
+ROUGH = 0.005  # the tolerance of fits that are not the last
 
 
 class LanguageGroup(NamedTuple):
     jurisdiction: str
     language: str | None
+    cycle: str
     prepared: (
         PreparedCycle  # with all of the jurisdiction's persons, of whom only the speakers have responses
     )
@@ -82,23 +87,48 @@ class MultigroupFit:
         """A group's data, on the grid of the solution."""
         return self.solution.model.cycles[g]
 
-    def refitted(self, sets: IntArray) -> "MultigroupFit":
-        return fit_groups(self.groups, sets, self.params, self.held & (sets == self.sets))
+    def groups_of(self, jurisdiction: str) -> list[int]:
+        return [g for g, group in enumerate(self.groups) if group.jurisdiction == jurisdiction]
 
-    def derivatives(self) -> Iterator[ProfiledDerivatives]:
-        """One group after another, so that no array grows with their number."""
-        model, stage = self.solution.model, Stage(tuple(range(len(self.groups))), self.solution)
-        fitted = Fitted(tuple(group.prepared for group in self.groups), (stage,), (), ())
-        point, sizes = model.evaluate(self.solution.point.x, observed=True), np.diff(self.layout.first)
-        for g, group in enumerate(self.groups):
-            design, data, part = group.prepared.sample.design, self.data(g), model.part(g)
-            information = bands.dense(point.band[part]) - missing_information(data, point.params[part])
-            spread = design.spread()
-            rows = np.vstack([point.params_gradient[part], gradient_sums(fitted, Place(0, g), spread).totals])
-            unique = np.flatnonzero(np.repeat((self.sets[g] > 0) & answered(data), sizes))
+    def refitted(self, sets: IntArray) -> "MultigroupFit":
+        """A rough fit with other unique parameters."""
+        return fit_groups(self.groups, sets, self.params, self.held & (sets == self.sets), ROUGH)
+
+    def derivatives(self, g: int) -> ProfiledDerivatives:
+        group, data, part = self.groups[g], self.data(g), self.solution.model.part(g)
+        stage = Stage(tuple(range(len(self.groups))), self.solution)
+        fitted = Fitted(tuple(each.prepared for each in self.groups), (stage,), (), ())
+        point, spread = self._observed, group.prepared.sample.design.spread()
+        information = bands.dense(point.band[part]) - missing_information(data, point.params[part])
+        rows = np.vstack([point.params_gradient[part], gradient_sums(fitted, Place(0, g), spread).totals])
+        unique = np.flatnonzero(np.repeat((self.sets[g] > 0) & answered(data), np.diff(self.layout.first)))
+        if len(unique):
             information, rows = profiled(information, rows, unique)[:2]
-            weights = data.in_fit_weights(spread, design.weights).sum(axis=1) / group.share
-            yield ProfiledDerivatives(information, rows[0], rows[1:], weights)
+        weights, counted = group.prepared.sample.design.weights, np.zeros(spread.shape[1])
+        counted[data.patterns.rows] = 1 / weights[data.patterns.rows].sum()
+        return ProfiledDerivatives(information, rows[0], rows[1:], spread @ counted)
+
+    @cached_property
+    def _observed(self) -> Point:
+        return self.solution.model.evaluate(self.solution.point.x, observed=True)
+
+
+def fit_multigroup(
+    members: Mapping[str, JurisdictionSample], like: PreparedCycle, tolerance: float | None = None
+) -> MultigroupFit:
+    """The model in which all groups share all items, from the items' models and values in `like`."""
+    groups = language_groups(members, like)
+    start = np.tile(like.params, (len(groups), 1))
+    # To first order, a group's mean score less the pooled one is its mean times the curves' slopes.
+    counts, scores = like.data.counts, np.arange(like.data.counts.shape[1])
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
+    means, variances = shares @ scores, shares @ scores**2 - (shares @ scores) ** 2
+    for row, group in zip(start, groups, strict=True):
+        own = group.prepared.data.counts[:, : len(scores)]
+        excess = (own @ scores - own.sum(axis=1) * means).sum() / (own.sum(axis=1) @ variances + 1e-9)
+        row[-2] += np.clip(1.2 * excess, -3, 3)
+    sets = np.zeros((len(groups), len(like.data.items)), np.int64)
+    return fit_groups(groups, sets, start, sets > 0, tolerance)
 
 
 def language_groups(
@@ -106,12 +136,17 @@ def language_groups(
 ) -> tuple[LanguageGroup, ...]:
     """The groups, with the items and models of `like`. The jurisdictions' weights have the same sum."""
     groups, template = [], like.data
-    n_persons = sum(int(member.sample.responses.answered.sum()) for member in members.values())
+    tested = {name: member.sample.responses.answered for name, member in members.items()}
+    n_persons = sum(map(np.count_nonzero, tested.values()))
     for name, member in members.items():
         design = member.sample.design
         responses = (for_scoring and member.sample.scoring) or member.sample.responses
         responses = with_items(responses, template.items, template.max_scores)
-        factor = n_persons / len(members) / design.weights[responses.answered].sum()
+        factor = (
+            n_persons
+            / len(members)
+            / design.weights[responses.answered if for_scoring else tested[name]].sum()
+        )
         for language in member.languages:
             spoken = responses
             if member.language_of is not None:
@@ -122,30 +157,47 @@ def language_groups(
                 Sample(spoken, design),
             )
             data = cycle_data(label, sample, spoken, like.options, senate=False)
-            data = replace(data, layout=template.layout).weighted(design.weights[data.patterns.rows] * factor)
-            groups.append(LanguageGroup(name, language, replace(like, sample=sample, data=data)))
+            weights = design.weights[data.patterns.rows] * factor
+            counts = data.counts * (weights.sum() / data.weights.sum())
+            data = replace(data, layout=template.layout, weights=weights, counts=counts)
+            groups.append(
+                LanguageGroup(name, language, template.name, replace(like, sample=sample, data=data))
+            )
     return tuple(groups)
 
 
 def fit_groups(
-    groups: Sequence[LanguageGroup], sets: IntArray, start: FloatArray, held: BoolArray
+    groups: Sequence[LanguageGroup],
+    sets: IntArray,
+    start: FloatArray,
+    held: BoolArray,
+    tolerance: float | None = None,
 ) -> MultigroupFit:
-    """Fit from the (n_groups, n_params) `start`. Where nothing is held, the first group's moments are."""
+    """Fit from the (n_groups, n_params) `start`; roughly, if there is a `tolerance`."""
+    _require_connected(groups, sets, held)
+    model, options = groups_model(groups, sets, start, held), groups[0].prepared.options
+    return MultigroupFit(tuple(groups), sets, held, solve(model, start.ravel(), options, tolerance))
+
+
+def groups_model(
+    groups: Sequence[LanguageGroup], sets: IntArray, start: FloatArray, held: BoolArray
+) -> Model:
+    """Where no item is held at its `start`, the first group's moments are."""
     cycles, held_cells = [], set()
     for g, group in enumerate(groups):
         data = group.prepared.data
-        names = [f"{item} (unique {n})" if n else item for item, n in zip(data.items, sets[g], strict=True)]
+        names = list(data.items)
+        for i in np.flatnonzero(sets[g]):
+            names[i] += f" (unique {sets[g, i]})"
         if group.prepared.options.theta_nodes is None:
             data = replace(data, nodes=normal_grid(start[g, -2], np.exp(start[g, -1])))
         cycles.append(replace(group.prepared, data=replace(data, items=tuple(names))))
         held_cells |= {(g, names[i]) for i in np.flatnonzero(held[g])}
-    _require_connected(groups, sets, held)
     pinned: frozenset[int] = frozenset(() if held.any() else {0})
     constraints = Constraints(
         fixed=held_cells, pinned_means=pinned, pinned_sds=frozenset() if cycles[0].in_logits else pinned
     )
-    model = constrained_model(cycles, [cycle.data for cycle in cycles], constraints, start.ravel())
-    return MultigroupFit(tuple(groups), sets, held, solve(model, start.ravel(), cycles[0].options))
+    return constrained_model(cycles, [cycle.data for cycle in cycles], constraints, start.ravel())
 
 
 def answered(data: CycleData) -> BoolArray:
@@ -172,14 +224,15 @@ def profiled(
 
 
 def _require_connected(groups: Sequence[LanguageGroup], sets: IntArray, held: BoolArray) -> None:
-    items = np.array(groups[0].prepared.data.items)
+    items = np.arange(sets.shape[1])
     linking = [
-        set(items[answered(group.prepared.data) & (row == 0)])
+        set(items[answered(group.prepared.data) & (row == 0)].tolist())
         for group, row in zip(groups, sets, strict=True)
     ]
     # Held items set the scale. Without any, the group with the most items stands for it.
-    scale = set(items[(held & (sets == 0)).any(axis=0)]) if held.any() else max(linking, key=len)
-    if lost := cut_off([scale, *linking]):
+    scale = set(items[(held & (sets == 0)).any(axis=0)].tolist()) if held.any() else max(linking, key=len)
+    # Most often each group has such an item itself, and no pairs of groups need comparing.
+    if any(map(scale.isdisjoint, linking)) and (lost := cut_off([scale, *linking])):
         names = ", ".join(groups[g - 1].prepared.name for g in lost)
         raise IrtError(
             f"No item with international parameters joins {names} to the scale. Check the items' names "

@@ -10,11 +10,14 @@ from scipy import sparse
 from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
 from irt_core._base.errors import IrtError
 from irt_core._base.names import natural
+from irt_core._base.threads import unlocked_property
 from irt_core.data.sample import MISSING, Responses, Sample
 from irt_core.sampling import MOST_UNITS, SamplingDesign
 
 # A language with fewer persons joins its jurisdiction's main one, as in PISA.
 FEWEST_SPEAKERS = 250
+PILOT_PERSONS = 40_000
+FEWEST_IN_PILOT = 30  # persons with each score of each item
 Cell = tuple[str, str | None, str]  # jurisdiction, language and item
 
 
@@ -42,18 +45,31 @@ class JurisdictionSample(Frozen):
 class PooledDesign(SamplingDesign):
     """Independent samples side by side. Their replicates are linearised: refits would grow with J²."""
 
-    rows: sparse.csr_array = field(kw_only=True)
+    designs: tuple[SamplingDesign, ...] = field(kw_only=True)
+    factors: tuple[float, ...] = field(kw_only=True)  # of each one's weights
 
     @property
     def degrees_of_freedom(self) -> int:
-        return self.strata or 1
+        return sum(design.degrees_of_freedom for design in self.designs)
 
     @property
     def is_pooled(self) -> bool:
         return False
 
     def spread(self) -> sparse.csr_array:
-        return self.rows
+        return self._spread
+
+    @unlocked_property
+    def _spread(self) -> sparse.csr_array:
+        spreads = [sparse.coo_array(design.spread()) for design in self.designs]
+        places, n_rows = pooled_rows([spread.shape[0] for spread in spreads])
+        blocks = [
+            sparse.csc_array(
+                (spread.data * factor, (rows[spread.row], spread.col)), (n_rows, spread.shape[1])
+            )
+            for spread, factor, rows in zip(spreads, self.factors, places, strict=True)
+        ]
+        return sparse.csr_array(sparse.hstack(blocks))
 
 
 def rows_by_label(labels: pl.Series, what: str) -> dict[str, IntArray]:
@@ -113,20 +129,13 @@ def pooled(members: Mapping[str, JurisdictionSample], without: Collection[Cell] 
     """One sample in which each jurisdiction has the same weight. The cells `without` are left blank."""
     samples = [member.sample for member in members.values()]
     items = tuple(dict.fromkeys(item for sample in samples for item in sample.responses.items))
-    factors = [1 / sample.design.weights[sample.responses.answered].sum() for sample in samples]
-    spreads = [sparse.coo_array(sample.design.spread()) for sample in samples]
-    places, n_rows = pooled_rows([spread.shape[0] for spread in spreads])
-    blocks = [
-        sparse.csc_array((spread.data * factor, (rows[spread.row], spread.col)), (n_rows, spread.shape[1]))
-        for spread, factor, rows in zip(spreads, factors, places, strict=True)
-    ]
+    designs = tuple(sample.design for sample in samples)
+    factors = tuple(1 / sample.design.weights[sample.responses.answered].sum() for sample in samples)
     design = PooledDesign(
-        np.concatenate(
-            [sample.design.weights * factor for sample, factor in zip(samples, factors, strict=True)]
-        ),
-        ", ".join(dict.fromkeys(sample.design.method for sample in samples)),
-        strata=sum(sample.design.degrees_of_freedom for sample in samples),
-        rows=sparse.csr_array(sparse.hstack(blocks)),
+        np.concatenate([each.weights * factor for each, factor in zip(designs, factors, strict=True)]),
+        ", ".join(dict.fromkeys(each.method for each in designs)),
+        designs=designs,
+        factors=factors,
     )
 
     def stacked(parts: Sequence[Responses]) -> Responses:
@@ -145,6 +154,26 @@ def pooled(members: Mapping[str, JurisdictionSample], without: Collection[Cell] 
         stacked([sample.scoring or sample.responses for sample in samples]) if rescored else None,
         np.repeat(np.arange(len(samples)), [len(sample.design.weights) for sample in samples]),
     )
+
+
+def pilot_sample(members: Mapping[str, JurisdictionSample]) -> Sample:
+    """The pooled sample, thinned to about PILOT_PERSONS. It settles the items' models and starting values.
+
+    Whoever has a score that the thinned sample would hardly hold is kept, so no category is lost.
+    """
+    sample = pooled(members)
+    responses, weights, strata = sample.responses, sample.design.weights, np.asarray(sample.senate)
+    if len(weights) <= PILOT_PERSONS:
+        return sample
+    rates = np.minimum(PILOT_PERSONS / len(members) / np.bincount(strata), 1)[strata]
+    rates[weights == 0] = 0
+    for score in range(responses.max_scores.max() + 1):
+        has_score = responses.scores == score
+        rare = np.count_nonzero(has_score[weights > 0], axis=0) * rates[weights > 0].min() < FEWEST_IN_PILOT
+        rates[has_score[:, rare].any(axis=1)] = 1
+    rows = np.flatnonzero(np.random.default_rng(0).random(len(rates)) < rates)
+    design = SamplingDesign(weights[rows] / rates[rows], sample.design.method)
+    return Sample(responses.take(rows), design, senate=strata[rows])
 
 
 def with_items(responses: Responses, items: tuple[str, ...], max_scores: IntArray) -> Responses:

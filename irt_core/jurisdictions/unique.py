@@ -1,10 +1,13 @@
 """The search for items that need parameters of their own in a jurisdiction."""
 
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from irt_core._base.arrays import BoolArray, FloatArray, IntArray
+from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
+from irt_core._base.errors import IrtError
 from irt_core.data.item_response import category_probabilities, expected_scores
 from irt_core.engine.parameterization import to_parameters
 from irt_core.engine.posterior import expected_counts
@@ -18,7 +21,17 @@ CRITICAL_Z = 3.0
 SMALLEST_SHIFT = 0.25  # in logits
 WEAKEST_SLOPE = 0.2  # below it a shift in difficulty has no meaning
 MOST_ROUNDS = 12
+NEGLIGIBLE_MOVE = 0.02  # of any parameter, in logits
 _MEDIAN_SQUARE = 0.455  # of a standard normal variable
+
+
+@dataclass(frozen=True, eq=False)
+class UniqueParameters(Frozen):
+    """An item that has parameters of its own in one language of a jurisdiction."""
+
+    language: str | None
+    item: str
+    number: int  # jurisdictions with the same number for an item share these parameters
 
 
 class CellFit(NamedTuple):
@@ -32,11 +45,14 @@ class CellFit(NamedTuple):
     slope: FloatArray
 
 
-def cell_fit(fit: MultigroupFit) -> CellFit:
-    """RMSD and MD as PISA defines them, and the shift in difficulty that matches each cell's mean score."""
+def cell_fit(fit: MultigroupFit, groups: Iterable[int] | None = None) -> CellFit:
+    """RMSD and MD as PISA defines them, and the shift in difficulty that matches each cell's mean score.
+
+    If `groups` are given, the others' rows are NaN.
+    """
     values = np.full((len(CellFit._fields), *fit.sets.shape), np.nan)
-    for g, group in enumerate(fit.groups):
-        data, seen = fit.data(g), answered(fit.data(g))
+    for g in range(len(fit.groups)) if groups is None else groups:
+        group, data, seen = fit.groups[g], fit.data(g), answered(fit.data(g))
         items, steps = to_parameters(data.layout, fit.params[g])[seen], data.layout.steps[seen]
         probabilities = category_probabilities(items, data.nodes)
         counts, density = expected_counts(data, fit.params[g])
@@ -53,15 +69,19 @@ def cell_fit(fit: MultigroupFit) -> CellFit:
 
 
 def with_unique_parameters(fit: MultigroupFit, rule: str) -> MultigroupFit:
-    """Free the cells that misfit, the worst first, and refit until none does.
+    """Free the cells that misfit, the worst first, and refit roughly until none does.
 
     Groups that misfit in the same direction share a set, and one that misfits that too gets its own.
     """
     if rule == "none" or (len(fit.groups) < 2 and not fit.held.any()):
         return fit
     direction = np.zeros(fit.sets.shape)  # of each cell's misfit when it joined a shared set
+    cells, examined_at = cell_fit(fit, ()), np.full(fit.params.shape, np.inf)
     for _ in range(MOST_ROUNDS):
-        cells = cell_fit(fit)
+        # Among many groups, most have hardly moved since the round before.
+        moved = abs(fit.params - examined_at).max(axis=1) > NEGLIGIBLE_MOVE
+        cells = CellFit(*np.where(moved[:, None], cell_fit(fit, np.flatnonzero(moved).tolist()), cells))
+        examined_at[moved] = fit.params[moved]
         severity, sign = _rmsd_misfit(cells)
         if rule == "auto":
             z = np.nan_to_num(_shift_statistics(cells, fit)) / CRITICAL_Z
@@ -79,6 +99,33 @@ def with_unique_parameters(fit: MultigroupFit, rule: str) -> MultigroupFit:
             break
         fit = fit.refitted(sets)
     return fit
+
+
+def decided_sets(fit: MultigroupFit, decided: Collection[tuple[str, str]]) -> IntArray:
+    """The fit's sets, and one more for each of these (jurisdiction, item) that it has."""
+    sets, estimable = fit.sets.copy(), estimable_cells(fit)
+    for jurisdiction, item in sorted(decided):
+        cells = np.outer(
+            [group.jurisdiction == jurisdiction for group in fit.groups], np.array(fit.items) == item
+        )
+        if (cells & np.array([answered(group.prepared.data) for group in fit.groups])).any() and not (
+            cells & estimable
+        ).any():
+            raise IrtError(
+                f"Item {item} has an empty category in {jurisdiction}, so it cannot be unique there. Drop it."
+            )
+        # The last group to have an item keeps what are then its own parameters, and the international ones.
+        if (estimable & (sets == 0) & ~cells)[:, cells.any(axis=0)].any() or fit.held[cells].any():
+            sets[cells & estimable & (sets == 0)] = sets[:, cells.any(axis=0)].max(initial=0) + 1
+    return sets
+
+
+def unique_parameters(fit: MultigroupFit, jurisdiction: str) -> tuple[UniqueParameters, ...]:
+    return tuple(
+        UniqueParameters(fit.groups[g].language, fit.items[i], int(fit.sets[g, i]))
+        for g in fit.groups_of(jurisdiction)
+        for i in np.flatnonzero(fit.sets[g])
+    )
 
 
 def estimable_cells(fit: MultigroupFit) -> BoolArray:

@@ -103,7 +103,7 @@ def analyze(
     if jurisdiction is None:
         estimates = figures(population)
         _refuse_collinear(parsed, [estimates])
-        tables = _split(_table(parsed, estimates), settings)
+        tables = _split(_table(parsed.kind, estimates), settings)
     else:
         names = levels_of(Factor.parse(jurisdiction, [jurisdiction]), [data.frame])
         codes = classify_column(data.frame[jurisdiction][population.persons], names).codes[0]
@@ -114,43 +114,43 @@ def analyze(
         samples = [figures(population.part(persons)) for persons in members if len(persons)]
         _refuse_collinear(parsed, samples)
         tables = _over_jurisdictions(parsed, samples, names, settings)
-    return Answer(question, *tables, pl.DataFrame(), _notes(parsed, settings, [design]))
+    return Answer(question, *tables, pl.DataFrame(), answer_notes(parsed, settings, [design]))
 
 
-def analyze_cycles(
+def cycle_estimates(
     question: Question,
+    categories: Categories,
     samples: Mapping[str, SampleData],
-    trends: Mapping[str, VariableTrend],
+    anchored: Sequence[str],
     options: QuestionOptions,
     threads: int = 1,
-) -> Answer:
-    """The answer in each cycle, and each figure's changes with their linking errors.
-
-    `trends` has those that the question's variables follow, and at least one. The samples have their values.
-    """
-    categories = Categories.of(question, list(samples.values()))
+) -> dict[str, CycleEstimates]:
+    """The figures in each cycle, with their gradients in the means and SDs of the `anchored` variables."""
     cycles = {
         cycle: sample_figures(
-            question, categories, data, data.population(), options, anchored=list(trends), threads=threads
+            question, categories, data, data.population(), options, anchored=list(anchored), threads=threads
         )
         for cycle, data in samples.items()
     }
     _refuse_collinear(question, list(cycles.values()))
+    return cycles
+
+
+def cycle_tables(
+    kind: str, cycles: Mapping[str, CycleEstimates], trends: Sequence[VariableTrend], options: QuestionOptions
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The three tables of an `Answer` to a question of this `kind`. `trends` are the anchored variables'."""
     by_cycle = [
-        _split(_table(question, estimates).select(pl.lit(cycle).alias("cycle"), pl.all()), options)
+        _split(_table(kind, estimates).select(pl.lit(cycle).alias("cycle"), pl.all()), options)
         for cycle, estimates in cycles.items()
     ]
     listed = {cycle: estimates.figures.with_row_index("row") for cycle, estimates in cycles.items()}
-    changes = changes_table(listed, cycles, list(trends.values()))
-    families = changes.partition_by("from_cycle", "to_cycle", "is_difference", maintain_order=True) or [
-        changes
-    ]
-    return Answer(
-        question.text,
+    changes = changes_table(listed, cycles, trends)
+    families = changes.partition_by("from_cycle", "to_cycle", "is_difference", maintain_order=True)
+    return (
         pl.concat(table for table, _ in by_cycle),
         pl.concat(differences for _, differences in by_cycle),
-        pl.concat(_adjusted(family, options) for family in families).drop("is_difference"),
-        _notes(question, options, [data.design for data in samples.values()]),
+        pl.concat(_adjusted(family, options) for family in families or [changes]).drop("is_difference"),
     )
 
 
@@ -243,13 +243,11 @@ def _refuse_collinear(question: Question, samples: Sequence[CycleEstimates]) -> 
         raise IrtError(f'In "{question.text}" {fault}. Remove a predictor, or merge categories.')
 
 
-def _table(question: Question, estimates: CycleEstimates) -> pl.DataFrame:
+def _table(kind: str, estimates: CycleEstimates) -> pl.DataFrame:
     is_difference = pl.col("is_difference")
     # A mean or an R² has no meaningful test against 0.
-    is_tested = is_difference | (pl.lit(question.kind != "distribution") & (pl.col("term") != R_SQUARED))
-    is_share = (
-        ~is_difference & pl.lit(question.kind == "distribution") & pl.col("term").str.starts_with("share")
-    )
+    is_tested = is_difference | (pl.lit(kind != "distribution") & (pl.col("term") != R_SQUARED))
+    is_share = ~is_difference & pl.lit(kind == "distribution") & pl.col("term").str.starts_with("share")
     table = estimates_table(estimates.figures.with_row_index("row"), estimates, is_tested, is_share)
     variances = {
         "sampling_variance": estimates.variance.sampling,
@@ -285,17 +283,17 @@ def _over_jurisdictions(
     with_average = np.vstack([np.eye(len(names)), np.full(len(names), 1 / len(names))])
     levels, is_difference = names.extend_constant(AVERAGE, 1), samples[0].figures["is_difference"].to_numpy()
     cells = combine_samples(samples, np.flatnonzero(~is_difference), levels.to_frame(), with_average)
-    table, no_differences = _split(_table(question, cells), options)
+    table, no_differences = _split(_table(question.kind, cells), options)
     if not options.differences:
         return table, no_differences
     keys, coefficients = pairs_of(names.name, levels, options)
     rows = np.flatnonzero(is_difference if is_difference.any() else ~is_difference)
     differences = combine_samples(samples, rows, keys, coefficients @ with_average)
     differences = replace(differences, figures=differences.figures.with_columns(is_difference=True))
-    return table, _split(_table(question, differences), options)[1]
+    return table, _split(_table(question.kind, differences), options)[1]
 
 
-def _notes(
+def answer_notes(
     question: Question, options: QuestionOptions, designs: Sequence[SamplingDesign]
 ) -> tuple[str, ...]:
     notes = [f"Sampling errors: {', '.join(dict.fromkeys(design.method for design in designs))}."]

@@ -44,6 +44,7 @@ def compare_methods(
     *,
     testlets: Mapping[str, str],
     unlinked: Collection[tuple[str, str]] = (),
+    methods: Mapping[str, Mapping[str, Any]] = METHODS,
 ) -> pl.DataFrame:
     """Link by each method, on the analysis's screened items and without purification.
 
@@ -65,7 +66,7 @@ def compare_methods(
         )
         for segment in segments
     ]
-    for method, keys in METHODS.items():
+    for method, keys in methods.items():
         # The one-step jackknife is within a few percent of the refits; a robust loss keeps its own default.
         other = replace(Analysis.of(**keys, errors=None if "pow" in keys else "ajk"), fit=analysis.fit)
         try:

@@ -5,18 +5,22 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from scipy.special import expit
 
 import irt_core
 from support.review import accept_all
 from support.warehouse import add_lines, edit, exported, trendlink, update, view
-from trendlink.flows import open_warehouse
+from trendlink import flows
+from trendlink.flows import Refusal, open_warehouse
+from trendlink.schemas.results import FIGURES, TABLES
 
 MEANS = {"A": -0.5, "B": 0.0, "C": 0.5}
 SD = (5 / 6) ** 0.5  # so that the three together have an SD of 1
 ITEMS = [f"I{i:02}" for i in range(20)]
 SLOPES, DIFFICULTIES = np.tile([0.9, 1.2, 1.5, 1.1], 5), np.linspace(-1.8, 1.8, 20)
 WHOLE = {"grouping": "all", "statistic": "mean"}
+NO_FIGURE = ("EXACT", "EXCLUSION")
 STUDY = """
 [data]
 files = "20*.csv"
@@ -158,6 +162,200 @@ def test_a_late_jurisdiction_is_placed_and_moves_no_released_figure(study):
     assert view(study, "unique_parameters").filter(jurisdiction="D")["item"].to_list() == ["I03"]
     assert "Nothing new" in update(study).out + update(study).err
     assert "the same" in trendlink("verify", study).out
+
+
+@pytest.mark.slow
+def test_a_jurisdiction_that_delivers_again_is_revised_alone(study):
+    """B's corrected sample of the reference cycle is 30 points better, and has a misprinted item."""
+    trendlink("release", "first", study)
+    before = {name: view(study, name).drop("version") for name in ("trend", "estimates", "changes")}
+    others = pl.read_csv(study / "2019.csv").filter(pl.col("country") != "B")
+    pl.concat([others, persons(5, "B", 0.3, ["I06"])]).write_csv(study / "2019.csv")
+    with pytest.raises(Refusal, match="would move figures") as refusal:
+        flows.update(study)
+    assert ", B, " in str(refusal.value)
+    flows.update(study, revise="B delivered again")
+    for name, rows in before.items():
+        is_other = pl.col("jurisdiction").is_in(["A", "C"])
+        assert_frame_equal(
+            view(study, name).drop("version").filter(is_other), rows.filter(is_other), check_exact=True
+        )
+    steps = [
+        set(view(study, "lineage", version).filter(jurisdiction="A")["step", "step_id"].rows())
+        for version in (1, 2)
+    ]
+    assert {step for step, _ in steps[1] - steps[0]} <= {"score", "describe", "screen"}
+    revised = means(study, cycle="2019")
+    assert (revised["B"]["estimate"], revised["three"]["estimate"]) == pytest.approx((530, 510), abs=9)
+    assert "I06" in view(study, "unique_parameters").filter(jurisdiction="B", cycle="2019")["item"]
+    assert flows.update(study).summary is None
+    assert flows.verify(study).reproduced
+    assert "earlier delivery of B" in trendlink("erase", 1, study, "--reason", "consent", status=1).err
+
+
+@pytest.mark.slow
+def test_a_column_that_comes_in_a_new_file_adds_rows_and_moves_none(study):
+    trendlink("release", "first", study)
+    before = {name: view(study, name).drop("version", "source") for name in ("estimates", "changes")}
+    for cycle in ("2019", "2023"):
+        frame = pl.read_csv(study / f"{cycle}.csv")
+        frame.with_columns(track=pl.col("books") > 0).reverse().write_csv(study / f"{cycle}.csv")
+    edit(study / "study.toml", 'sex = "sex"', 'sex = "sex", track = "track"')
+    update(study)
+    # The carried figures outlast a further delivery, too.
+    add_persons(study / "2023.csv", persons(2, "D", 1.0).with_columns(track=pl.col("books") > 0))
+    update(study)
+    for name, rows in before.items():
+        after = view(study, name).filter(pl.col("jurisdiction") != "D").drop("version", "source")
+        assert_frame_equal(after.filter(pl.col("grouping") != "track"), rows, check_exact=True)
+        assert set(after.filter(grouping="track").drop_nulls("estimate")["jurisdiction"]) == {*MEANS, "three"}
+    # Figures on a grouping that is corrected are no longer the released ones.
+    frame = pl.read_csv(study / "2023.csv")
+    frame.with_columns(
+        sex=pl.when(pl.col("country") == "A").then(pl.col("sex").reverse()).otherwise("sex")
+    ).write_csv(study / "2023.csv")
+    assert ", A, 2023, sex" in update(study, status=1).err
+
+
+@pytest.mark.slow
+def test_nothing_gives_away_a_jurisdiction_that_is_too_small(published, tmp_path):
+    (study := tmp_path / "study").mkdir()
+    write_study(study)
+    for seed, cycle, n in ((1, "2019", 12), (2, "2023", 200)):
+        add_persons(study / f"{cycle}.csv", persons(seed, "T", 1.0, n=n))
+    add_lines(study / "study.toml", '[averages.with_it]\nmembers = ["A", "T"]')
+    accept_all(study)
+    update(study)
+    # The others' figures of that cycle are those of a study without it, and so say nothing of it.
+    for name, row in means(published, cycle="2019").items():
+        assert means(study, cycle="2019")[name]["estimate"] == pytest.approx(row["estimate"], abs=1e-6)
+    public = exported(study, tmp_path)
+    for name in FIGURES:
+        for rows in (view(study, name), public.get(name, pl.DataFrame())):
+            cycles = [column for column in ("cycle", "from_cycle") if column in rows.columns]
+            names = [column for column in ("jurisdiction", "versus") if column in rows.columns]
+            if cycles and names:
+                rows = rows.filter(
+                    pl.any_horizontal(pl.col(cycles).cast(pl.String) == "2019"),
+                    pl.any_horizontal(pl.col(names).cast(pl.String).is_in(["T", "with_it"])),
+                )
+                figures = [
+                    key
+                    for key, column in TABLES[name].columns.items()
+                    if column.rounded.name not in NO_FIGURE
+                ]
+                shown = [key for key in figures if key in rows.columns and rows[key].count()]
+                assert shown == (["n_persons"] if name == "changes" else []), name  # that is of 2023
+    later = public["trend"].filter(jurisdiction="T", domain="all").row(-1, named=True)
+    assert (later["mean"] % 2, later["mean"], later["change"]) == (0, pytest.approx(600, abs=25), None)
+    assert view(study, "unit_influence").filter(jurisdiction="T", cycle="2023")["mean_shift"].count()
+
+
+@pytest.mark.parametrize("domain", ["all", "all/x"])
+def test_an_average_has_every_figure_of_its_members(published, domain):
+    keys = ["grouping", "group_value", "versus", "statistic"]
+    for name, cycles in (("estimates", ["cycle"]), ("changes", ["from_cycle", "to_cycle"])):
+        rows = view(published, name).filter(domain=domain)
+        members = (
+            rows.filter(pl.col("jurisdiction") != "three")
+            .group_by(*cycles, *keys, maintain_order=True)
+            .agg(pl.col("estimate").mean(), (pl.col("standard_error") ** 2).sum().sqrt() / 3)
+        )
+        average = rows.filter(jurisdiction="three").select(members.columns)
+        assert average["statistic"].n_unique() > 2
+        assert_frame_equal(average.drop("standard_error"), members.drop("standard_error"))
+        # Changes also share the sampling error of the item parameters.
+        tolerance = 0.2 if name == "changes" else 1e-9
+        assert average["standard_error"].to_list() == pytest.approx(
+            members["standard_error"].to_list(), rel=tolerance
+        )
+
+
+@pytest.mark.slow
+def test_an_average_of_one_has_its_members_changes_in_the_views_and_in_answers(study):
+    add_lines(
+        study / "study.toml", '[averages.one]\nmembers = ["A"]\n[answers.slope]\nquestion = "score ~ books"'
+    )
+    update(study)
+    for name in ("changes", "answer_changes"):
+        one, member = (
+            view(study, name)
+            .filter(jurisdiction=each)["estimate", "standard_error", "linking_error"]
+            .to_numpy()
+            for each in ("one", "A")
+        )
+        assert len(one) > 2
+        # An average's figures take the members' samples as moving themselves alone, and not the scale.
+        assert one == pytest.approx(member, rel=0.05)
+    slopes = (
+        view(study, "answer_changes")
+        .filter(term="books")
+        .rows_by_key("jurisdiction", named=True, unique=True)
+    )
+    assert slopes["three"]["estimate"] == pytest.approx(np.mean([slopes[name]["estimate"] for name in MEANS]))
+    with open_warehouse(study) as warehouse:
+        asked = warehouse.analyze("score ~ books").changes.filter(term="books", jurisdiction="three")
+    assert asked["total_error"].item() == pytest.approx(slopes["three"]["total_error"])
+
+
+def test_the_national_link_is_the_trend_of_the_jurisdiction_alone(published):
+    frames = {
+        cycle: pl.read_csv(published / f"{cycle}.csv").filter(country="A") for cycle in ("2019", "2023")
+    }
+    alone = irt_core.estimate_trend(
+        {cycle: frame.select(ITEMS) for cycle, frame in frames.items()}, model="2pl"
+    )
+    first, second = (
+        view(published, "sensitivity").filter(jurisdiction="A", method="national link").rows(named=True)
+    )
+    assert first["mean"] == pytest.approx(means(published, cycle="2019")["A"]["estimate"])
+    assert second["change"] == pytest.approx(first["sd"] * alone.mean[1], abs=0.5)
+    assert second["sd"] == pytest.approx(first["sd"] * alone.sd[1], abs=0.5)
+    assert second["linking_error"] == pytest.approx(first["sd"] * alone.table["linking_error"][1], abs=1)
+
+
+@pytest.mark.slow
+def test_a_bank_can_give_a_jurisdiction_parameters_of_its_own(study):
+    """Eight of C's items are harder in both cycles, which only the bank can tell."""
+    harder = ITEMS[4:12]
+    for seed, cycle in ((1, "2019"), (2, "2023")):
+        others = pl.read_csv(study / f"{cycle}.csv").filter(pl.col("country") != "C")
+        pl.concat([others, persons(seed, "C", 0.5, harder)]).write_csv(study / f"{cycle}.csv")
+    bank = pl.DataFrame({"item": ITEMS, "a": SLOPES, "b": DIFFICULTIES})
+    own = bank.filter(pl.col("item").is_in(harder)).with_columns(pl.col("b") + 1.2, jurisdiction=pl.lit("C"))
+    pl.concat([bank, own], how="diagonal").write_csv(study / "bank.csv")
+    edit(study / "study.toml", 'model = "2pl"', 'calibration = "fixed"\nbank = "bank.csv"\nunique = "none"')
+    accept_all(study)
+    update(study)
+    assert means(study, cycle="2019")["C"]["estimate"] == pytest.approx(550, abs=8)
+    unique = view(study, "unique_parameters").filter(cycle="2023")
+    assert unique["jurisdiction", "item", "unique_set"].rows() == [("C", item, 0) for item in harder]
+    assert unique["b"].to_list() == pytest.approx(own["b"].to_list())
+    edit(study / "bank.csv", ",C", ",Z")
+    assert 'names "Z"' in update(study, status=1).err
+
+
+@pytest.mark.slow
+def test_a_bridge_takes_a_mode_effect_out_of_every_trend(study):
+    """On screen all items are 1.2 logits harder. C has no bridge sample."""
+    pl.concat([persons(6, name, MEANS[name], ITEMS) for name in "AB"]).write_csv(study / "bridge.csv")
+    pl.concat([persons(7, name, mean + 0.3, ITEMS) for name, mean in MEANS.items()]).write_csv(
+        study / "2023.csv"
+    )
+    edit(study / "study.toml", 'files = "20*.csv"\n', "")
+    cycles = ('file = "2019.csv"', 'file = "bridge.csv"\nequivalent_to = "2019"', 'file = "2023.csv"')
+    add_lines(study / "study.toml", "".join(f"[[cycles]]\n{keys}\n" for keys in cycles))
+    assert "lacks C" in update(study, status=1).err
+    edit(study / "study.toml", 'model = "2pl"', 'model = "2pl"\nplaced = ["C"]')
+    accept_all(study)
+    update(study)
+    changes = means(study, "changes", from_cycle="2019", to_cycle="2023")
+    for name in MEANS:
+        # A and B together have an SD of 0.95. The bridge's two samples add their errors to that of a change.
+        assert changes[name]["estimate"] == pytest.approx(30 / 0.95, abs=2.5 * changes[name]["total_error"])
+        assert 6 < changes[name]["total_error"] < 13
+    national = view(study, "sensitivity").filter(method="national link", cycle="2023")
+    assert national["change"].to_list() == [pytest.approx(30, abs=20), pytest.approx(30, abs=20), None]
 
 
 def test_a_jurisdiction_that_vanishes_from_a_cycle_stops_the_update(study):

@@ -69,6 +69,11 @@ def write_variant(study):
     (study / "study.toml").write_text(VARIANT)
     accept_all(study)
     update(study)
+    trendlink("release", "first", study)
+    is_first = pl.col("jurisdiction") == pl.col("jurisdiction").first()
+    rewrite(study / "cycle2.csv", (pl.col("weight").cast(float) + is_first * (school % 2)).alias("weight"))
+    accept_all(study)
+    update(study, "--revise", "corrected weights")
     return study
 
 

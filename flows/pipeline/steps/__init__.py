@@ -1,5 +1,6 @@
 """The kinds of step, one in each file of this folder."""
 
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
@@ -28,4 +29,7 @@ def make_plan(inputs: Inputs, store: Store, read_steps: ReadSteps | None = None)
     plan = Plan(inputs, store, read_steps)
     for kind in kinds().values():
         kind.plan(plan)
+        # The other kinds that store a delivery's data come before this one.
+        if kind.kind == "score" and inputs.earlier:
+            plan = replace(plan, inputs=inputs.earlier.settled(plan))
     return plan

@@ -1,161 +1,125 @@
-"""Gives every jurisdiction its trend in a domain and its subscales, with all errors."""
+"""Gives one jurisdiction its trend in a domain and its subscales, with all errors."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
-from irt_core.options.scale import LinkKind
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput, part_name
-from trendlink.flows.pipeline.steps.calibrate import Calibrate
-from trendlink.flows.pipeline.steps.link import DIGITS, STANDARD, LinkCycles
-from trendlink.flows.pipeline.steps.link_subscales import LinkSubscales
+from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput, part_name
+from trendlink.flows.pipeline.steps.link import DIGITS, STANDARD
 from trendlink.flows.pipeline.steps.place import PlaceJurisdiction
+from trendlink.flows.pipeline.steps.pool import PoolJurisdictions
+from trendlink.flows.pipeline.steps.score import jurisdictions
 
 if TYPE_CHECKING:
+    from irt_core._base.arrays import FloatArray
     from irt_core.jurisdictions.trends import JurisdictionTrends
+    from irt_core.trend.result import TrendErrors
 
-Anchor = tuple[str, list[str], float, float]  # the fields of irt_core's
+
+class NationalRun(NamedTuple):
+    """The jurisdiction's cycles on a scale that one link joins."""
+
+    pool: Ref
+    fits: dict[str, Ref]  # by cycle
 
 
-class LinkedRun(NamedTuple):
-    """A scale's cycles that one link joins."""
+class TrendsRef(NamedTuple):
+    """Several jurisdictions on a scale, in the cycles that one link joins."""
 
-    errors: Ref  # of the international trend
-    fits: dict[str, dict[str, Ref]]  # by cycle and jurisdiction
-    maps: dict[str, tuple[float, float]]  # by cycle: the shift and stretch from its calibration
+    pool: Ref
+    fits: dict[str, Ref]  # by jurisdiction
+    cycles: list[str]
+    scale_sd: float
+
+    def load(self, job: Job) -> "JurisdictionTrends":
+        """In points, but for the scale's origin."""
+        from irt_core.jurisdictions.trends import JurisdictionTrends
+
+        fits = {
+            name: {cycle: fit for cycle, fit in job.load(ref).items() if cycle in self.cycles}
+            for name, ref in self.fits.items()
+        }
+        return JurisdictionTrends(job.load(self.pool).scaled(0, self.scale_sd), fits)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Align(Step):
     kind = "align"
-    version = 1
-    follows = (PlaceJurisdiction,)
+    version = 2
+    follows = (PoolJurisdictions,)
     tables = ("trend", "linking_errors", "unit_influence")
 
-    runs: dict[str, tuple[LinkedRun, ...]]  # by scale: first the domain, which has one
-    calibrated: dict[str, list[str]]  # by cycle
-    anchor: Anchor | None  # None where a bank sets the scale
+    runs: dict[str, tuple[NationalRun, ...]]  # by the scales that it has: first the domain, with one run
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        for link in plan.of(LinkCycles) if plan.inputs.study.has_jurisdictions else ():
-            scope, after = {"analysis": link.key.analysis, "domain": link.key.domain}, [link.ref()]
-            places, domain = plan.of(PlaceJurisdiction, **scope), str(link.key.domain)
-            moments = {cycle: link.facts.get(cycle, STANDARD) for cycle in link.fits}
-            runs: dict[str, tuple[LinkedRun, ...]] = {
-                domain: (_run(domain, link.ref("errors"), moments, places),)
-            }
-            for links in plan.of(LinkSubscales, **scope):
-                after.append(links.ref())
-                for name in links.subscales:
-                    runs[name] = tuple(
-                        _run(
-                            name,
-                            links.errors(name, run),
-                            {cycle: links.moments(name, cycle) for cycle in run},
-                            places,
-                        )
-                        for run in links.runs(name)
-                    )
-            calibrated = {step.cycle: step.jurisdictions for step in plan.of(Calibrate, **scope)}
-            plan.add(
-                cls(
-                    key=link.key,
-                    after=tuple(after),
-                    runs=runs,
-                    calibrated=calibrated,
-                    anchor=_anchor(link, calibrated),
-                )
-            )
+        names = jurisdictions(plan)
+        for pool, name in ((pool, name) for pool in plan.of(PoolJurisdictions) for name in names):
+            scope = {"analysis": pool.key.analysis, "domain": pool.key.domain, "jurisdiction": name}
+            places, runs = plan.of(PlaceJurisdiction, **scope), dict[str, tuple[NationalRun, ...]]()
+            for scale, run in ((scale, run) for scale, of_scale in pool.runs.items() for run in of_scale):
+                fits = {
+                    place.cycle: place.ref(part_name("moments", scale))
+                    for place in places
+                    if place.cycle in run.maps and scale in place.parameters
+                }
+                if fits:
+                    runs[scale] = (*runs.get(scale, ()), NationalRun(pool.pool(scale, run), fits))
+            if runs:
+                plan.add(cls(key=Key(**scope), runs=runs))
 
     @property
     def settings(self) -> dict[str, Any]:
-        maps = {name: [run.maps for run in runs] for name, runs in self.runs.items()}
-        return {"calibrated": self.calibrated, "anchor": self.anchor, "maps": maps}
+        cycles = {scale: [list(run.fits) for run in runs] for scale, runs in self.runs.items()}
+        return {"jurisdiction": self.key.jurisdiction, "cycles": cycles}
 
-    @property
-    def rescaling(self) -> tuple[float, float]:
-        """The shift and stretch from the scale of the link to that on which the anchor holds."""
-        shift, stretch = self.facts["rescaling"]
-        return shift, stretch
+    def moments(self, scale: str, cycle: str) -> dict[str, float]:
+        """`mean` and `sd` in the trend's units, and `own_*` under the jurisdiction's item parameters."""
+        return dict(self.facts["moments"][scale][cycle] if self.record else STANDARD)
 
-    def moments(self, scale: str, jurisdiction: str, cycle: str) -> dict[str, float]:
-        return dict(self.facts["moments"][scale][jurisdiction][cycle] if self.record else STANDARD)
-
-    def errors(self, scale: str, jurisdiction: str, first_cycle: str) -> Ref:
-        return self.ref(part_name("errors", scale, jurisdiction, first_cycle))
+    def errors(self, scale: str, run: NationalRun) -> Ref:
+        return self.ref(part_name("errors", scale, next(iter(run.fits))))
 
     def run(self, job: Job) -> StepOutput:
-        (domain, (whole,)), *subscales = self.runs.items()
-        trends = self._trends(job, whole, self.anchor)
-        (before, unit), (shift, stretch) = next(iter(whole.maps.values())), trends.maps[0].tolist()
-        rescaling = shift - before * stretch / unit, stretch / unit
-        by_scale = [(domain, trends)]
-        by_scale += [
-            (name, self._trends(job, run, None).scaled(*rescaling))
-            for name, runs in subscales
-            for run in runs
-        ]
-        parts: dict[str, Any] = {"trends": trends, **_tables(trends)}
-        moments: dict[str, Any] = {}
-        for scale, each in by_scale:
-            for name, places in each.places.items():
-                (means, sds), parts[part_name("errors", scale, name, next(iter(places)))] = each.of(name)
-                for cycle, mean, sd in zip(places, means, sds, strict=True):
-                    of_cycle = {"mean": round(float(mean), DIGITS), "sd": round(float(sd), DIGITS)}
-                    moments.setdefault(scale, {}).setdefault(name, {})[cycle] = of_cycle
-        return StepOutput(parts, {"moments": moments, "rescaling": rescaling})
+        from irt_core.jurisdictions.trends import JurisdictionTrends
 
-    def _trends(self, job: Job, run: LinkedRun, anchor: Anchor | None) -> "JurisdictionTrends":
-        from irt_core.jurisdictions import trends
-
-        cycles = {
-            cycle: trends.CycleMembers(
-                {name: job.load(fit) for name, fit in fits.items()},
-                [name for name in self.calibrated[cycle] if name in fits],
-                *run.maps[cycle],
-            )
-            for cycle, fits in run.fits.items()
-        }
-        return trends.jurisdiction_trends(cycles, job.load(run.errors), anchor and trends.Anchor(*anchor))
+        name, parts, facts = str(self.key.jurisdiction), dict[str, Any](), dict[str, Any]()
+        for scale, run in ((scale, run) for scale, runs in self.runs.items() for run in runs):
+            fits = {cycle: job.load(fit) for cycle, fit in run.fits.items()}
+            moments, errors = JurisdictionTrends(job.load(run.pool), {name: fits}).of(name)
+            parts[part_name("errors", scale, next(iter(fits)))] = errors
+            # In one part, for the steps that need many jurisdictions.
+            parts.setdefault(part_name("moments", scale), {}).update(fits)
+            for (cycle, fit), values in zip(fits.items(), moments.T, strict=True):
+                numbers = zip(("mean", "sd", "own_mean", "own_sd"), (*values, *fit.moments), strict=True)
+                facts.setdefault(scale, {})[cycle] = {
+                    key: round(float(value), DIGITS) for key, value in numbers
+                }
+            if scale == self.key.domain:
+                parts |= _tables({cycle: fit.n_persons for cycle, fit in fits.items()}, moments, errors)
+        return StepOutput(parts, {"moments": facts})
 
 
-def _run(
-    scale: str, errors: Ref, moments: dict[str, dict[str, float]], places: list[PlaceJurisdiction]
-) -> LinkedRun:
-    fits: dict[str, dict[str, Ref]] = {cycle: {} for cycle in moments}
-    for place in places:
-        if place.cycle in fits and scale in place.parameters:
-            fits[place.cycle][str(place.key.jurisdiction)] = place.ref(part_name("fit", scale))
-    maps = {}
-    for cycle, each in moments.items():
-        stretch = each["sd"] / each["own_sd"]
-        maps[cycle] = each["mean"] - stretch * each["own_mean"], stretch
-    return LinkedRun(errors, fits, maps)
+def trends_of(plan: Plan, domain: Key, scale: str, names: list[str], scale_sd: float) -> list[TrendsRef]:
+    """Those of these jurisdictions that have a domain or one of its subscales: one for each run of cycles."""
+    pool, part = plan.at(PoolJurisdictions, domain), part_name("moments", scale)
+    steps = (
+        step for name in names for step in plan.of(Align, **domain._replace(jurisdiction=name)._asdict())
+    )
+    fits = {str(step.key.jurisdiction): step.ref(part) for step in steps if scale in step.runs}
+    return [TrendsRef(pool.pool(scale, run), fits, list(run.maps), scale_sd) for run in pool.runs[scale]]
 
 
-def _anchor(link: LinkCycles, calibrated: dict[str, list[str]]) -> Anchor | None:
-    definition = link.definition
-    for cycle, matched in definition.matched.items():
-        return None if matched.kind is LinkKind.HEADLINE else (cycle, link.tying, matched.mean, matched.sd)
-    return None if definition.on_bank else (definition.reference, calibrated[definition.reference], 0.0, 1.0)
-
-
-def _tables(trends: "JurisdictionTrends") -> dict[str, pl.DataFrame]:
+def _tables(
+    n_persons: dict[str, int], moments: "FloatArray", errors: "TrendErrors"
+) -> dict[str, pl.DataFrame]:
     from irt_core.trend.result import influence_table, linking_error_table, trend_changes, trend_table
 
-    tables = []
-    for name, places in trends.places.items():
-        cycles, (moments, errors) = list(places), trends.of(name)
-        of_jurisdiction = (
-            trend_table(cycles, moments, errors, trends.n_persons[list(places.values())].tolist(), cycles[0]),
-            linking_error_table(trend_changes(cycles, moments, errors)),
-            influence_table(cycles, errors),
-        )
-        tables.append([rows.with_columns(jurisdiction=pl.lit(name)) for rows in of_jurisdiction])
+    cycles = list(n_persons)
     return {
-        view: pl.concat(rows, how="diagonal_relaxed")
-        for view, rows in zip(Align.tables, zip(*tables, strict=True), strict=True)
+        "trend": trend_table(cycles, moments, errors, list(n_persons.values()), cycles[0]),
+        "linking_errors": linking_error_table(trend_changes(cycles, moments, errors)),
+        "unit_influence": influence_table(cycles, errors),
     }

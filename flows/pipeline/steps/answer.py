@@ -1,5 +1,6 @@
 """Answers the questions that the study declares, for those who have only trends.duckdb."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +9,8 @@ import polars as pl
 from irt_core._base.errors import IrtError
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.questions import PlannedQuestion, plan_question
-from trendlink.flows.pipeline.step import Job, Key, Step, StepOutput
-from trendlink.flows.pipeline.steps.contrast import Contrast
+from trendlink.flows.pipeline.step import Job, Key, Step, StepOutput, part_name
+from trendlink.flows.pipeline.steps.merge import Merge
 
 if TYPE_CHECKING:
     from irt_core.reporting.analysis import Answer
@@ -18,55 +19,75 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class AnswerQuestions(Step):
     kind = "answer"
-    version = 1
-    follows = (Contrast,)
+    version = 2
+    follows = (Merge,)
     tables = ("answers", "answer_changes")
 
-    questions: dict[str, tuple[PlannedQuestion, ...]]
+    questions: dict[str, PlannedQuestion]
     published: tuple[str, ...] = ()  # a setting only so that a change of it makes a new version
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
         study = plan.inputs.study
         for analysis in study.analyses:
-            questions = {
-                name: plan_question(plan, analysis, declared.question, declared.by, declared.options)
-                for name, declared in study.answers.items()
-                if analysis == (declared.analysis or next(iter(study.analyses)))
-            }
-            if questions:
+            by_jurisdiction: dict[str | None, dict[str, PlannedQuestion]] = {}
+            for name, declared in study.answers.items():
+                if analysis == (declared.analysis or next(iter(study.analyses))):
+                    for each in plan_question(
+                        plan, analysis, declared.question, declared.by, declared.options
+                    ):
+                        by_jurisdiction.setdefault(each.jurisdiction, {})[name] = each
+            for jurisdiction, questions in by_jurisdiction.items():
                 published = tuple(name for name in questions if study.answers[name].publish)
-                plan.add(cls(key=Key(analysis), questions=questions, published=published))
+                plan.add(
+                    cls(
+                        key=Key(analysis, jurisdiction=jurisdiction), questions=questions, published=published
+                    )
+                )
 
     @property
     def settings(self) -> dict[str, Any]:
-        asked = {name: [each.settings for each in planned] for name, planned in self.questions.items()}
-        return asked | {name: [*asked[name], {"publish": True}] for name in self.published}
+        return {
+            name: planned.settings | {"jurisdiction": planned.jurisdiction, "publish": name in self.published}
+            for name, planned in self.questions.items()
+        }
 
     def run(self, job: Job) -> StepOutput:
-        from trendlink.flows.pipeline.answering import answer_question
+        from trendlink.flows.pipeline.answering import answer_in
 
-        figures, changes = [], []
+        answers, parts, failures = {}, dict[str, Any](), {}
         for name, planned in self.questions.items():
             try:
-                question, answer = planned[0], answer_question(planned, job)
+                answer, estimates = answer_in(planned, job)
             except IrtError as error:
-                raise IrtError(f"In [answers.{name}]: {error}") from None
-            figures.append(
-                _as_view(
-                    name, answer, question, pl.concat([answer.table, answer.differences], how="diagonal")
-                )
-            )
-            changes.append(_as_view(name, answer, question, answer.changes))
-        return StepOutput(
-            {
-                "answers": pl.concat(figures, how="diagonal"),
-                "answer_changes": pl.concat(changes, how="diagonal"),
-            }
+                if planned.jurisdiction is None:
+                    raise IrtError(f"In [answers.{name}]: {error}") from None
+                # Only a question that no jurisdiction can answer is at fault.
+                failures[name], estimates = str(error), None
+            else:
+                answers[name] = answer, list(planned.asked.by)
+            if planned.jurisdiction is not None:
+                parts[part_name("estimates", name)] = estimates and tuple(estimates)
+        return StepOutput(as_views(answers) | parts, {"failures": failures})
+
+
+def as_views(answers: Mapping[str, tuple["Answer", list[str]]]) -> dict[str, pl.DataFrame]:
+    """The rows of the two views, from each question's answer and groupings."""
+    if not answers:
+        return {}
+    figures, changes = [], []
+    for name, (answer, by) in answers.items():
+        figures.append(
+            _as_view(name, answer, by, pl.concat([answer.table, answer.differences], how="diagonal"))
         )
+        changes.append(_as_view(name, answer, by, answer.changes))
+    return {
+        "answers": pl.concat(figures, how="diagonal"),
+        "answer_changes": pl.concat(changes, how="diagonal"),
+    }
 
 
-def _as_view(name: str, answer: "Answer", question: PlannedQuestion, table: pl.DataFrame) -> pl.DataFrame:
+def _as_view(name: str, answer: "Answer", by: list[str], table: pl.DataFrame) -> pl.DataFrame:
     """With the groupings in one column, as in `estimates`."""
     from irt_core.reporting.crossing import labels_of
     from irt_core.reporting.questions import VERSUS
@@ -76,7 +97,6 @@ def _as_view(name: str, answer: "Answer", question: PlannedQuestion, table: pl.D
         texts = [pl.lit(pl.Series(labels_of(table[column]), dtype=pl.String)) for column in columns]
         return pl.concat_str(texts, separator=SEPARATOR)
 
-    by = list(question.by)
     subtracted = [VERSUS + grouping for grouping in by if VERSUS + grouping in table.columns]
     versus = [VERSUS + grouping if VERSUS + grouping in subtracted else grouping for grouping in by]
     keys = table.select(

@@ -8,7 +8,9 @@ import polars as pl
 from irt_core.options.fit import FitOptions
 from trendlink.flows.pipeline.members import (
     PooledRef,
+    banked_items,
     calibrated_scores,
+    decided_unique,
     require_named_jurisdictions,
     sample_of,
 )
@@ -30,18 +32,22 @@ class Calibrate(Step):
     multiple_choice: tuple[str, ...] = ()
     banked: dict[str, bool] = field(default_factory=dict)  # whether each item of the bank has guessing
     earlier: Ref | None = None  # the same for the items of all earlier cycles
-    # For jurisdictions: the search for unique parameters, and the (jurisdiction, item) that decisions name.
+    # For jurisdictions: the search for unique parameters, and the (jurisdiction, item) that are given.
     unique: str | None = None
     decided: tuple[tuple[str, str], ...] = ()
+    testlets: dict[str, str] = field(default_factory=dict)  # the units of their own linking errors
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
         require_named_jurisdictions(plan)
-        table, decisions = plan.inputs.items, plan.inputs.decisions
+        table = plan.inputs.items
         for name, analysis in plan.inputs.study.analyses.items():
-            banked = _banked_guessing(plan.inputs.banks.get(name))
+            banked, own_items = _banked_guessing(plan.inputs.banks.get(name)), banked_items(plan, name)
             for domain, scores in calibrated_scores(plan, name).items():
                 models, earlier = table.models(domain), None
+                testlets = (
+                    table.testlets(domain) if analysis.jurisdictions and analysis.units == "testlet" else {}
+                )
                 multiple_choice = dict.fromkeys([*table.keyed(domain), *table.options(domain)], True)
                 for cycle, score in scores.items():
                     step = cls(
@@ -53,8 +59,10 @@ class Calibrate(Step):
                         decided=tuple(
                             (member, item)
                             for member in filter(None, score)
-                            for item in score[member].of_items(decisions.on_items("unique", cycle, member))
+                            for item in dict.fromkeys(decided_unique(plan, score[member], as_calibrated=True))
+                            | score[member].of_items(own_items.get(member, {}))
                         ),
+                        testlets=score.of_items(testlets),
                     )
                     if "auto" in (analysis.model, *models.values()):
                         step = replace(
@@ -70,6 +78,7 @@ class Calibrate(Step):
         settings = asdict(self.options) | {"cycle": self.cycle, "models": self.models}
         formats: dict[str, Any] = {"multiple_choice": self.multiple_choice, "banked": self.banked}
         formats |= {"jurisdictions": self.jurisdictions, "unique": self.unique, "decided": self.decided}
+        formats["testlets"] = self.testlets
         return settings | {name: value for name, value in formats.items() if value}
 
     @property
@@ -87,19 +96,23 @@ class Calibrate(Step):
         from irt_core.calibration.prepare import prepare
         from irt_core.calibration.separate import fit_alone
         from irt_core.calibration.summary import summarise_cycle
-        from irt_core.jurisdictions.international import calibrate_groups, summarise_international
+        from irt_core.jurisdictions.international import calibrate_international
+        from irt_core.jurisdictions.samples import pilot_sample
 
-        earlier = {} if self.earlier is None else job.load(self.earlier)
-        cycle = prepare(self.cycle, self.sample.load(job), self.options, self.models)
-        alone, parts = fit_alone(cycle, earlier | self.banked, self.multiple_choice), dict[str, Any]()
-        if isinstance(self.sample, SampleRef):
-            fit = summarise_cycle(alone, job.threads)
-        else:
-            members = self.sample.load_members(job)
-            groups = calibrate_groups(alone, members, str(self.unique), self.decided)
-            international = summarise_international(alone, groups, members)
+        earlier, parts = {} if self.earlier is None else job.load(self.earlier), dict[str, Any]()
+        members = self.sample.load_members(job) if isinstance(self.sample, PooledRef) else {}
+        sample = pilot_sample(members) if members else self.sample.load(job)
+        cycle = prepare(self.cycle, sample, self.options, self.models)
+        alone = fit_alone(cycle, earlier | self.banked, self.multiple_choice)
+        if members:
+            international = calibrate_international(
+                alone, members, str(self.unique), self.testlets, self.decided
+            )
             parts = {part_name("unique", name): cells for name, cells in international.unique.items()}
+            parts |= {part_name("national", name): each for name, each in international.national.items()}
             fit, parts["unique_cells"] = international.summary, tuple(international.unique_cells)
+        else:
+            fit = summarise_cycle(alone, job.threads)
         return StepOutput(parts | {"fit": fit, "guessing": dict(sorted((fit.guessing | earlier).items()))})
 
 

@@ -16,7 +16,7 @@ from trendlink.flows.pipeline.continuation import (
     reporting_scale,
     scale_faults,
 )
-from trendlink.flows.pipeline.members import PooledRef, calibrated_scores
+from trendlink.flows.pipeline.members import PooledRef, calibrated_scores, scale_scores
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.calibrate import Calibrate
@@ -188,7 +188,7 @@ def _continued(
     plan: Plan, analysis: str, domain: str, reference: str
 ) -> tuple[ScaleDefinition, list[str], Scale, tuple[Ref, ...]]:
     """What sets the scale, who ties it, its constants, and the steps whose facts have gone into those."""
-    study, cycles = plan.inputs.study, cycle_scores(plan)[domain]
+    study, cycles = plan.inputs.study, scale_scores(plan)[domain]
     matched, tying, scale, after = fixed_moments(plan, analysis, domain, cycles)
     bridges = {bridge: other for bridge, other in study.bridges.items() if {bridge, other} <= set(cycles)}
     origin = reference if reference in cycles else next(iter(matched or cycles))

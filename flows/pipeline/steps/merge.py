@@ -8,7 +8,7 @@ import polars as pl
 from irt_core.options.scale import Matched, ScaleDefinition
 from trendlink.flows.pipeline.continuation import whole_moments
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.step import Job, Ref, Step, StepOutput
+from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.published import Published
 from trendlink.flows.pipeline.steps.tabulate import Tabulate
 from trendlink.schemas.published import ALL, FIGURE
@@ -35,34 +35,37 @@ class Merge(Step):
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
-        inputs, study = plan.inputs, plan.inputs.study
-        for tables in plan.of(Tabulate):
-            analysis, domain, name = str(tables.key.analysis), str(tables.key.domain), tables.key.jurisdiction
-            scope = {"domain": domain, "jurisdiction": name or ALL}
-            carried, published = (
-                inputs.carried.of(analysis=analysis, **scope),
-                inputs.published.filter(**scope),
-            )
-            of_values = plan.of(Published, domain=domain, jurisdiction=name)
-            if not (len(published) or of_values or len(carried.estimates) or study.bridges):
-                continue
-            # The row for a domain comes last, and so wins over one for all.
-            errors = inputs.linking_errors.filter(pl.col("domain").fill_null(domain) == domain).sort("domain")
-            step = cls(
-                key=tables.key,
-                files=tuple(filter(None, [study.published, study.linking_errors])),
-                estimates=tables.ref("estimates"),
-                changes=tables.ref("changes"),
-                from_values=tuple(step.ref("figures") for step in of_values),
-                published=published.drop("jurisdiction"),
-                linking_errors=errors,
-                carried_estimates=carried.estimates.drop("jurisdiction"),
-                carried_changes=carried.changes.drop("jurisdiction"),
-                cycles=study.cycle_names,
-                equivalent=study.bridges,
-                same_persons=study.same_persons,
-            )
-            plan.add(step)
+        inputs = plan.inputs
+        # With jurisdictions only their pool is the same in both samples of a bridge.
+        bridged = inputs.study.bridges and not inputs.study.has_jurisdictions
+        has_history = len(inputs.published) or len(inputs.carried.estimates) or bridged
+        for tables in plan.of(Tabulate) if has_history or plan.of(Published) else ():
+            step = cls.of(plan, tables.key, tables)
+            if len(step.published) or step.from_values or len(step.carried_estimates) or bridged:
+                plan.add(step)
+
+    @classmethod
+    def of(cls, plan: Plan, key: Key, tables: Tabulate) -> "Merge":
+        inputs, study, domain = plan.inputs, plan.inputs.study, str(key.domain)
+        scope = {"domain": domain, "jurisdiction": key.jurisdiction or ALL}
+        carried = inputs.carried.of(analysis=str(key.analysis), **scope)
+        of_values = plan.of(Published, domain=domain, jurisdiction=key.jurisdiction)
+        # The row for a domain comes last, and so wins over one for all.
+        errors = inputs.linking_errors.filter(pl.col("domain").fill_null(domain) == domain).sort("domain")
+        return cls(
+            key=key,
+            files=tuple(filter(None, [study.published, study.linking_errors])),
+            estimates=tables.ref("estimates"),
+            changes=tables.ref("changes"),
+            from_values=tuple(step.ref("figures") for step in of_values),
+            published=inputs.published.filter(**scope).drop("jurisdiction"),
+            linking_errors=errors,
+            carried_estimates=carried.estimates.drop("jurisdiction"),
+            carried_changes=carried.changes.drop("jurisdiction"),
+            cycles=study.cycle_names,
+            equivalent=study.bridges,
+            same_persons=study.same_persons,
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -76,15 +79,18 @@ class Merge(Step):
         return [frame.write_ndjson() for frame in frames]
 
     def run(self, job: Job) -> StepOutput:
+        tables = self.merged(
+            job.load(self.estimates), job.load(self.changes), list(map(job.load, self.from_values))
+        )
+        return StepOutput(dict(zip(self.tables, tables, strict=True)))
+
+    def merged(
+        self, estimates: pl.DataFrame, changes: pl.DataFrame, from_values: list[pl.DataFrame]
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
         from irt_core.reporting.history import FixedFigures, completed_estimates, with_history
 
-        estimates, changes = job.load(self.estimates), job.load(self.changes)
         # A release comes before a published table, and that before published plausible values.
-        sources = [
-            self.carried_estimates,
-            completed_estimates(self.published),
-            *map(job.load, self.from_values),
-        ]
+        sources = [self.carried_estimates, completed_estimates(self.published), *from_values]
         fixed = pl.concat(sources, how="diagonal_relaxed").unique(
             ["cycle", *FIGURE], keep="first", maintain_order=True
         )
@@ -104,4 +110,4 @@ class Merge(Step):
             linking_errors=self.linking_errors,
             same_persons=self.same_persons,
         )
-        return StepOutput(dict(zip(self.tables, with_history(estimates, changes, history), strict=True)))
+        return with_history(estimates, changes, history)

@@ -101,7 +101,16 @@ class Score(Step):
             "sorting": {"persons": sorting, "value_labels": scored.value_labels},
             "positions": scored.positions,
         }
-        return StepOutput(parts, {"items": sample.responses.items, "n_cells": sample.responses.scores.size})
+        facts: dict[str, Any] = {"items": sample.responses.items, "n_cells": sample.responses.scores.size}
+        if self.key.jurisdiction is not None:
+            # One that is too small to be reported stays out of the calibration.
+            counted = sample.responses.answered & (sample.design.weights > 0)
+            facts["n_persons"] = int(counted.sum())
+            if (
+                schools := sample.design.primary_units() if scored.schools is None else scored.schools
+            ) is not None:
+                facts["n_schools"] = len(set(schools[counted].tolist()))
+        return StepOutput(parts, facts)
 
 
 class CycleScores(dict[str | None, Score]):

@@ -15,6 +15,7 @@ from trendlink.flows.pipeline.steps.estimate import Estimate
 
 if TYPE_CHECKING:
     from irt_core.reporting.change_errors import VariableTrend
+    from irt_core.reporting.figures import CycleEstimates
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -45,24 +46,29 @@ class Tabulate(Step):
         return {"runs": runs}
 
     def run(self, job: Job) -> StepOutput:
-        from irt_core.reporting.changes import scale_tables
-
-        tables = [
-            scale_tables(
+        runs = [
+            (
                 {cycle: job.load(self.estimates[cycle]) for cycle in cycles},
                 [load_trend(job, part) for part in parts.values()],
             )
             for cycles, parts in self.runs
         ]
-        estimates, changes = map(pl.concat, zip(*tables, strict=True))
-        unlinked = [
-            _without_change(estimates, *pair)
-            for (earlier, _), (later, _) in combinations(self.runs, 2)
-            for pair in product(earlier, later)
-        ]
-        return StepOutput(
-            {"estimates": estimates, "changes": pl.concat([changes, *unlinked], how="diagonal")}
-        )
+        return StepOutput(dict(zip(self.tables, joined_tables(runs), strict=True)))
+
+
+def joined_tables(
+    runs: list[tuple[dict[str, "CycleEstimates"], list["VariableTrend"]]],
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """`estimates` and `changes`, from the figures and the trends of each run of linked cycles."""
+    from irt_core.reporting.changes import scale_tables
+
+    estimates, changes = map(pl.concat, zip(*(scale_tables(*run) for run in runs), strict=True))
+    unlinked = [
+        _without_change(estimates, *pair)
+        for (earlier, _), (later, _) in combinations(runs, 2)
+        for pair in product(earlier, later)
+    ]
+    return estimates, pl.concat([changes, *unlinked], how="diagonal")
 
 
 def _without_change(estimates: pl.DataFrame, earlier: str, later: str) -> pl.DataFrame:

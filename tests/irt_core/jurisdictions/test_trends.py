@@ -137,7 +137,7 @@ def test_zones_count_within_a_jurisdiction(cycles, trend):
         sampling.jackknife(np.ones(6000), zones, rng.integers(2, size=6000), full=True) for _ in cycles
     ]
     replicated = trend_of(*cycles, designs=designs)
-    assert replicated.trends.sampling_df[:4].tolist() == [60, 75, 50, 75]
+    assert [fits["1"].sampling_df for fits in replicated.trends.fits.values()] == [60, 75, 50, 75]
     errors = replicated.table["standard_error"].to_list()
     assert errors == pytest.approx(trend.table["standard_error"][:8].to_list(), rel=0.2)
 
@@ -164,8 +164,8 @@ def test_averages_and_comparisons_follow_from_independent_samples(trend):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"placed": ["E"]}, "placed names E"),
-        ({"averages": {"x": {"members": ["AA"]}}}, "names AA"),
+        ({"placed": ["E"]}, 'names "E"'),
+        ({"averages": {"x": {"members": ["AA"]}}}, 'names "AA"'),
         ({"conventions": "irtlink"}, "irtlink"),
         ({"unique": "rsmd"}, "'auto', 'rmsd' or 'none'"),
     ],

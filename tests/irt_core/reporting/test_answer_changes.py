@@ -8,9 +8,10 @@ import pytest
 
 from irt_core import estimate_population, estimate_trend, sim_trend_data
 from irt_core.options.question import QuestionOptions
-from irt_core.reporting.analysis import analyze_cycles
+from irt_core.reporting.analysis import Answer, cycle_estimates, cycle_tables
 from irt_core.reporting.change_errors import VariableTrend
 from irt_core.reporting.formulas import Question
+from irt_core.reporting.questions import Categories
 from irt_core.reporting.residuals import unit_residuals
 from irt_core.reporting.sample_data import SampleData
 from support.population import figure
@@ -44,8 +45,11 @@ def ask(cycles, question, by=(), with_residuals=True, **options):
         samples if with_residuals else {cycle: replace(data, residuals={}) for cycle, data in samples.items()}
     )
     parsed = Question.parse(question, by, ["math", "subgroup", "index"])
-    trends = {"math": VariableTrend(trend.groups, trend.errors, 100)}
-    return analyze_cycles(parsed, samples, trends, QuestionOptions.of(**options))
+    trends, settings = [VariableTrend(trend.groups, trend.errors, 100)], QuestionOptions.of(**options)
+    estimates = cycle_estimates(
+        parsed, Categories.of(parsed, list(samples.values())), samples, ["math"], settings
+    )
+    return Answer(question, *cycle_tables(parsed.kind, estimates, trends, settings))
 
 
 def errors(row):
