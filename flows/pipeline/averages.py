@@ -63,7 +63,9 @@ def plan_averages(plan: Plan, parts: list[ReportedScale]) -> dict[str, PlannedAv
             average,
             {
                 part.name: tuple(
-_mapped(run, part) for run in trends_of(plan, domain, part.name, list(average.members), part.sd))
+                    _mapped(run, part)
+                    for run in trends_of(plan, domain, part.name, list(average.members), part.sd)
+                )
                 for part, domain in zip(parts, domains, strict=True)
             },
         )

@@ -50,7 +50,7 @@ def calibrated_members(
         names = calibrated.get(bridges.get(cycle, ""), [name for name in members if name not in placed])
         if lacking := [name for name in names if name not in members]:
             raise IrtError(
-                f'The bridge "{cycle}" lacks {lacking[0]}, which is in the calibration of "{bridges[cycle]}". '
+                f'The bridge "{cycle}" lacks {lacking[0]}, which is calibrated in "{bridges[cycle]}". '
                 "Name the jurisdictions without a bridge sample under `placed`."
             )
         if not names:
