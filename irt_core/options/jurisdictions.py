@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator
 
 from irt_core._base.errors import IrtError
-from irt_core._base.names import listed
-from irt_core.options.validation import Options, Text, expecting, sorted_set, suggestion
+from irt_core.options.validation import Options, Text, expecting, listed, sorted_set, suggestion
 
 K = TypeVar("K")
 T = TypeVar("T")
