@@ -166,7 +166,7 @@ def simulate(design, seed, first, last):
 
 
 if __name__ == "__main__":
-    given = parser_of(__doc__, replications=200).parse_args()
+    given = parser_of(__doc__, replications=400).parse_args()
     starts = range(0, given.replications, 10)
     pieces = [
         (design, given.seed, start, min(start + 10, given.replications))
