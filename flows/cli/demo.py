@@ -57,11 +57,11 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _write_report(warehouse: Path, out: Path) -> None:
-    from trendlink.flows.report.page import render, write
+    from trendlink.flows.report.page import published_views, render, write
     from trendlink.flows.warehouse.results import open_results
 
     with open_results(warehouse) as results:
-        write(render(results), out)
+        write(render(published_views(results)), out)
 
 
 def copy_example(folder: Path, programme: bool) -> None:

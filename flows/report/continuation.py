@@ -5,74 +5,115 @@ from collections.abc import Iterator
 import polars as pl
 
 from irt_core.options.scale import LinkKind
-from trendlink.flows.report.blocks import Block, Table
-from trendlink.flows.report.scope import Scope, listed
-
-MOST_ITEMS = 10  # the largest mode effects that are listed
+from trendlink.flows.report import cells
+from trendlink.flows.report.blocks import Block, Table, folded
+from trendlink.flows.report.language import constant, listed, sentence, stored, tr
+from trendlink.flows.report.scope import Scope
 
 
 def is_standardised(scope: Scope) -> bool:
     """Whether the reference cycle has the scale's mean and SD by definition. Format 2 knew no other scale."""
-    kinds = scope.view("scale_links")["kind"]
+    kinds = scope.shared("scale_links")["kind"]
     return scope.is_domain and (kinds.is_empty() or LinkKind.REFERENCE in kinds)
 
 
 def scale_sentences(scope: Scope) -> Iterator[str]:
     """What the scale rests on, and which cycles' figures were not computed today."""
-    links, trend = scope.view("scale_links"), scope.view("trend")
-    mean, sd = (scope.points(scope.scale[name]) for name in ("mean", "sd"))
-    pooled = (
-        "the calibrated jurisdictions of {}, each with the same weight," if scope.has_jurisdictions else "{}"
-    )
-    if is_standardised(scope):
-        yield f"The scale gives {pooled.format(scope.reference)} a mean of {mean} and an SD of {sd}."
+    links = scope.shared("scale_links")
+    moments = {name: constant(round(scope.scale[name], 2)) for name in ("mean", "sd")}
+    if is_standardised(scope) and scope.has_jurisdictions:
+        yield tr(
+            "The scale gives the calibrated jurisdictions of {cycle}, each with the same weight, a mean of "
+            "{mean} and an SD of {sd}.",
+            cycle=stored(scope.reference),
+            **moments,
+        )
+    elif is_standardised(scope):
+        yield tr(
+            "The scale gives {cycle} a mean of {mean} and an SD of {sd}.",
+            cycle=stored(scope.reference),
+            **moments,
+        )
     elif LinkKind.BANK in links["kind"]:
-        yield f"The scale is the item bank's: {scope.scale['mean']:g} + {scope.scale['sd']:g} × ability."
+        yield tr("The scale is the item bank's: {mean} + {sd} × ability.", **moments)
     for cycle in links.filter(kind=LinkKind.HEADLINE.value)["cycle"]:
-        yield f"The scale gives {cycle} the mean and SD that it has in the headline analysis."
-    if published := trend.filter(source=LinkKind.PUBLISHED.value)["cycle"].to_list():
-        yield f"The figures of {listed(published)} stand as they were published."
-    if carried := trend.filter(source=LinkKind.CARRIED.value)["cycle"].to_list():
-        yield f"The figures of {listed(carried)} stand as they were released, under the methods of that time."
+        yield tr(
+            "The scale gives {cycle} the mean and SD that it has in the headline analysis.",
+            cycle=stored(cycle),
+        )
+    yield from source_sentences([scope])
     ties = links.filter(pl.col("kind").is_in([LinkKind.PUBLISHED.value, LinkKind.CARRIED.value]))
-    if len(ties := ties.drop_nulls("slope")) and "computed" in trend["source"]:
-        target = "the published scale" if scope.has_jurisdictions else "them"
-        yield f"New cycles are tied to {target} by the mean and SD of {ties['cycle'][-1]}."
-    for cycle, earlier in bridges(scope).items():
-        yield f"{cycle} is another sample of the population of {earlier}, and so has its mean and SD."
+    if len(ties := ties.drop_nulls("slope")) and "computed" in scope.means.drop_nulls("estimate")["source"]:
+        yield tr(
+            "New cycles are tied to the earlier scale by the mean and SD of {cycle}.",
+            cycle=stored(ties["cycle"][-1]),
+        )
+    yield from bridge_sentences(scope)
+
+
+def source_sentences(scopes: list[Scope]) -> Iterator[str]:
+    published, carried = (
+        listed(dict.fromkeys(stored(cycle) for scope in scopes for cycle in scope.cycles_from(source)))
+        for source in (LinkKind.PUBLISHED, LinkKind.CARRIED)
+    )
+    if published:
+        yield tr("The means of {cycles} stand as they were published.", cycles=published)
+    if carried:
+        yield tr(
+            "The means of {cycles} stand as they were released, under the methods of that time.",
+            cycles=carried,
+        )
+
+
+def bridge_sentences(scope: Scope) -> Iterator[str]:
+    for cycle, earlier in scope.bridges.items():
+        if cycle in scope.cycles:
+            yield tr(
+                "{bridge} is a bridge: another sample of the population of {cycle}. The trend across it "
+                "assumes that both samples are equally able.",
+                bridge=stored(cycle),
+                cycle=stored(earlier),
+            )
 
 
 def mode_effects(scope: Scope) -> Iterator[Block]:
-    for cycle, earlier in bridges(scope).items():
-        effects = scope.view("mode_effects", cycle=cycle)
+    for effects in scope.shared("mode_effects").partition_by("cycle"):
         test = effects.filter(pl.col("item").is_null()).row(0, named=True)
+        names = {"bridge": stored(test["cycle"]), "cycle": stored(test["from_cycle"])}
         if test["mode_effect"] is None:
-            yield f"The mode effect in {cycle} cannot be estimated: {test['reason'].rstrip('.')}."
+            why = [sentence(test["reason"])] if test["reason"] else []
+            yield " ".join([tr("The mode effect in {bridge} cannot be given.", **names), *why])
             continue
-        errors = {"sampling error": test["standard_error"], "linking error": test["linking_error"]}
-        known = ", ".join(
-            f"{name} {scope.points(error)}" for name, error in errors.items() if error is not None
+        size = cells.points(test, "mode_effect")
+        if test["mode_effect"] > 0:
+            text = tr(
+                "The common items were {points} harder in {bridge} than in {cycle}.", points=size, **names
+            )
+        elif test["mode_effect"] < 0:
+            text = tr(
+                "The common items were {points} easier in {bridge} than in {cycle}.", points=size, **names
+            )
+        else:
+            text = tr("Within rounding, the common items were as hard in {bridge} as in {cycle}.", **names)
+        meaning = tr(
+            "Both samples come from one population, so a difference counts as an effect of the mode."
         )
-        yield (
-            f"The common items were {scope.points(abs(test['mode_effect']))} points "
-            f"{'harder' if test['mode_effect'] >= 0 else 'easier'} in {cycle} than in {earlier} ({known}). "
-            "Both samples come from one population, so that is an effect of the mode, and no change."
-        )
+        yield f"{text} {meaning}"
+        head = [tr("Harder by"), tr("Sampling error"), tr("Linking error")]
+        whole = [
+            cells.plain(test, "mode_effect", True),
+            cells.plain(test, "standard_error"),
+            cells.plain(test, "linking_error"),
+        ]
+        yield Table(tr("The mode effect, in points"), [tr("Bridge"), *head], [[names["bridge"], *whole]])
         items = effects.drop_nulls(["item", "mode_effect"])
-        largest = items.sort(pl.col("mode_effect").abs(), descending=True, maintain_order=True).head(
-            MOST_ITEMS
-        )
-        yield Table(
-            f"The items with the largest mode effects in {cycle}",
-            ["Item", "Harder by", "Standard error"],
-            [
-                [item, scope.cell(effect, signed=True), scope.cell(error)]
-                for item, effect, error in largest["item", "mode_effect", "standard_error"].rows()
-            ],
-            f"In points. The view mode_effects has all {len(items)} common items.",
-        )
-
-
-def bridges(scope: Scope) -> dict[str, str]:
-    """Each bridge, with the cycle that it is equivalent to."""
-    return dict(scope.view("mode_effects")["cycle", "from_cycle"].rows())
+        items = items.sort(pl.col("mode_effect").abs(), descending=True, maintain_order=True)
+        digits = [cells.fewest_digits(items[name]) for name in ("mode_effect", "standard_error")]
+        rows: list[list[cells.Cell | str]] = [
+            [item, cells.decimal(effect, digits[0], True), cells.decimal(error, digits[1])]
+            for item, effect, error in items["item", "mode_effect", "standard_error"].rows()
+        ]
+        if rows:
+            yield folded(
+                Table(tr("The mode effect of each item in {bridge}", **names), [tr("Item"), *head[:2]], rows)
+            )

@@ -1,77 +1,74 @@
-"""The link: its design, the items that left it, each step's items, and what moves it most."""
+"""The link: its design, the items that left it, what moves it most, and each step's items."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
 from irt_core.options.reasons import Exclusion, Reason
-from irt_core.plots import items as charts
-from irt_core.plots import series
-from trendlink.flows.report.blocks import (
-    Block,
-    CaptionedChart,
-    Cell,
-    Exhibit,
-    Folded,
-    Section,
-    Table,
-    section,
-)
-from trendlink.flows.report.continuation import bridges
-from trendlink.flows.report.scope import (
-    Scope,
-    ViewRow,
-    capital,
-    counted,
-    decimals_of,
-    listed,
-    missing,
-    number,
-    with_unit,
-)
+from irt_core.plots.tables import STATISTICS, successive
+from trendlink.flows.report import cells
+from trendlink.flows.report.blocks import Block, Chart, Exhibit, Folded, Row, Table, folded, section
+from trendlink.flows.report.charts import rows as row_charts
+from trendlink.flows.report.charts.scatter import Item, against_earlier
+from trendlink.flows.report.language import listed, noop, ntr, number, sentence, stored, tr
+from trendlink.flows.report.scope import Scope, ViewRow
+from trendlink.flows.report.series import ends
 
-MOST_ROWS = 12  # of the charts that rank items or testlets
+MOST_ROWS = 12  # of the charts that rank items or testlets, and of a table that is not folded
 DRIFT = Reason.of(Exclusion.DRIFT).message
 # An item that had nothing to link to did not leave the link.
 _UNSHARED = (Exclusion.NO_OTHER_CYCLE.value, Exclusion.NO_NEIGHBOUR.value)
 _SKIPPED = "set aside by the method in the step to this cycle"
 _CONSEQUENCE = Exclusion.EXCLUDED_ELSEWHERE.value  # the cause is listed under those cycles
+_PARAMETERS = {
+    "b": (noop("Difficulty in {cycle}"), noop("Difficulty when last given")),
+    "a": (noop("Slope in {cycle}"), noop("Slope when last given")),
+}
 
 
 def link(scope: Scope) -> Iterator[Block]:
-    items = scope.view("item_parameters").rename({"cycle": "group", "cycle_order": "order"})
-    drift = scope.view("item_drift").rename({"cycle": "group"})
+    items = scope.shared("item_parameters").rename({"cycle": "group", "cycle_order": "order"})
+    drift = scope.shared("item_drift").rename({"cycle": "group"})
     drift = drift.filter(pl.col("round") == pl.col("round").max().over("group", "item"))
-    if len(scope.cycles) == 1 and drift.is_empty():
+    if items["group"].n_unique() < 2 and drift.is_empty():
         return
-    yield "Cycles are put on one scale through the items that they share. This part is for technical readers."
     in_chain = scope.options["approach"] == "chain" and scope.options["calibration"] != "fixed"
-    pairs = charts.successive(items, neighbours=in_chain)
-    yield from section("Design", _design(items))
-    yield from section("Items that left the link", _left_out(scope, items, pairs, drift))
-    yield from section(f"The {scope.unit} that moves the result most", _influence(scope))
-    for cycle in (cycle for cycle in scope.cycles if cycle not in bridges(scope)):
-        yield from _step(scope, cycle, pairs.filter(group=cycle), drift.filter(group=cycle))
+    pairs = successive(items, neighbours=in_chain)
+    yield from section(tr("The items of the link"), [*_design(items), *_left_out(scope, items, pairs, drift)])
+    yield from section(tr("What moves the result most"), _influence(scope))
+    cycles = items.sort("order")["group"].unique(maintain_order=True)
+    steps = [
+        block
+        for cycle in cycles
+        if cycle not in scope.bridges
+        for block in _step(scope, cycle, pairs.filter(group=cycle), drift.filter(group=cycle))
+    ]
+    yield from section(tr("Drift of the common items"), steps)
 
 
 def _design(items: pl.DataFrame) -> Iterator[Block]:
-    unshared = pl.col("exclusion").is_in(_UNSHARED)
-    role = pl.when("in_link").then(pl.lit(charts.USED)).when(unshared).then(pl.lit(charts.UNSHARED))
-    figure = charts.design(items.with_columns(role=role.otherwise(pl.lit(charts.LEFT_OUT))))
+    cycles = items.sort("order")["group"].unique(maintain_order=True).to_list()
+    if len(cycles) < 2:
+        return
     spans = items.sort("order").group_by("item").agg("group", first=pl.min("order"), last=pl.max("order"))
     spans = spans.sort("first", "last", pl.col("group").list.len(), "item")
-    patterns = spans.group_by("group", maintain_order=True).agg("item").rows()
-    if skipping := items.filter(exclusion=Exclusion.NO_NEIGHBOUR.value)["item"].n_unique():
-        yield (
-            "A chain links each cycle only with the one before it, so it cannot use an item across a cycle "
-            f"that lacks it. That holds for {counted(skipping, 'item')} here."
-        )
-    table = Table(
-        "The items, by the cycles that gave them",
-        ["Cycles", "Number", "Items"],
-        [[", ".join(cycles), Cell(str(len(names))), ", ".join(names)] for cycles, names in patterns],
+    patterns = [
+        ([*map(stored, own)], names)
+        for own, names in spans.group_by("group", maintain_order=True).agg("item").rows()
+    ]
+    drawing = row_charts.presence(
+        [*map(stored, cycles)], [(own, len(names), number(len(names))) for own, names in patterns]
     )
-    yield Exhibit([CaptionedChart(figure, "Items by cycles. Each column is an item.")], table)
+    key = tr("A column is a set of items, with their number. Dark ones are in more than one cycle.")
+    yield Chart(tr("The items, by the cycles that gave them"), [drawing], key)
+    if skipping := items.filter(exclusion=Exclusion.NO_NEIGHBOUR.value)["item"].n_unique():
+        yield ntr(
+            "A chain cannot use an item across a cycle that lacks it. That holds for {n} item here.",
+            "A chain cannot use an item across a cycle that lacks it. That holds for {n} items here.",
+            skipping,
+        )
+    rows: list[Row] = [[", ".join(own), cells.count(len(names)), ", ".join(names)] for own, names in patterns]
+    yield folded(Table(tr("The items of each set"), [tr("Cycles"), tr("Number"), tr("Items")], rows))
 
 
 def _left_out(scope: Scope, items: pl.DataFrame, pairs: pl.DataFrame, drift: pl.DataFrame) -> Iterator[Block]:
@@ -92,130 +89,175 @@ def _left_out(scope: Scope, items: pl.DataFrame, pairs: pl.DataFrame, drift: pl.
         .agg("group")
     )
     if rows.is_empty():
-        yield "No item was left out of the link."
+        yield tr("No item was left out of the link.")
         return
-    yield f"{counted(rows['item'].n_unique(), 'item')} left the link in at least one cycle."
-    body = [[item, ", ".join(cycles), capital(why)] for item, why, cycles in rows.rows()]
-    yield Table("Items that left the link, and why", ["Item", "Cycles", "Reason"], body)
+    yield ntr(
+        "{n} item left the link in at least one cycle.",
+        "{n} items left the link in at least one cycle.",
+        rows["item"].n_unique(),
+    )
+    body = [[item, ", ".join(map(stored, cycles)), sentence(why)] for item, why, cycles in rows.rows()]
+    yield folded(
+        Table(tr("Items that left the link, and why"), [tr("Item"), tr("Cycles"), tr("Reason")], body),
+        MOST_ROWS,
+    )
 
 
 def _influence(scope: Scope) -> Iterator[Block]:
-    shown = scope.view("trend").filter(pl.col("change").is_not_null() & ~pl.col("is_reference"))["cycle"]
-    shifts = scope.view("unit_influence").filter(pl.col("cycle").is_in(shown.to_list()))
+    """Only of the means that the link moves: a published one stays."""
+    moved = scope.view("trend", source="computed").filter(
+        pl.col("change").is_not_null() & ~pl.col("is_reference")
+    )
+    cycles = moved["cycle"].to_list()
+    shifts = scope.view("unit_influence").filter(pl.col("cycle").is_in(cycles))
     ranked = shifts.drop_nulls("mean_shift").sort(
         pl.col("mean_shift").abs(), descending=True, maintain_order=True
     )
-    if ranked.is_empty():
+    if scope.jurisdiction is None or ranked.is_empty():
         return
-    unit, cycle, shift = ranked["unit", "cycle", "mean_shift"].row(0)
-    if shift == 0:
-        yield f"No single {scope.unit} moves a mean by as much as its rounding."
+    most = ranked.row(0, named=True)
+    if most["mean_shift"] == 0:
+        yield tr("No single testlet or item moves a mean by as much as its rounding.")
         return
-    yield (
-        f"Without {scope.unit} {unit} in the link, the mean of {cycle} would be "
-        f"{with_unit(scope.points(abs(shift)))} {'higher' if shift > 0 else 'lower'}. "
-        f"No other {scope.unit} moves a mean more."
-    )
-    units = pl.concat([ranked.filter(cycle=cycle), ranked])["unit"].unique(maintain_order=True)
-    top = units.head(MOST_ROWS).to_list()
-    values = {(name, moved): value for name, moved, value in shifts["unit", "cycle", "mean_shift"].rows()}
-    reason = "not estimable: the cycles cannot be linked without it"
+    units = pl.concat([ranked.filter(cycle=most["cycle"]), ranked])["unit"].unique(maintain_order=True)
+    top, by_place = units.head(MOST_ROWS), shifts.rows_by_key(["unit", "cycle"], named=True, unique=True)
+    unit = tr("Testlet") if scope.by_testlet else tr("Item")
     table = Table(
-        f"How each cycle's mean moves when one {scope.unit} leaves the link",
-        [capital(scope.unit), *shown],
+        tr("How each cycle's mean moves when a part of the link is left out"),
+        [unit, *map(stored, cycles)],
         [
-            [name, *(scope.cell(values.get((name, moved)), reason, signed=True) for moved in shown)]
+            [name, *(cells.plain(by_place.get((name, cycle)), "mean_shift", True) for cycle in cycles)]
             for name in top
         ],
-        f"The {len(top)} of {len(units)} that move {cycle} most." if len(top) < len(units) else "",
+        tr(
+            "The {shown} of {total} that move {cycle} most.",
+            shown=number(len(top)),
+            total=number(len(units)),
+            cycle=stored(most["cycle"]),
+        )
+        if len(top) < len(units)
+        else "",
     )
-    moves = pl.Series([values.get((name, cycle)) for name in top], dtype=pl.Float64)
-    figure = series.bars(pl.DataFrame({"name": top, "shift": moves}), "Points")
-    yield Exhibit(
-        [CaptionedChart(figure, f"How the mean of {cycle} moves without each {scope.unit}.")], table
-    )
+    rows = [
+        row_charts.Estimate(name, row["mean_shift"], 0, row["mean_shift"])
+        for name in top
+        if (row := by_place.get((name, most["cycle"]))) and row["mean_shift"] is not None
+    ]
+    title = tr("How the mean of {cycle} moves without each", cycle=stored(most["cycle"]))
+    yield Exhibit(Chart(title, row_charts.intervals(rows, tr("Points"), rule=0)), table)
 
 
-def _step(scope: Scope, cycle: str, pairs: pl.DataFrame, drift: pl.DataFrame) -> list[Section]:
+def _step(scope: Scope, cycle: str, pairs: pl.DataFrame, drift: pl.DataFrame) -> Iterator[Block]:
     drift = drift.sort("value", descending=True, nulls_last=True, maintain_order=True)
-    flagged = drift.filter("flagged")["item"].to_list()
-    purified = scope.options["dif"] == "purify"
     earlier = pairs["group_before"].unique()
-    title = f"From {earlier[0]} to {cycle}" if len(earlier) == 1 else f"The link of {cycle}"
-    return section(title, [*_parameters(scope, cycle, pairs), *_drift(cycle, drift, flagged, purified)])
+    before = earlier[0] if len(earlier) == 1 else None
+    blocks = [*_parameters(scope, cycle, before, pairs), *_drift(cycle, drift)]
+    if not blocks:
+        return
+    text, used = [], number(len(pairs.filter("used")))
+    if len(pairs):
+        text.append(
+            ntr(
+                "{cycle} has {n} item in common with earlier cycles, and the link uses {used}.",
+                "{cycle} has {n} items in common with earlier cycles, and the link uses {used}.",
+                len(pairs),
+                cycle=stored(cycle),
+                used=used,
+            )
+            if before is None
+            else ntr(
+                "{end} has {n} item in common with {start}, and the link uses {used}.",
+                "{end} has {n} items in common with {start}, and the link uses {used}.",
+                len(pairs),
+                **ends((before, cycle)),
+                used=used,
+            )
+        )
+    if flagged := drift.filter("flagged")["item"].to_list():
+        text.append(
+            ntr(
+                "In {cycle}, {n} item is flagged for drift: {items}.",
+                "In {cycle}, {n} items are flagged for drift: {items}.",
+                len(flagged),
+                cycle=stored(cycle),
+                items=listed(flagged, 8),
+            )
+        )
+        is_purified = scope.options["dif"] == "purify"
+        text.append(
+            tr("Flagged items left the link.")
+            if is_purified
+            else tr("A flag alone removes no item in this analysis.")
+        )
+    elif drift["value"].count():
+        text.append(tr("In {cycle} no item is flagged for drift.", cycle=stored(cycle)))
+    yield " ".join(text)
+    yield Folded(tr("The common items of {cycle}", cycle=stored(cycle)), blocks)
 
 
-def _parameters(scope: Scope, cycle: str, pairs: pl.DataFrame) -> Iterator[Block]:
+def _parameters(scope: Scope, cycle: str, before: str | None, pairs: pl.DataFrame) -> Iterator[Block]:
     if pairs.drop_nulls(["linked_b", "linked_b_before"]).is_empty():
         return
-    earlier = pairs["group_before"].unique()
-    before = earlier[0] if len(earlier) == 1 else "when last given"
-    partner = earlier[0] if len(earlier) == 1 else "earlier cycles"
-    text = f"{cycle} shares {counted(len(pairs), 'item')} with {partner}, "
-    text += f"and the link uses {'them all' if pairs['used'].all() else pairs['used'].sum()}. "
-    if scope.options["calibration"] in ("separate", "common_slopes"):
-        yield (text + "In the chart of difficulties, an item above the dashed line has become harder.")
-    else:
-        yield text + "This calibration ties the parameters of common items, so judge drift by its statistic."
     moves = (pairs["linked_a"] - pairs["linked_a_before"]).abs() > 0.005
-    kinds = ["b", "a"] if moves.any() else ["b"]
-    words = {kind: charts.PARAMETERS[kind] for kind in kinds}
-    columns = [f"linked_{kind}{suffix}" for kind in kinds for suffix in ("_before", "")]
-    names = {"Item": "item"} if scope.unit == "item" else {"Item": "item", "Testlet": "unit"}
-
-    digits = decimals_of(pl.concat(pairs[name] for name in columns))
-
-    def cells(row: ViewRow) -> list[Cell | str]:
-        figures = [
-            missing(None) if row[name] is None else Cell(number(row[name], digits)) for name in columns
+    names, panels = dict[str, str](), []
+    for kind in ["b", "a"] if moves.any() else ["b"]:
+        now, last = _PARAMETERS[kind]
+        own = {
+            f"linked_{kind}_before": tr(last) if before is None else tr(now, cycle=stored(before)),
+            f"linked_{kind}": tr(now, cycle=stored(cycle)),
+        }
+        items = [Item(*row) for row in pairs.select("item", *own, "used").drop_nulls().rows()]
+        panels.append(against_earlier(items, *own.values()))
+        names |= own
+    if scope.options["calibration"] in ("separate", "common_slopes"):
+        key = tr("An item whose difficulty lies above the dashed line has become harder.")
+    else:
+        key = tr("This calibration ties the parameters of common items, so judge drift by its statistic.")
+    yield Chart(tr("The common items of {cycle}, after linking", cycle=stored(cycle)), panels, key)
+    digits = cells.fewest_digits(value for name in names for value in pairs[name])
+    units = {"item": tr("Item")} | ({"unit": tr("Testlet")} if scope.by_testlet else {})
+    rows: list[Row] = [
+        [
+            *(row[name] for name in units),
+            *(cells.decimal(row[name], digits) for name in names),
+            _yes(row["used"]),
         ]
-        return [*(row[name] for name in names.values()), *figures, "yes" if row["used"] else "no"]
-
-    table = Table(
-        f"The common items of {cycle}",
-        [*names, *(f"{word} {when}" for word in words.values() for when in (before, cycle)), "In the link"],
-        [cells(row) for row in pairs.iter_rows(named=True)],
-        f"On the scale where {scope.reference} has mean 0 and SD 1.",
-    )
-    named = " Those left out or furthest from the line are named." if len(pairs) > charts.MOST_NAMES else ""
-    drawn = [
-        CaptionedChart(charts.parameters(pairs, kind), f"{word} of each common item, after linking.{named}")
-        for kind, word in words.items()
+        for row in pairs.iter_rows(named=True)
     ]
-    yield Exhibit(drawn, table)
+    head = [*units.values(), *names.values(), tr("In the link")]
+    yield Table(
+        tr("The parameters of the common items of {cycle}", cycle=stored(cycle)), head, rows, tr("In logits.")
+    )
 
 
-def _drift(cycle: str, drift: pl.DataFrame, flagged: list[str], purified: bool) -> Iterator[Block]:
+def _yes(value: bool) -> str:
+    return tr("yes") if value else tr("no")
+
+
+def _drift(cycle: str, drift: pl.DataFrame) -> Iterator[Block]:
     if drift["value"].is_null().all():
         return
-    if flagged:
-        outcome = "Flagged items left the link." if purified else "This analysis removes no item for a flag."
-        yield (
-            f"Of {counted(len(drift), 'item')} tested for drift in {cycle}, {len(flagged)} "
-            f"{'is' if len(flagged) == 1 else 'are'} flagged: {listed(flagged, 8)}. {outcome}"
-        )
-    else:
-        yield f"Of {counted(len(drift), 'item')} tested for drift in {cycle}, none is flagged."
-    rows = drift.filter((pl.int_range(pl.len()) < MOST_ROWS) | pl.col("flagged"))
-    chart = CaptionedChart(charts.drift(rows), f"The largest drift statistics in {cycle}, and the cutoff.")
-    yield Exhibit([chart], _drift_table(rows, f"The items that drift most in {cycle}"))
-    if len(rows) < len(drift):
-        yield Folded(_drift_table(drift, f"The drift of all {len(drift)} items in {cycle}"))
-
-
-def _drift_table(rows: pl.DataFrame, caption: str) -> Table:
-    statistic = rows["statistic"][0]
-    name = charts.STATISTICS[statistic]
-    digits = {name: decimals_of(rows[name]) for name in ("value", "cutoff")}
-    key = "The RMSD measures how far an item's response curve has moved. " if "rmsd" in statistic else ""
-    if (~rows["flagged"] & (rows["value"] > rows["cutoff"])).any():
-        key += "An item beyond the cutoff is not flagged if sampling could explain it, or the link needs it."
-    body: list[list[Cell | str]] = [
-        [
-            row["item"],
-            *(Cell("–" if row[k] is None else number(row[k], digits[k])) for k in digits),
-            "yes" if row["flagged"] else "no",
-        ]
-        for row in rows.iter_rows(named=True)
+    statistic, name = drift["statistic"][0], stored(STATISTICS[drift["statistic"][0]])
+    digits = {column: cells.fewest_digits(drift[column]) for column in ("value", "cutoff")}
+    rows: list[Row] = [
+        [row["item"], *(cells.decimal(row[column], k) for column, k in digits.items()), _yes(row["flagged"])]
+        for row in drift.iter_rows(named=True)
     ]
-    return Table(caption, ["Item", name, "Cutoff", "Flagged"], body, key)
+    key = [tr("The RMSD measures how far an item's response curve has moved.")] if "rmsd" in statistic else []
+    if (~drift["flagged"] & (drift["value"] > drift["cutoff"])).any():
+        key.append(
+            tr("An item beyond the cutoff is not flagged if sampling could explain it, or the link needs it.")
+        )
+    head = [tr("Item"), name, tr("Cutoff"), tr("Flagged")]
+    table = Table(tr("The drift of each item in {cycle}", cycle=stored(cycle)), head, rows, " ".join(key))
+
+    def estimate(row: ViewRow) -> row_charts.Estimate:
+        return row_charts.Estimate(row["item"], row["value"], 0, row["value"], stressed=row["flagged"])
+
+    largest = [estimate(row) for row in drift.drop_nulls("value").head(MOST_ROWS).iter_rows(named=True)]
+    # The cutoff of a test depends on the item's number of parameters.
+    cutoff = drift["cutoff"][0] if drift["cutoff"].n_unique() == 1 else None
+    legend = [(row_charts.STRESSED, tr("Flagged")), (row_charts.DOT, tr("Not flagged"))]
+    legend += [] if cutoff is None else [(row_charts.RULE, tr("Cutoff"))]
+    title = tr("The items that drift most in {cycle}", cycle=stored(cycle))
+    yield Exhibit(Chart(title, row_charts.intervals(largest, name, legend, cutoff)), table)

@@ -1,63 +1,78 @@
-"""What a subscale or composite is, and the model behind a scale's plausible values."""
+"""Subscales and composites, and the model behind a scale's plausible values."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from trendlink.flows.report.blocks import Block, Cell, Table
-from trendlink.flows.report.scope import Scope, listed, missing, number
+import polars as pl
+
+from trendlink.flows.report import cells, trend
+from trendlink.flows.report.blocks import Block, Row, Table, folded
+from trendlink.flows.report.language import constant, listed, stored, tr
+from trendlink.flows.report.scope import Scope, cycles_of
+from trendlink.flows.report.series import Panel
 
 
-def definition(scope: Scope) -> Iterator[Block]:
-    scale = scope.scale
-    if scale["kind"] == "subscale":
-        whole = "the test" if scale["parent"] == "all" else scale["parent"]
-        yield (
-            f"This is a subscale of {whole} by {scale['classification']}, and has its scale. "
-            "Its changes and their linking errors rest on the subscale's own items."
+def definition(scope: Scope) -> Iterator[str]:
+    if scope.scale["kind"] == "composite":
+        terms = [
+            tr("{weight} times {domain}", weight=constant(weight), domain=stored(domain))
+            for domain, weight in json.loads(scope.scale["weights"]).items()
+        ]
+        yield tr("This composite is the sum of {terms}, formed for each person.", terms=listed(terms))
+
+
+def subscales_in_words(scope: Scope) -> str:
+    names = dict.fromkeys(stored(each.scale["classification"]) for each in scope.subscales)
+    return tr(
+        "The items are divided by {classifications}. Each subscale has the scale of the whole, and its "
+        "changes and their linking errors rest on its own items.",
+        classifications=listed(names),
+    )
+
+
+def side_by_side(scopes: Sequence[Scope], caption: str, what: str) -> Table:
+    """The mean of each scale."""
+    cycles = cycles_of(pl.concat(scope.means for scope in scopes))
+    table = Panel(scopes[0], [trend.mean_of(scope) for scope in scopes], cycles).table(caption, what)
+    if any(cell.text == "–" for cell in table.cells):
+        return replace(
+            table,
+            key=" ".join(
+                [table.key, tr("A dash: there is no figure for that cycle, or for one of the two cycles.")]
+            ),
         )
-    elif scale["kind"] == "composite":
-        terms = [f"{weight:g} times {domain}" for domain, weight in json.loads(scale["weights"]).items()]
-        yield f"This composite is the sum of {listed(terms)}, formed for each person and plausible value."
+    return table
 
 
 def conditioning(scope: Scope) -> Iterator[Block]:
     """Left out where the model has neither a background nor a second dimension."""
-    rows = scope.view("conditioning")
+    rows = pl.concat(each.view("conditioning") for each in (scope, *scope.subscales))
     if not rows["role"].is_in(["background", "dimension"]).any():
         return
-
-    def percent(share: float | None) -> Cell:
-        return missing(None) if share is None else Cell(number(100 * share, 0))
-
-    body: list[list[Cell | str]] = []
-    for model in rows.filter(role="model").sort("cycle_order").iter_rows(named=True):
-        terms = rows.filter(cycle=model["cycle"])
-        counts = (len(terms.filter(role=role)) for role in ("dimension", "background"))
-        persons = (model[key] for key in ("n_persons", "n_answered"))
-        body.append(
-            [
-                model["cycle"],
-                *(
-                    missing(None) if n is None else Cell(f"{n:,}")
-                    for n in (*persons, *counts, model["n_components"])
-                ),
-                percent(model["explained"]),
-                percent(model["reliability"]),
-            ]
-        )
-    yield Table(
-        "The model behind the plausible values",
-        [
-            "Cycle",
-            "Persons",
-            "With answers",
-            "Other scales",
-            "Background variables",
-            "Components",
-            "Explained (%)",
-            "Reliability (%)",
-        ],
-        body,
+    titles = {each.domain: each.title for each in (scope, *scope.subscales)}
+    body: list[Row] = []
+    for terms in rows.partition_by("domain", "cycle"):
+        for model in terms.filter(role="model").iter_rows(named=True):
+            counts = (len(terms.filter(role=role)) for role in ("dimension", "background"))
+            shares = (
+                None if model[key] is None else 100 * model[key] for key in ("explained", "reliability")
+            )
+            body.append(
+                [
+                    ", ".join(
+                        [*([titles[model["domain"]]] if scope.subscales else []), stored(model["cycle"])]
+                    ),
+                    *map(
+                        cells.count, (model["n_persons"], model["n_answered"], *counts, model["n_components"])
+                    ),
+                    *(cells.decimal(share, 0) for share in shares),
+                ]
+            )
+    head = [tr("Cycle"), tr("Persons"), tr("With answers"), tr("Other scales"), tr("Background variables")]
+    head += [tr("Components"), tr("Explained (%)"), tr("Reliability (%)")]
+    key = tr(
         "Every person who took part has values, also without answers on this scale. Explained is the share "
-        "of the variance that the groups and the background account for.",
+        "of the variance that the groups and the background account for."
     )
+    yield folded(Table(tr("The model behind the plausible values"), head, body, key))

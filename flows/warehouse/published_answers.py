@@ -38,8 +38,8 @@ def persons_and_sd(
     is_regression = pl.col("question").str.contains("~", literal=True)
     is_coefficient = is_regression & (term != "r2")
     is_unitless = term.str.contains(r"^(share_.*|correlation|r2)$") & ~is_coefficient
-    n = pl.when(is_coefficient).then(((outcome_sd / error) ** 2).fill_null(least).clip(least, cell))
-    n = n.otherwise(cell).fill_null(least).clip(1)
+    of_coefficient = ((outcome_sd / error) ** 2).fill_null(least).clip(least, cell)
+    n = pl.when(is_coefficient).then(of_coefficient).otherwise(cell).fill_null(least).clip(1)
     # A figure without an error is rounded as if that were as large as the figure.
     own_sd = pl.coalesce(pl.when(error > 0).then(error), pl.col("estimate").abs()) * n.sqrt()
     sd = pl.coalesce(

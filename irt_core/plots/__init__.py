@@ -1,1 +1,1 @@
-"""Charts, as plain functions from tables to a figure. Importing one of these modules loads matplotlib."""
+"""The results' charts, as plain functions from tables to a figure. All but `tables` load matplotlib."""

@@ -15,10 +15,9 @@ from matplotlib.figure import Figure
 from irt_core._base.arrays import FloatArray
 
 # Okabe and Ito's colours, which the colour-blind can tell apart. Shape or lightness always says the same.
-BLUE, RED, GREEN, PURPLE, ORANGE, SKY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
-INK, GREY, PALE = "#1f2933", "#66707a", "#d5dae0"
-SERIES = tuple(zip((BLUE, RED, GREEN, PURPLE, ORANGE, SKY), "osD^vP", strict=True))
-WIDTH = 4.8  # inches: still legible on a phone, and leaves room for a table on a desktop
+BLUE, RED = "#0072b2", "#d55e00"
+INK, GREY = "#1f2933", "#66707a"
+WIDTH = 4.8  # inches
 ROW = 0.21
 
 _STYLE: Any = {

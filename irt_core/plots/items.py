@@ -1,4 +1,4 @@
-"""Charts of the link: its design, its items' parameters, and their drift."""
+"""Charts of the link: its items' parameters, and their drift."""
 
 import numpy as np
 import polars as pl
@@ -13,71 +13,22 @@ from irt_core.plots.canvas import (
     BLUE,
     GREY,
     INK,
-    ORANGE,
-    PALE,
     RED,
     ROW,
     WIDTH,
     NotebookFigure,
     legend,
     name_rows,
-    panel,
     plain,
     styled,
     values,
 )
+from irt_core.plots.tables import STATISTICS
 
 PARAMETERS = {"b": "Difficulty", "a": "Slope"}
-STATISTICS = {
-    "rmsd_parameter": "RMSD",
-    "rmsd_parameter_bc": "Bias-corrected RMSD",
-    "rmsd_parameter_z": "Robust z of the RMSD",
-    "rmsd_data": "RMSD from the responses",
-    "rmsd_data_bc": "Bias-corrected RMSD from the responses",
-    "rmsd_data_z": "Robust z of the RMSD from the responses",
-    "lrt_chisq": "Likelihood-ratio χ²",
-    "wald_chisq": "Wald χ²",
-}
-USED, LEFT_OUT, UNSHARED = "In the link", "Left out", "Nothing to link to"
+USED, LEFT_OUT = "In the link", "Left out"
 MOST_NAMES = 24  # in one scatter; more could not be matched with their points
 _SIDE, _NAME_SIZE = 3.9, 7.5  # a scatter's side in inches, and its names' size in points
-
-
-def successive(items: pl.DataFrame, neighbours: bool) -> pl.DataFrame:
-    """Each item beside its last earlier row, whose columns end in `_before`.
-
-    `items` has group, order, item and links_back, which becomes `used`. With `neighbours`, only
-    successive cycles are compared.
-    """
-    items = items.sort("order", "item").with_columns(pl.col("order").rank("dense"))
-    pairs = items.with_columns(pl.exclude("item").shift().over("item").name.suffix("_before"))
-    step = pl.col("order") - pl.col("order_before")
-    return pairs.filter(step == 1 if neighbours else step > 0).rename({"links_back": "used"})
-
-
-@styled
-def design(table: pl.DataFrame) -> Figure:
-    """`table` has group, order, item and role: USED, LEFT_OUT or UNSHARED."""
-    cycles = table.sort("order")["group"].unique(maintain_order=True).to_list()
-    spans = table.group_by("item").agg(first=pl.min("order"), last=pl.max("order"), n=pl.len())
-    items = spans.sort("first", "last", "n", "item").with_row_index("x")
-    named = len(items) <= 48
-    figure, axes = panel((1.5 if named else 1.1) + 0.32 * len(cycles))
-    colours = {USED: BLUE, LEFT_OUT: ORANGE, UNSHARED: PALE}
-    for (cycle, role), rows in (
-        table.join(items, on="item").sort("x").group_by("group", "role", maintain_order=True)
-    ):
-        width = 0.86 if len(items) <= 150 else 1
-        cells = [(x - width / 2, width) for x in rows["x"]]
-        axes.broken_barh(cells, (cycles.index(cycle) - 0.4, 0.8), facecolor=colours[role], linewidth=0)
-    name_rows(axes, cycles, f"{len(items)} items, by their first and last cycle")
-    names = [plain(item, 12) for item in items["item"]] if named else []
-    axes.set_xticks(range(len(names)), names, rotation=90, size=6.5)
-    axes.set_xlim(-0.7, len(items) - 0.3)
-    axes.tick_params(length=0)
-    axes.grid(False)
-    legend(figure, [(Patch(color=colours[role]), role) for role in colours if role in table["role"]])
-    return figure
 
 
 @styled

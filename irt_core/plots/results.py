@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from irt_core.linking.link import Link
 from irt_core.options.validation import checked
 from irt_core.plots import items
+from irt_core.plots.tables import successive
 
 
 def plot_link(link: Link, pars: str) -> Figure:
@@ -26,5 +27,5 @@ def plot_link(link: Link, pars: str) -> Figure:
         },
         nan_to_null=True,
     )
-    pairs = items.successive(table, neighbours=link.options.approach == "chain")
+    pairs = successive(table, neighbours=link.options.approach == "chain")
     return items.parameters(pairs, pars)

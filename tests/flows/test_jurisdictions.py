@@ -443,7 +443,7 @@ def test_commands_choose_a_jurisdiction(published, tmp_path):
     assert "cycle 2023, C: mean" in lineage
     assert "place 2019 C" in lineage
     assert "jurisdiction" in trendlink("check", published).out
-    for words, expected in (((), "Rank in 2023"), (("--jurisdiction", "C"), "Percentiles")):
+    for words, expected in (((), "The ranking in 2023"), (("--jurisdiction", "C"), "Percentiles")):
         trendlink("report", published, "--out", tmp_path / "report.html", *words)
         assert expected in (tmp_path / "report.html").read_text()
     assert "A, B, C" in trendlink("review", published, "--out", tmp_path / "review.html", status=1).err

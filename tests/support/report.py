@@ -1,6 +1,9 @@
 """Synthetic studies of any shape, and a report as a reader's program would read it."""
 
+import csv
 from html.parser import HTMLParser
+from io import StringIO
+from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
@@ -8,6 +11,8 @@ import tomli_w
 
 from irt_core import sim_trend_data
 from support.warehouse import trendlink, update
+from trendlink.flows.report.page import published_views, render
+from trendlink.flows.warehouse.results import open_results
 
 
 def publish(
@@ -36,26 +41,56 @@ def publish(
 
 def report(study, out, *words):
     trendlink("report", study, "--out", out, *words)
-    return Page(out)
+    return Page(out.read_text(encoding="utf-8"))
+
+
+def views_of(study):
+    with open_results(study / "warehouse") as results:
+        return published_views(results)
+
+
+def rendered(views, **options):
+    return Page(render(views, **options))
+
+
+def with_rows(views, name, where, **values):
+    """The views, with other values in some rows of one."""
+    rows = views[name]
+    chosen = pl.all_horizontal(pl.col(key).eq_missing(value) for key, value in where.items())
+    assert len(rows.filter(chosen))
+    new = {key: pl.when(chosen).then(pl.lit(v, rows[key].dtype)).otherwise(key) for key, v in values.items()}
+    return views | {name: rows.with_columns(**new)}
 
 
 class Page(HTMLParser):
-    """Its text without the charts', its tables by caption, each chart's texts, and its elements."""
+    """Its text without the charts', its tables by caption, each chart's texts, its files and its elements."""
 
-    def __init__(self, path):
+    def __init__(self, source):
         super().__init__()
-        self.path, self.source = path, path.read_text(encoding="utf-8")
+        self.source, self.files = source, {}
         self.text, self.tables, self.charts, self.elements, self._open = "", {}, [], [], set()
         self.feed(self.source)
 
+    @property
+    def summary(self):
+        """The text of the first screen."""
+        return Page(self.source.partition("<main>")[2].partition('<section id="s2"')[0]).text
+
+    def saved(self, caption):
+        """The rows of a table's file."""
+        return list(csv.reader(StringIO(self.files[f"Save as CSV: {caption}"].removeprefix("\ufeff"))))
+
     def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes)))
+        own = dict(attributes)
+        self.elements.append((tag, own))
         self._open.add(tag)
-        if tag == "svg":
+        if "download" in own:
+            self.files.setdefault(own["aria-label"], unquote(own["href"].partition(",")[2]))
+        elif tag == "svg":
             self.charts.append([])
         elif tag == "table":
             self._rows = []
-            self.tables.setdefault(dict(attributes)["aria-label"], self._rows)
+            self.tables.setdefault(own["aria-label"], self._rows)
         elif tag == "tr":
             self._rows.append([])
         elif tag in ("td", "th"):

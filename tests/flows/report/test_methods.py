@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from support.report import publish, report
+from support.report import publish, report, views_of
 from support.warehouse import view
-from trendlink.flows.report.methods import paragraph, references
-from trendlink.flows.report.page import published_views
+from trendlink.flows.report.language import Language, writing_in
+from trendlink.flows.report.methods import paragraph
+from trendlink.flows.report.references import references
 from trendlink.flows.report.scope import Scope
-from trendlink.flows.warehouse.results import open_results
 
 # For each analysis: its keys, what the paragraph must say, and what it must not.
 ANALYSES = {
@@ -99,13 +99,14 @@ def study(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def views(study):
-    with open_results(study / "warehouse") as results:
-        return published_views(results)
+    return views_of(study)
 
 
 @pytest.mark.parametrize("name", ANALYSES)
 def test_paragraph_says_what_was_done(views, name):
-    text, (_, said, unsaid) = paragraph(Scope(views, name, "all")), ANALYSES[name]
+    _, said, unsaid = ANALYSES[name]
+    with writing_in(Language()):
+        text = paragraph(Scope(views, name, "all"))
     assert [
         words for words in [*said, "2 plausible values", "without sampling weights"] if words not in text
     ] == []
@@ -117,16 +118,20 @@ def test_paragraph_says_what_was_done(views, name):
 def test_chosen_analysis_is_shown_in_full_with_the_items_that_left(study, tmp_path):
     page = report(study, tmp_path / "report.html", "--analysis", "purify")
     assert "Analysis purify, which is not the study's headline analysis" in page.text
-    assert all(f"Analysis {name}" in page.text for name in ANALYSES)
+    methods = [row[0] for row in page.tables["The difference of each mean from that of a, by method"]]
+    assert {f"Analysis {name}" for name in ANALYSES if name != "purify"} < set(methods)
     # The item drifts in the first step alone, and links the second.
     assert page.tables["Items that left the link, and why"][1:] == [
-        ["A02", "a, b, c", "Listed in exclude"],
-        ["A07", "a, b", "Flagged for drift"],
+        ["A02", "a, b, c", "Listed in exclude."],
+        ["A07", "a, b", "Flagged for drift."],
     ]
-    left_out = [[row[0] for row in page.tables[f"The common items of {c}"] if row[-1] == "no"] for c in "bc"]
+    left_out = [
+        [row[0] for row in page.tables[f"The parameters of the common items of {c}"] if row[-1] == "no"]
+        for c in "bc"
+    ]
     assert left_out == [["A02", "A07"], ["A02"]]
     value = view(study, "item_drift").filter(analysis="purify", cycle="b", item="A07")["value"][-1]
-    assert page.tables["The items that drift most in b"][1] == [
+    assert page.tables["The drift of each item in b"][1] == [
         "A07",
         f"{value:.2f}",
         "0.05",

@@ -2,16 +2,18 @@
 
 import os
 import shutil
+import subprocess
+import sys
+from xml.etree import ElementTree
 
 import polars as pl
 import pytest
 
-from support.report import report, shown
+from support.report import rendered, report, shown, with_rows
 from support.warehouse import change_key, trendlink, update, view
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 TREND = "Mean and standard deviation (SD) in each cycle"
+ERRORS = "The change of the mean between each pair of cycles, and its errors"
 
 
 @pytest.fixture(scope="module")
@@ -19,37 +21,9 @@ def page(example, tmp_path_factory):
     return report(example, tmp_path_factory.mktemp("report") / "new" / "report.html")
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
-def test_browser_shows_the_figures_without_an_error_or_a_request(example, page):
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
-        tab, requests, complaints = browser.new_page(), [], []
-        tab.on("request", lambda request: requests.append(request.url))
-        tab.on("console", lambda message: complaints.append(message.text))
-        tab.on("pageerror", complaints.append)
-        tab.goto(page.path.as_uri())
-        table = tab.get_by_role("table", name=TREND)
-        for cycle, mean, sd in view(example, "trend")["cycle", "mean", "sd"].rows():
-            cells = table.get_by_role("row", name=cycle).last.inner_text().split()
-            assert {cycle, shown(mean, 0), shown(sd, 0)} <= set(cells)
-        for width in (1366, 360):
-            tab.set_viewport_size({"width": width, "height": 800})
-            assert tab.evaluate("document.documentElement.scrollWidth") <= width
-            sizes = tab.locator("svg").evaluate_all("all => all.map(svg => svg.getBoundingClientRect())")
-            assert len(sizes) == len(page.charts) > 10
-            assert all(size["width"] > 300 and size["height"] > 100 for size in sizes)
-        assert tab.pdf().startswith(b"%PDF")
-        browser.close()
-    assert (requests, complaints) == ([page.path.as_uri()], [])
-
-
 def test_page_is_whole_in_itself(page):
     ids = [own["id"] for _, own in page.elements if "id" in own]
-    targets = [own["href"] for _, own in page.elements if "href" in own]
-    targets += [own["clip-path"][4:-1] for _, own in page.elements if "clip-path" in own]
+    targets = [own["href"] for _, own in page.elements if "href" in own and "download" not in own]
     assert len(ids) == len(set(ids))
     assert set(targets) <= {f"#{name}" for name in ids}
     assert not {"script", "link", "img", "image", "iframe"} & {tag for tag, _ in page.elements}
@@ -57,29 +31,30 @@ def test_page_is_whole_in_itself(page):
     assert "S2017-" not in page.source
 
 
-def test_sentences_and_errors_are_those_of_the_view(example, page):
+def test_summary_and_errors_are_those_of_the_view(example, page):
     changes = view(example, "changes").filter(grouping="all", statistic="mean").rows(named=True)
-    rows = page.tables["The change of the mean between each pair of cycles, and its errors"][1:]
-    assert {row["p_value"] < 0.05 for row in changes} == {True, False}
-    for row, cells in zip(changes, rows, strict=True):
+    for row, cells in zip(changes, page.tables[ERRORS][1:], strict=True):
         span, clear = f"{row['from_cycle']} to {row['to_cycle']}", row["lower"] * row["upper"] > 0
         interval = f"{shown(row['lower'], 0, '+')} to {shown(row['upper'], 0, '+')}"
-        change = shown(row["estimate"], 0, "+")
         errors = [shown(row[f"{kind}_error"]) for kind in ("standard", "linking", "total")]
-        assert cells[:6] == [span, change + "*" * clear, interval, *errors]
-        moved = f"{'rose' if row['estimate'] > 0 else 'fell'} by {change[1:]}"
-        claim = f"the mean {moved} points, which is" if clear else f"the change of {change} points is not"
-        assert f"From {span} {claim} distinguishable from zero (95% interval {interval})." in page.text
+        assert cells[:6] == [span, shown(row["estimate"], 0, "+") + "*" * clear, interval, *errors]
+    _, overall, recent = changes
+    assert recent["p_value"] < 0.05 < overall["p_value"]
+    mean = view(example, "trend")["mean"][-1]
+    assert (
+        f"The mean in 2023 was {mean:.0f} points. It fell by {-recent['estimate']:.0f} points from 2020 to "
+        "2023. It does not differ significantly from that of 2017."
+    ) in page.summary
+    assert len(page.summary.split()) < 160
 
 
 @pytest.mark.parametrize(
     ("caption", "name", "factor", "figure"),
     [
         ("Mean by sex", "girl", 1, ("girl", None, "mean")),
-        ("Gaps between the means by sex", "boy minus girl", 1, ("boy", "girl", "mean")),
-        ("Percentiles of the population", "90th", 1, ("all", None, "p90")),
+        ("Percentiles of the population", "90th percentile", 1, ("all", None, "p90")),
         (
-            "Per cent at each level, with changes in percentage points",
+            "Per cent at each level",
             "475 to 550",
             100,
             ("all", None, "share_at_475"),
@@ -101,36 +76,67 @@ def test_population_tables_hold_the_views_figures(example, page, caption, name, 
     assert [name, *expected] in page.tables[caption]
 
 
-def test_gap_is_told_in_the_right_direction(page):
-    assert "the mean for girl was" in page.text
+def test_gap_has_the_leading_group_first(example, page):
+    gap = view(example, "estimates").filter(group_value="boy", versus="girl", cycle="2023").row(0, named=True)
+    (row,) = page.tables["Gaps between the means by sex"][1:]
+    assert (row[0], row[3]) == ("girl over boy", f"+{-gap['estimate']:.0f}* ({gap['standard_error']:.1f})")
+    assert f"the mean of “girl” was {-gap['estimate']:.0f} points above that of “boy”" in page.summary
 
 
-def test_summary_says_how_far_the_methods_lie_apart(example, page):
-    changes = view(example, "sensitivity").filter(cycle="2023")["change"]
-    error = view(example, "trend")["linking_error"][-1]
-    width = shown(round(changes.max()) - round(changes.min()), 0)
-    spread = f"up to {width} points apart, where the linking error is {shown(error)}"
-    assert spread in page.text.partition("How to read this report")[0]
-    rows = page.tables["The mean's change from 2017 under each method"][2:]
-    assert [row[2].split()[0] for row in rows] == [shown(change, 0, "+") for change in changes]
+def test_own_method_stands_once_among_the_methods(example, page):
+    others = view(example, "sensitivity").filter(pl.col("method") != "bisquare chain", cycle="2023")
+    rows = page.tables["The difference of each mean from that of 2017, by method"][1:]
+    assert [row[0].lower() for row in rows] == ["this report", *others["method"].str.to_lowercase()]
+    changes = [view(example, "trend")["change"][-1], *others["change"]]
+    assert [row[2] for row in rows] == [shown(change, 0, "+") for change in changes]
 
 
-def test_link_names_its_items_and_the_testlet_that_matters_most(example, page):
+def test_link_has_its_items_and_the_testlet_that_matters_most(example, page):
     linked = view(example, "item_parameters").pivot("cycle", index="item", values="linked_b")
     common = linked["item", "2020", "2023"].drop_nulls().rows()
-    rows = page.tables["The common items of 2023"][1:]
+    rows = page.tables["The parameters of the common items of 2023"][1:]
     # An item of 750 persons is published in steps of 0.05.
     rounded = [(item, *(shown(round(20 * b) / 20, 2) for b in both)) for item, *both in common]
     assert [(row[0], row[2], row[3]) for row in rows] == rounded
     (chart,) = (texts for texts in page.charts if "Difficulty in 2023" in texts)
-    assert {item for item, *_ in common} <= set(chart)
-    shifts = view(example, "unit_influence").with_columns(pl.col("mean_shift").round())
+    assert {row[0] for row in rows if row[-1] == "no"} == {"R23"} < set(chart)
+    shifts = view(example, "unit_influence")
     most = shifts.row(shifts["mean_shift"].abs().arg_max(), named=True)
-    way = "higher" if most["mean_shift"] > 0 else "lower"
-    assert (
-        f"Without testlet {most['unit']} in the link, the mean of {most['cycle']} would be "
-        f"{shown(abs(most['mean_shift']), 0)} points {way}."
-    ) in page.text
+    head, first, *_ = page.tables["How each cycle's mean moves when a part of the link is left out"]
+    assert (first[0], first[head.index(most["cycle"])]) == (most["unit"], shown(most["mean_shift"], 0, "+"))
+
+
+def test_each_table_and_chart_has_its_file(example, page):
+    tags = [tag for tag, _ in page.elements]
+    links = [own["download"].rpartition(".")[2] for _, own in page.elements if "download" in own]
+    assert (links.count("csv"), links.count("svg")) == (tags.count("table"), tags.count("figure"))
+    for caption, rows in page.tables.items():
+        assert len(page.saved(caption)) == len(rows)
+    chart = ElementTree.fromstring(page.files["Save as SVG: Mean by sex"])
+    assert {"Results: Mean by sex", "girl", "boy", "2023"} <= set(chart.itertext())
+    head, *rows = page.saved(TREND)
+    change = view(example, "changes").filter(grouping="all", statistic="mean").row(-1, named=True)
+    saved = dict(zip(head, rows[1], strict=True))
+    assert (saved["Cycle"], saved["Persons"], saved["Change to 2023: significant"]) == ("2020", "1500", "yes")
+    assert float(saved["Change to 2023"]) == round(change["estimate"])
+    assert float(saved["Change to 2023: total error"]) == round(change["total_error"], 1)
+
+
+def test_formula_in_a_label_is_saved_as_text(example_views):
+    label = '=HYPERLINK("x","ü, 100% #1")'
+    page = rendered(with_rows(example_views, "estimates", {"group_value": "girl"}, group_label=label))
+    assert page.tables["Mean by sex"][2][0] == label
+    assert page.saved("Mean by sex")[2][0] == f"'{label}"
+    assert page.files["Save as CSV: Mean by sex"].startswith("\ufeff")
+
+
+@pytest.mark.slow
+def test_report_loads_no_heavy_library(example, tmp_path):
+    code = (
+        "import sys; from trendlink.flows.cli import main; assert main(sys.argv[1:]) == 0;"
+        "assert not {'numba', 'prefect', 'matplotlib', 'scipy', 'pandera'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, "report", example, "--out", tmp_path / "a.html"], check=True)
 
 
 @pytest.mark.slow

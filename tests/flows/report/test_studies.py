@@ -1,6 +1,7 @@
 """Reports of studies that are not like the example."""
 
 import re
+from xml.etree import ElementTree
 
 import polars as pl
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from support.report import publish, report, shown
 from support.warehouse import view
 
+SHAPES = {f"{{http://www.w3.org/2000/svg}}{tag}" for tag in ("svg", "rect", "g", "path", "text")}
 SCALE = {"scale": {"mean": 500, "sd": 100, "levels": [400, 500, 600]}}
 TREND = "Mean and standard deviation (SD) in each cycle"
 
@@ -20,8 +22,8 @@ def reported(folder, *arguments, **keywords):
 def test_one_cycle_without_groups_or_a_scale(tmp_path):
     page = reported(tmp_path, ["2020"])
     assert "The mean in 2020 was 0.00 points, which is set by the scale." in page.text
-    assert "no trend yet" in page.text
-    assert not re.search("linking error|Groups by|The link|Proficiency levels", page.text)
+    assert "no earlier cycle to compare it with" in page.text
+    assert not re.search("linking error|Groups by|Technical notes|Proficiency levels", page.text)
     assert len(page.tables["Percentiles of the population"]) == 1 + 5
 
 
@@ -33,12 +35,12 @@ def test_domain_that_a_cycle_lacks(tmp_path):
         return table.drop(table.columns[5:10]) if cycle == "b" else table
 
     page = reported(tmp_path, ["a", "b"], n=800, domain=domain, edit=without_science)
-    head, math, science = page.tables["The mean in each domain"]
-    assert head == ["Domain", "a", "b", "a to b"]
+    head, math, science = page.tables["The mean on each scale"]
+    assert head == ["Scale", "a", "b", "Change since a"]
     assert math[2].startswith(shown(view(tmp_path, "trend").filter(cycle="b")["mean"].item(), 2))
-    assert [cell.strip() for cell in science[2:]] == ["no figure^a"] * 2
-    assert "The link: Math" in page.text
-    assert "The link: Science" not in page.text
+    assert science[2:] == ["–"] * 2
+    assert "Science: The mean in a was" in page.summary
+    assert page.text.count("The items of the link") == 1
 
 
 @pytest.mark.slow
@@ -54,17 +56,18 @@ def test_users_text_stays_text(tmp_path):
     assert {row[0] for row in page.tables["Mean by place"][1:]} == set(groups)
     assert any({*groups, *cycles} <= set(texts) for texts in page.charts)
     items = set(view(tmp_path, "item_parameters")["item"])
-    assert (
-        sum(items <= set(texts) for texts in page.charts) == 5
-    )  # design, influence, difficulties, slopes, drift
+    assert sum(items <= set(texts) for texts in page.charts) == 2  # influence and drift
+    for label, file in page.files.items():
+        assert "SVG" not in label or {each.tag for each in ElementTree.fromstring(file).iter()} <= SHAPES
 
 
 @pytest.mark.slow
 def test_suppressed_cycle_shows_its_reason_and_no_figure(tmp_path):
     settings = SCALE | {"population": {"min_persons": 150}}
     page = reported(tmp_path, ["a", "c"], settings=settings, edit=lambda c, t: t.head(143) if c == "c" else t)
-    assert [cell.strip() for cell in page.tables[TREND][2]] == ["c", *["suppressed^a"] * 5]
-    assert "The mean of c is not shown (suppressed: fewer than 150 persons)." in page.text
+    assert [cell.strip() for cell in page.tables[TREND][2]] == ["c", *["suppressed^a"] * 3, "", ""]
+    assert "The mean of c is not shown. Suppressed: fewer than 150 persons." in page.summary
+    assert not re.search("rose|fell|significant", page.summary)
     assert "a Suppressed: fewer than 150 persons." in page.text
     assert not any(cell == "143" for rows in page.tables.values() for row in rows for cell in row)
 
@@ -76,10 +79,13 @@ def test_link_on_one_item_is_not_tested_and_a_later_reference_is_followed(tmp_pa
 
     page = reported(tmp_path, ["a", "b", "c"], edit=nearly_new, settings={"scale": {"reference": "b"}})
     trend = view(tmp_path, "trend")
-    assert f"this cannot be tested ({trend['reason'][2]})" in page.text
-    first, reference, last = page.tables[TREND][1:]
-    assert first[4].rstrip("*") == shown(trend["change"][0], 2, "+")
-    assert (reference[4].strip(), last[5].strip()) == ("reference", "no figure^a")
+    apart = shown(abs(trend["change"][2]), 2)
+    assert f"The means of b and c are {apart} points apart, which cannot be tested." in page.summary
+    assert trend["reason"][2][1:] in page.summary
+    assert page.tables[TREND][2][4:] == [f"{shown(trend['change'][2], 2, '+')}^a", " no figure^a"]
+    assert page.tables["The difference of each mean from that of b, by method"][1][1] == shown(
+        trend["change"][0], 2, "+"
+    )
 
 
 @pytest.mark.long
