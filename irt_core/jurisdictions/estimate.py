@@ -147,7 +147,7 @@ def estimate_international_trend(
 
     def calibrate(cycle: str) -> InternationalFit:
         decided = [(name, item) for name in members[cycle] if name in banked for item in banked[name].items]
-        return calibrate_international(pilots[cycle], members[cycle], options.unique, units, decided)
+        return calibrate_international(pilots[cycle], members[cycle], options.unique, units, decided, with_item_fit=True)
 
     calibrations = dict(zip(samples, in_threads(calibrate, samples, threads), strict=True))
     trend = link(
@@ -169,6 +169,7 @@ def estimate_international_trend(
             unique=calibrations[cycle].unique.get(name, ()),
             rule="none" if name in members[cycle] else options.unique,
             banked=banked.get(name),
+            with_item_fit=True,
         )
 
     cells = [(cycle, name) for cycle in samples for name in samples[cycle]]

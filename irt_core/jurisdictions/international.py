@@ -59,6 +59,7 @@ def calibrate_international(
     rule: str,
     units: Mapping[str, str],
     decided: Collection[tuple[str, str]] = (),
+    with_item_fit: bool = False,
 ) -> InternationalFit:
     """Fit the multiple-group model with its errors, from the fit of the members' `pilot_sample`.
 
@@ -66,7 +67,7 @@ def calibrate_international(
     group's own parameters are profiled out of the errors, so their cost is linear in the groups.
     """
     cycle = replace(pilot.cycle, params=pilot.stage.params)
-    fit = _standardised(fit_multigroup(members, cycle, ROUGH), ROUGH)
+    fit = fit_multigroup(members, cycle, ROUGH)
     if decided:
         fit = fit.refitted(decided_sets(fit, decided))
     fit = _standardised(with_unique_parameters(fit, rule))
@@ -76,7 +77,7 @@ def calibrate_international(
         derivatives = sums.add(name)
         if reported is not fit:
             derivatives = of_reported.add(name)
-        national[name] = national_fit(name, fit, reported, derivatives, units)
+        national[name] = national_fit(name, fit, reported, derivatives, units, with_item_fit)
     unique = {name: unique_parameters(fit, name) for name in members}
     return InternationalFit(_summary(pilot, members, sums, of_reported), unique, national)
 
@@ -148,12 +149,12 @@ def _summary(
     return CycleFit(parameters, standard_errors, latent, population, (variation,), items, calibrations)
 
 
-def _standardised(fit: MultigroupFit, tolerance: float | None = None) -> MultigroupFit:
+def _standardised(fit: MultigroupFit) -> MultigroupFit:
     """The same fit on the scale of all groups together, on which slopes are screened."""
     (mean, sd), _ = mixture(fit.shares, fit.moments)
     unit = 1.0 if fit.groups[0].prepared.unit_slopes else 1 / sd
     start = np.array([rescaled(fit.layout, params, -mean * unit, unit) for params in fit.params])
-    return fit_groups(fit.groups, fit.sets, start, fit.held, tolerance)
+    return fit_groups(fit.groups, fit.sets, start, fit.held)
 
 
 def _item_deviations(sums: _Sums, cycle: PreparedCycle) -> FloatArray:

@@ -27,7 +27,7 @@ from irt_core.engine.model import Model, Point
 from irt_core.engine.optimize import Solution
 from irt_core.jurisdictions.samples import JurisdictionSample, with_items
 
-ROUGH = 0.005  # the tolerance of fits that are not the last
+ROUGH = 0.01  # the tolerance of fits that are not the last
 
 
 class LanguageGroup(NamedTuple):

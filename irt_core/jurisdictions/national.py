@@ -13,7 +13,7 @@ from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import MISSING, Responses, Sample
 from irt_core.engine.parameterization import copy_items, from_parameters, starting_values, to_parameters
 from irt_core.jurisdictions.moments import NationalMoments, national_moments
-from irt_core.jurisdictions.multigroup import MultigroupFit, ProfiledDerivatives, fit_groups, language_groups
+from irt_core.jurisdictions.multigroup import MultigroupFit, ProfiledDerivatives, answered, fit_groups, language_groups
 from irt_core.jurisdictions.national_link import OwnCalibration, own_calibration
 from irt_core.jurisdictions.samples import JurisdictionSample
 from irt_core.jurisdictions.unique import UniqueParameters, cell_fit, decided_sets, with_unique_parameters
@@ -29,7 +29,7 @@ class NationalFit(Frozen):
 
     parameters: ItemParameters  # one row for each language, with the unique parameters in place
     moments: NationalMoments
-    items: pl.DataFrame  # language, item, n_persons, unique_set, a, b, c, rmsd, md
+    items: pl.DataFrame  # language, item, n_persons, unique_set, a, b, c; and rmsd and md, if asked for
     own: OwnCalibration | None  # None if its responses do not determine one
 
 
@@ -45,6 +45,7 @@ def fit_jurisdiction(
     rule: str = "none",
     decided: Collection[str] = (),
     banked: ItemParameters | None = None,
+    with_item_fit: bool = False,
 ) -> NationalFit:
     """`unique` has the parameters that are known to be the jurisdiction's own, and `banked` a bank's for it.
 
@@ -57,7 +58,7 @@ def fit_jurisdiction(
         fit = fit_groups(fit.groups, searched.sets, searched.params, searched.held)
     reported = as_scored(fit, {name: member})
     derivatives = [reported.derivatives(g) for g in range(len(fit.groups))]
-    national = national_fit(name, fit, reported, derivatives, units)
+    national = national_fit(name, fit, reported, derivatives, units, with_item_fit)
     from_bank = pl.when(pl.col("item").is_in(banked.items if banked else [])).then(BANKED)
     return replace(national, items=national.items.with_columns(pl.coalesce("unique_set", from_bank)))
 
@@ -118,11 +119,12 @@ def national_fit(
     reported: MultigroupFit,
     derivatives: Sequence[ProfiledDerivatives],
     units: Mapping[str, str],
+    with_item_fit: bool,
 ) -> NationalFit:
     """One jurisdiction of a fit. `derivatives` are those of its groups in `reported`, from `as_scored`."""
     moments, groups = national_moments(reported, name, derivatives, units), fit.groups_of(name)
     own = own_calibration(fit, groups, moments.moments)
-    return NationalFit(_parameters(reported, name), moments, _item_table(fit, groups), own)
+    return NationalFit(_parameters(reported, name), moments, _item_table(fit, groups, with_item_fit), own)
 
 
 def in_one_language(
@@ -185,18 +187,17 @@ def _parameters(fit: MultigroupFit, name: str) -> ItemParameters:
     return ItemParameters.from_stacked(labels, [fit.items[i] for i in given], stacked[:, given])
 
 
-def _item_table(fit: MultigroupFit, groups: list[int]) -> pl.DataFrame:
-    cells = cell_fit(fit, groups)
-    g, i = np.nonzero(~np.isnan(cells.n_persons))
-    values = np.array([to_parameters(fit.layout, fit.params[row]) for row in groups])
-    return pl.DataFrame(
-        {
-            "language": pl.Series([fit.groups[row].language for row in g], dtype=pl.String),
-            "item": pl.Series([fit.items[column] for column in i], dtype=pl.String),
-            "n_persons": cells.n_persons[g, i].astype(np.int64),
-            "unique_set": pl.Series([n or None for n in fit.sets[g, i].tolist()], dtype=pl.Int64),
-            **dict(zip("abc", values[np.searchsorted(groups, g), i].T, strict=False)),
-            "rmsd": cells.rmsd[g, i],
-            "md": cells.md[g, i],
-        }
-    )
+def _item_table(fit: MultigroupFit, groups: list[int], with_item_fit: bool) -> pl.DataFrame:
+    k, i = np.nonzero([answered(fit.data(g)) for g in groups])
+    g, values = np.array(groups)[k], np.array([to_parameters(fit.layout, fit.params[g]) for g in groups])
+    columns = {
+        "language": pl.Series([fit.groups[row].language for row in g], dtype=pl.String),
+        "item": pl.Series([fit.items[column] for column in i], dtype=pl.String),
+        "n_persons": np.array([fit.groups[g].prepared.persons_by_item for g in groups])[k, i],
+        "unique_set": pl.Series([n or None for n in fit.sets[g, i].tolist()], dtype=pl.Int64),
+        **dict(zip("abc", values[k, i].T, strict=False)),
+    }
+    if with_item_fit:
+        cells = cell_fit(fit, groups)
+        columns |= {"rmsd": cells.rmsd[g, i], "md": cells.md[g, i]}
+    return pl.DataFrame(columns)

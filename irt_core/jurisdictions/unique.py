@@ -21,7 +21,7 @@ CRITICAL_Z = 3.0
 SMALLEST_SHIFT = 0.25  # in logits
 WEAKEST_SLOPE = 0.2  # below it a shift in difficulty has no meaning
 MOST_ROUNDS = 12
-NEGLIGIBLE_MOVE = 0.02  # of any parameter, in logits
+NEGLIGIBLE_MOVE = 0.03  # of any parameter, in logits
 _MEDIAN_SQUARE = 0.455  # of a standard normal variable
 
 
@@ -87,11 +87,11 @@ def with_unique_parameters(fit: MultigroupFit, rule: str) -> MultigroupFit:
             z = np.nan_to_num(_shift_statistics(cells, fit)) / CRITICAL_Z
             severity, sign = np.maximum(severity, abs(z)), np.where(abs(z) > severity, -np.sign(z), sign)
         severity *= _can_be_freed(fit)
-        worst = severity.max(initial=0)
-        # Misfit spills over to sound items, so the limit falls step by step.
-        limit = next(
-            (limit / RMSD_LIMITS[-1] for limit in RMSD_LIMITS if worst * RMSD_LIMITS[-1] > limit), np.inf
-        )
+        # Misfit spills over to the group's other items and the item's other groups. So a cell's limit falls
+        # step by step, as the worst of those are freed.
+        worst = np.maximum(severity.max(axis=0), severity.max(axis=1, keepdims=True))
+        limits = np.array(RMSD_LIMITS) / RMSD_LIMITS[-1]
+        limit = limits[np.minimum((worst[..., None] <= limits).sum(axis=2), len(limits) - 1)]
         sets = _freed(fit, np.where(severity > limit, severity, 0), sign, direction)
         if np.array_equal(sets, fit.sets):
             sets = _freed(fit, np.where(severity > 1, severity, 0), sign, direction)

@@ -137,7 +137,7 @@ class PlaceJurisdiction(Step):
         for subscale, items in self.subscales.items():
             part, parameters = member().of_items(items), job.load(self.parameters[subscale])
             fits[subscale] = fit_subscale(name, part, parameters, *method, whole, banked)
-        parts: dict[str, Any] = {"unique_parameters": own.drop("rmsd", "md"), "own": whole.own}
+        parts: dict[str, Any] = {"unique_parameters": own, "own": whole.own}
         for scale, (parameters, moments) in fits.items():
             if self.has_languages:
                 sample, parameters = in_one_language(member(), parameters, self.cycle)
