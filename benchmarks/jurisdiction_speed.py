@@ -14,10 +14,16 @@ import sys
 from functools import partial
 
 import numpy as np
+import polars as pl
 from scipy.special import expit
 from timing import best_of, print_table
 
 import irt_core
+from irt_core.calibration.prepare import prepare
+from irt_core.data.frames import to_samples
+from irt_core.jurisdictions.multigroup import ROUGH, fit_multigroup
+from irt_core.jurisdictions.samples import split
+from irt_core.options.fit import FitOptions
 
 N_PERSONS, N_ITEMS, N_BLOCKS = 2000, 100, 10
 
@@ -32,7 +38,7 @@ def cycle(n_jurisdictions, seed):
     block = (
         np.arange(N_ITEMS) * N_BLOCKS // N_ITEMS - rng.integers(N_BLOCKS, size=(len(theta), 1))
     ) % N_BLOCKS
-    return np.where(np.isin(block, [0, 1, 3]), scores, -1), labels
+    return np.where(np.isin(block, [0, 1, 3]), scores, -1).astype(np.int8), labels
 
 
 def trend(cycles, **options):
@@ -47,14 +53,32 @@ def scaling():
     print_table(("Work", "8 jurisdictions", "80", "Ratio"), [row])
 
 
+def bare_fit(scores, labels):
+    """Common 2PL items and each jurisdiction's mean and SD, from the arrays and without errors."""
+    (sample,) = to_samples([scores]).values()
+    items = prepare("cycle", sample, FitOptions.of(model="2pl"), {})
+    fit = fit_multigroup(split(sample, pl.Series(labels)), items, ROUGH)
+    return fit.solution.point.log_likelihoods.sum()
+
+
 def fit():
-    from mirt.multigroup import fit_multigroup
+    from mirt import multigroup
 
     scores, labels = cycle(20, 1)
-    ours, _ = best_of(partial(trend, [(scores, labels)], model="2pl", unique="none"))
-    theirs, _ = best_of(partial(fit_multigroup, scores, labels, "2PL", invariance="scalar", n_quadpts=41), 1)
-    row = ("20 jurisdictions, ours with all errors", f"{ours:.3f}", f"{theirs:.1f}", f"{theirs / ours:.0f}")
-    print_table(("Work", "trendlink s", "PyPI mirt s", "Ratio"), [row])
+    bare, ours = best_of(partial(bare_fit, scores, labels), 6)
+    whole, _ = best_of(partial(trend, [(scores, labels)], model="2pl", unique="none"))
+    peer = partial(
+        multigroup.fit_multigroup, scores.astype(int), labels, "2PL", invariance="scalar", n_quadpts=41
+    )
+    theirs, result = best_of(peer, 1)
+    # A time counts only if the fit is as good.
+    assert ours > result.log_likelihood - 0.15, (ours, result.log_likelihood)
+    rows = [
+        (work, f"{seconds:.3f}", f"{theirs:.1f}", f"{theirs / seconds:.0f}")
+        for work, seconds in (("20 jurisdictions, the fit alone", bare), ("Ours with all errors", whole))
+    ]
+    print_table(("Work", "trendlink s", "PyPI mirt s", "Ratio"), rows)
+    print(f"Log-likelihoods: {ours:.2f}, and mirt's {result.log_likelihood:.2f}.")
 
 
 if __name__ == "__main__":

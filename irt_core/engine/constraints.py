@@ -41,7 +41,7 @@ def design_matrix(
             if steps and (c, item) not in constraints.fixed:
                 occurrences.setdefault(item, []).append(((c, item), first[i], first[i + 1], steps))
 
-    entries: list[tuple[int, int, int]] = []  # row, column, coefficient
+    entries: list[int] = []  # flat, for speed: the first row and column of a diagonal, its length and value
     carries_prior, offsets, n_free = np.zeros(starts[-1], bool), {}, 0
     for item, members in occurrences.items():
         shared_column = None
@@ -57,20 +57,20 @@ def design_matrix(
             else:
                 column = shared_column
                 if cell in constraints.uniform_dif:
-                    entries += [(first + m, n_free, m) for m in range(1, steps + 1)]
+                    entries += [n for m in range(1, steps + 1) for n in (first + m, n_free, 1, m)]
                     offsets[cell], n_free = n_free, n_free + 1
                 if cell in constraints.nonuniform_dif and item not in constraints.unit_slopes:
-                    entries.append((first, n_free, 1))
+                    entries += first, n_free, 1, 1
                     n_free += 1
-            entries += [(row, column + k, 1) for k, row in enumerate(rows)]
+            entries += rows.start, column, len(rows), 1
     for c, end in enumerate(starts[1:]):
         for row, pinned in ((end - 2, constraints.pinned_means), (end - 1, constraints.pinned_sds)):
             if c not in pinned:
-                entries.append((row, n_free, 1))
+                entries += row, n_free, 1, 1
                 n_free += 1
-    row_index, columns, coefficients = np.array(sorted(entries), np.int32).reshape(-1, 3).T
-    pointers = np.searchsorted(row_index, np.arange(starts[-1] + 1)).astype(np.int32)
-    matrix = sparse.csr_array(
-        (coefficients.astype(float), columns.copy(), pointers), shape=(starts[-1], n_free)
-    )
+    diagonals = np.array(entries, np.int32).reshape(-1, 4)
+    row_index, columns, _, coefficients = diagonals.repeat(diagonals[:, 2], axis=0).T
+    along = np.arange(len(columns)) - (np.cumsum(diagonals[:, 2]) - diagonals[:, 2]).repeat(diagonals[:, 2])
+    places = (row_index + along).astype(np.int32), (columns + along).astype(np.int32)
+    matrix = sparse.csr_array((coefficients.astype(float), places), shape=(starts[-1], n_free))
     return matrix, carries_prior, offsets
