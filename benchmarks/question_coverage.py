@@ -27,7 +27,10 @@ PREAMBLE = """# Questions on variables that were never conditioned on
 2,000 persons in 100 schools with unequal weights answer 12 items, which are calibrated on them. The stored
 values are conditioned on the schools alone. The gap between two groups is 0.4 SD, and so is the slope on an
 index. `drawn` is the answer from values drawn for the question, as a warehouse gives it, and `stored` what
-the stored values would give. Bias and coverage are in percent, ± their Monte Carlo standard errors."""
+the stored values would give. Bias and coverage are in percent, ± their Monte Carlo standard errors.
+
+The sample's own SD is the unit of its scale, and an error within a cycle takes that scale as given. So the
+truth is put on it too: it is divided by the SD that the sample has under the true item parameters."""
 
 
 def replicate(number, seed):
@@ -44,8 +47,13 @@ def replicate(number, seed):
             draw_plausible_values(model, PopulationOptions.of())["math"], design.weights, 0, 1
         )
 
+    on_true_items = irt_core.calibrate(
+        data.responses, "2pl", "fixed", designs={"1": design}, bank=data.slopes_and_difficulties
+    )
+    unit = on_true_items.sd[0]
     stored = {"stored": values()} if number < STORED_RUNS else {}
-    for name, (question, by, truth) in QUESTIONS.items():
+    for name, (question, by, effect) in QUESTIONS.items():
+        truth = effect / unit
         parsed = Question.parse(question, by, ["math", *frame.columns])
         terms = missing_terms(parsed, SampleData(frame, {"math": np.empty(0)}, design), nothing, nothing)
         for source, draws in ({"drawn": values(*terms)} | stored).items():
@@ -62,7 +70,7 @@ def replicate(number, seed):
             yield {
                 "figure": name,
                 "values": source,
-                "covers": row["lower"] <= truth <= row["upper"],
+                "covers": bool(row["lower"] <= truth <= row["upper"]),
                 "bias": 100 * (row["estimate"] / truth - 1),
             }
 

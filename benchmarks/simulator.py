@@ -61,6 +61,7 @@ class Assessment:
     abilities: dict[str, np.ndarray]
     testlets: dict[str, str]
     guessing_items: tuple[str, ...]
+    slopes_and_difficulties: pl.DataFrame  # item, a and b, as they are in the last cycle
     mean: np.ndarray  # (n_cycles,)
     sd: np.ndarray  # (n_cycles,)
     group_mean: np.ndarray  # (n_cycles, n_groups); each group is normal
@@ -108,6 +109,7 @@ def simulate(conditions, seed):
         **cycles,
         testlets={str(name): f"T{k:03d}" for name, k in zip(names, testlet, strict=True)},
         guessing_items=tuple(names[guessing > 0].tolist()),
+        slopes_and_difficulties=pl.DataFrame({"item": names, "a": a, "b": b}),
         mean=mean,
         sd=sd,
         group_mean=mean[:, None] + sd[:, None] * offsets,
