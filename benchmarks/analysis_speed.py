@@ -5,6 +5,9 @@
 100,000 persons in 20 countries, with 10 plausible values and 80 Fay replicates: the means of 40 cells, and
 one regression on five predictors. The comparison needs R with survey and mitools. Times are CPU seconds on
 one thread from data in memory: ours the best of five after a warm-up, and R's from one run.
+
+Then a question that needs its own plausible values is timed against the report, on both example studies:
+the CPU seconds of the whole command, as the best of three.
 """
 
 import os
@@ -21,12 +24,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from timing import best_of, print_table
+from update_speed import trendlink
 
 import irt_core
 from irt_core import sampling
+from trendlink.flows import open_warehouse
 
 PREDICTORS = "female + escs + migrant + age + interest"
 VALUES = {"score": [f"pv{m}" for m in range(1, 11)]}
+DRAWN = {"example": ((), "score ~ sex * region"), "programme": (("--programme",), "score ~ ses * sex")}
 SURVEY = f"""
 suppressMessages({{library(survey); library(mitools)}})
 x <- read.csv(commandArgs(TRUE)[1], colClasses = "numeric")
@@ -94,6 +100,20 @@ def survey(frame, rscript):
     return np.array(output.split(), float)
 
 
+def against_report():
+    rows = []
+    for name, (option, question) in DRAWN.items():
+        with tempfile.TemporaryDirectory() as folder:
+            study = Path(folder) / "study"
+            trendlink("demo", study, "--direct", *option)
+            with open_warehouse(study) as warehouse:
+                assert "drawn" in warehouse.analyze(question).table["plausible_values"]
+            commands = ("analyze", question, study), ("report", study, "--out", Path(folder) / "report.html")
+            asked, report = (min(trendlink(*words)[1] for _ in range(3)) for words in commands)
+        rows.append((name, question, f"{asked:.2f}", f"{report:.2f}", f"{asked / report:.2f}"))
+    print_table(["Study", "Question", "analyze", "report", "Ratio"], rows)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -111,3 +131,4 @@ if __name__ == "__main__":
         )
         rows.append(("ratio", *(f"{ratio:.0f}" for ratio in theirs / mine)))
     print_table(["", "Set-up", "Means", "Regression", "Total"], rows)
+    against_report()

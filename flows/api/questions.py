@@ -25,6 +25,7 @@ from trendlink.flows.warehouse.files import sha256_of
 from trendlink.flows.warehouse.results import Results, select_rows
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Refusal, some
+from trendlink.schemas.published import ALL
 
 RECOMPUTED = (
     "This version was made by earlier methods. Its stored data were analysed again by today's, so the answer "
@@ -43,6 +44,7 @@ def analyze_version(
     question: str,
     by: Sequence[str] | Mapping[str, str],
     analysis: str | None,
+    jurisdiction: str | None,
     threads: int | None,
     options: Mapping[str, Any],
 ) -> Answer:
@@ -56,6 +58,7 @@ def analyze_version(
         rule = f"a question cannot set {fixed[0]}, which is the study's"
         raise Refusal(Problem(rule=rule, fix="Remove it, or change it under [population]."))
     analysis = select_rows(results.view("analyses"), analysis=analysis)["analysis"][0]
+    select_rows(results.view("trend"), analysis=analysis, jurisdiction=jurisdiction)
     runner, plan, notes = Runner(threads), stored_plan(results, store), []
     if len(carried := results.view("trend").filter(analysis=analysis, source=LinkKind.CARRIED.value)):
         notes.append(CARRIED.format(some(carried["cycle"].unique(maintain_order=True))))
@@ -65,6 +68,10 @@ def analyze_version(
             notes.append(RECOMPUTED)
         planned = plan_question(plan, analysis, question, groupings, options)
         averages = question_averages(plan, analysis, planned[0].asked)
+        if jurisdiction is not None:
+            averages = {name: each for name, each in averages.items() if name == jurisdiction}
+            names = averages[jurisdiction].average.members if averages else (jurisdiction,)
+            planned = tuple(each for each in planned if (each.jurisdiction or ALL) in names)
         words = _words(" ".join([question, *groupings.values()])) | {question, *groupings.values()}
         from_files = cache(partial(_from_files, plan, study_folder))
 

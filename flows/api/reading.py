@@ -90,18 +90,20 @@ class Warehouse:
         *,
         by: Sequence[str] | Mapping[str, str] = (),
         analysis: str | None = None,
+        jurisdiction: str | None = None,
         threads: int | None = None,
         **options: Any,
     ) -> "Answer":
         """Answer a question in every cycle, with its changes, from private/. See `irt_core.analyze`.
 
         A question whose terms the stored conditioning model lacks gets plausible values of its own.
+        `jurisdiction` names the only one to answer for, or an average, which comes with its members.
         """
         from trendlink.flows.api.questions import analyze_version
 
         store = Store.of(self.folder)
         return analyze_version(
-            self._results, store, self._study_folder, question, by, analysis, threads, options
+            self._results, store, self._study_folder, question, by, analysis, jurisdiction, threads, options
         )
 
     def responses(self, domain: str | None = None, jurisdiction: str | None = None) -> ScoredResponses:

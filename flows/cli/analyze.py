@@ -6,6 +6,7 @@ from typing import Any
 from trendlink.flows.cli.arguments import (
     add_command,
     add_format,
+    add_jurisdiction,
     add_version,
     add_words_and_study,
     positive,
@@ -70,6 +71,7 @@ def register(commands: Any) -> None:
         "--sampling-values", type=positive, metavar="N", help="the sampling error from the first N values"
     )
     parser.add_argument("--analysis", metavar="NAME", help="default: the headline")
+    add_jurisdiction(parser)
     add_threads(parser)
     add_version(parser)
     add_format(parser)
@@ -88,6 +90,7 @@ def run(arguments: argparse.Namespace) -> None:
             question,
             by=arguments.by,
             analysis=arguments.analysis,
+            jurisdiction=arguments.jurisdiction,
             threads=arguments.threads,
             versus=dict(arguments.versus),
             **options,

@@ -5,6 +5,7 @@ import json
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from hashlib import sha256
+from pkgutil import resolve_name
 from threading import Lock
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
@@ -12,6 +13,8 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 import numpy as np
 import polars as pl
 from pydantic import BaseModel
+
+from trendlink.flows.warehouse.records import FORMAT_2_RECORDS, NAMES, RECORDS
 
 # numpy reads an array's header with `ast`, which in Python 3.11 can fail when two threads use it at once.
 _PARSING = Lock()
@@ -77,20 +80,15 @@ def digest(value: Any) -> str:
 
 
 def _record_name(value: Any) -> str:
-    # The records' modules load numba, which planning and reading tables do not need.
-    from trendlink.flows.warehouse.records import NAMES
-
-    if type(value) not in NAMES:
+    if (place := f"{type(value).__module__}:{type(value).__name__}") not in NAMES:
         raise TypeError(f"a {type(value).__name__} cannot be stored until records.py names it")
-    return NAMES[type(value)]
+    return NAMES[place]
 
 
-def _record_class(name: str) -> type:
-    from trendlink.flows.warehouse.records import FORMAT_2_RECORDS, RECORDS
-
-    if (record := RECORDS.get(name) or FORMAT_2_RECORDS.get(name)) is None:
+def _record_class(name: str) -> Any:
+    if (place := RECORDS.get(name) or FORMAT_2_RECORDS.get(name)) is None:
         raise TypeError(f"{name} is no record that a step may store")
-    return record
+    return resolve_name(place)
 
 
 def _put_array(array: np.ndarray, archive: ZipFile) -> str:

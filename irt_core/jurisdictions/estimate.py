@@ -147,7 +147,9 @@ def estimate_international_trend(
 
     def calibrate(cycle: str) -> InternationalFit:
         decided = [(name, item) for name in members[cycle] if name in banked for item in banked[name].items]
-        return calibrate_international(pilots[cycle], members[cycle], options.unique, units, decided, with_item_fit=True)
+        return calibrate_international(
+            pilots[cycle], members[cycle], options.unique, units, decided, with_item_fit=True
+        )
 
     calibrations = dict(zip(samples, in_threads(calibrate, samples, threads), strict=True))
     trend = link(

@@ -13,7 +13,13 @@ from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import MISSING, Responses, Sample
 from irt_core.engine.parameterization import copy_items, from_parameters, starting_values, to_parameters
 from irt_core.jurisdictions.moments import NationalMoments, national_moments
-from irt_core.jurisdictions.multigroup import MultigroupFit, ProfiledDerivatives, answered, fit_groups, language_groups
+from irt_core.jurisdictions.multigroup import (
+    MultigroupFit,
+    ProfiledDerivatives,
+    answered,
+    fit_groups,
+    language_groups,
+)
 from irt_core.jurisdictions.national_link import OwnCalibration, own_calibration
 from irt_core.jurisdictions.samples import JurisdictionSample
 from irt_core.jurisdictions.unique import UniqueParameters, cell_fit, decided_sets, with_unique_parameters

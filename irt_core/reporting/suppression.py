@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 
 from irt_core._base.arrays import BoolArray, IntArray
 from irt_core.reporting.groups import BLANK
@@ -121,6 +121,8 @@ def _find_disclosure(
         overlaps = (small @ basis.T).toarray()
         residual = small.sum(axis=1) - ((overlaps @ inverse) * overlaps).sum(axis=1)
         for disclosed in np.flatnonzero(residual < 1e-6):
+            from scipy import optimize  # rarely needed, and slow to import
+
             cost = np.tile(shown >= n_fixed, 2).astype(float)
             shortest = optimize.linprog(cost, A_eq=np.hstack([gram, -gram]), b_eq=overlaps[disclosed])
             if shortest.x is not None:

@@ -426,7 +426,8 @@ def test_questions_and_exported_values_give_each_jurisdictions_figures(published
         assert gaps["standard_error"][-1] == pytest.approx(np.linalg.norm(gaps["standard_error"][:3]) / 3)
         assert warehouse.sql("ranks").filter(cycle="2019")["jurisdiction"].to_list() == ["C", "B", "A"]
         assert len(warehouse.responses("all", "B").persons["2019"]) == 900
-        assert warehouse.analyze("score ~ theta").table.filter(term="theta")["estimate"].min() > 80
+        slopes = warehouse.analyze("score ~ theta", jurisdiction="B").table.filter(term="theta")
+        assert (slopes["jurisdiction"].to_list(), slopes["estimate"].min() > 80) == (["B", "B"], True)
     assert dict(answer["jurisdiction", "estimate"].rows()) == pytest.approx(expected)
     tables = exported(published, tmp_path, "--plausible-values", "--person-scores", "--jurisdiction", "A")
     values = tables["plausible_values"].filter(cycle="2023", domain="all")
