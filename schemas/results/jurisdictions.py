@@ -44,7 +44,7 @@ TABLES = {
         | {"language": text("The language; NULL if the study names none.", nullable=True)}
         | ITEM,
         {
-            "unique_set": count("Calibrated jurisdictions with the same number share the item's parameters."),
+            "unique_set": count("Calibrated jurisdictions with the same number share these. 0 is a bank's."),
             "n_persons": persons("Persons with a score on it."),
             "a": number("The slope, on the scale of a in item_parameters."),
             "b": number("The difficulty, likewise; for partial credit, the mean of the steps."),
