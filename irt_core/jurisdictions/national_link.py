@@ -25,7 +25,7 @@ from irt_core.options.scale import ScaleDefinition
 from irt_core.trend.sensitivity import SCHEMA, compare_methods
 
 METHOD = "national link"
-TOLERANCE = 0.02  # of the worst parameter, in logits: a quarter or so of an item's error in one jurisdiction
+TOLERANCE = 0.005  # in logits: a tenth or so of an item's error in one jurisdiction
 
 
 @dataclass(frozen=True, eq=False)
