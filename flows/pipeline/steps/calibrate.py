@@ -22,7 +22,7 @@ from trendlink.flows.pipeline.steps.score import SampleRef, Score
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Calibrate(Step):
     kind = "calibrate"
-    version = 4
+    version = 5
     follows = (Score,)
 
     sample: SampleRef | PooledRef
