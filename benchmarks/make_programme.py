@@ -97,7 +97,7 @@ def write(folder, size, seed=1):
 def sample(rng, n, means, loadings):
     """One jurisdiction's persons in one cycle, and their abilities."""
     n_schools = min(150, n // 20 * 2)
-    school, sex, status = np.arange(n) % n_schools, rng.integers(2, size=n), rng.normal(size=n)
+    school, sex, status = np.arange(n) * n_schools // n, rng.integers(2, size=n), rng.normal(size=n)
     general = 0.4 * rng.normal(size=n_schools)[school] + 0.35 * status + 0.65 * rng.normal(size=n)
     theta = means + (general + 0.1 * (sex - 0.5))[:, None] + 0.35 * rng.normal(size=(n, len(DOMAINS)))
     weight = rng.lognormal(3, 0.3, n_schools).round(2)

@@ -122,6 +122,21 @@ class SamplingDesign(Frozen):
         values = self.weights * np.sqrt(self.small_sample_factor)
         return sparse.csr_array((values, (rows, np.arange(len(rows)))), shape=(n_rows, len(rows)))
 
+    def deviations(self, values: sparse.csr_array, persons: IntArray) -> FloatArray:
+        """`spread()[:, persons] @ values`, for (len(persons), k) values. Dense replicates go by school."""
+        changes, columns = self._spread_by_column
+        if not isinstance(changes, np.ndarray):
+            return np.asarray((sparse.csr_array(changes[:, persons]) @ values).toarray())
+        places = (columns[persons], np.arange(len(persons)))
+        members = sparse.csr_array((np.ones(len(persons)), places), shape=(len(changes), len(persons)))
+        return np.asarray(((members @ values).T @ changes).T)
+
+    @unlocked_property
+    def _spread_by_column(self) -> tuple[FloatArray | sparse.csc_array, IntArray]:
+        if self.changes is None or not isinstance((distinct := self.distinct_changes)[0], np.ndarray):
+            return sparse.csc_array(self.spread()), np.arange(len(self.weights))
+        return np.ascontiguousarray(distinct[0].T) * np.sqrt(self.factor), distinct[1]
+
     @property
     def is_pooled(self) -> bool:
         """Whether a row of `spread` may hold several independent units."""
@@ -157,24 +172,27 @@ def replicated(
         raise IrtError(f"The factor of the replicate variance must be positive, not {factor}.")
     # Column by column, so that a large table is neither copied nor searched for zeros as a whole.
     columns = replicates.get_columns() if isinstance(replicates, pl.DataFrame) else np.asarray(replicates).T
-    dense, has_zeros = np.empty((len(columns), len(full))), False
+    dense = np.empty((len(columns), len(full)))
     for row, column in zip(dense, columns, strict=True):
         replicate = np.asarray(column, float)
         if not 0 <= replicate.min(initial=0) <= replicate.max(initial=0) < np.inf:
             raise IrtError("Replicate weights must be finite and not negative.")
-        has_zeros |= bool((np.subtract(replicate, full, out=row) == 0).any())
-    if has_zeros:
-        changes = sparse.csr_array(dense)
-    else:
-        index: Any = np.int32 if dense.size < 2**31 else np.int64
-        persons = np.tile(np.arange(len(full), dtype=index), len(dense))
-        changes = sparse.csr_array(
-            (dense.ravel(), persons, np.arange(len(dense) + 1, dtype=index) * len(full))
-        )
-        changes.has_sorted_indices = True
+        np.subtract(replicate, full, out=row)
+    changes = as_sparse(dense)
     if changes.nnz == 0:
         raise IrtError("Every replicate weight equals the full weight. Check the replicate columns.")
     return SamplingDesign(full, method, changes, factor)
+
+
+def as_sparse(dense: FloatArray) -> sparse.csr_array:
+    """A matrix in compressed rows. One without zeros, as Fay's changes are, is not copied."""
+    if not dense.all():
+        return sparse.csr_array(dense)
+    (n_rows, n_columns), index = dense.shape, np.dtype(np.int32 if dense.size < 2**31 else np.int64)
+    columns = np.tile(np.arange(n_columns, dtype=index), n_rows)
+    matrix = sparse.csr_array((dense.ravel(), columns, np.arange(n_rows + 1, dtype=index) * n_columns))
+    matrix.has_sorted_indices = True
+    return matrix
 
 
 def fay(weights: ArrayLike, replicates: ArrayLike, factor: float = 0.5) -> SamplingDesign:

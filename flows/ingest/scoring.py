@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import compress
 from pathlib import Path
@@ -57,7 +58,14 @@ class ScoredCycle:
 
 def score_cycle(cycle_file: Path, rules: Rules, jurisdiction: str | None = None) -> ScoredCycle:
     """Score one domain of a stored cycle by `ItemTable.rules`. An undeclared code is refused."""
-    return score(read_stored(cycle_file, [*rules["items"], *rules["other_items"]], jurisdiction), rules)
+    items = frozenset({*rules["items"], *rules["other_items"]})
+    return score(
+        (read_stored if jurisdiction is None else _read_recent)(cycle_file, items, jurisdiction), rules
+    )
+
+
+# A jurisdiction's domains are scored one after the other. A stored file's name stands for its content.
+_read_recent = lru_cache(maxsize=2)(read_stored)
 
 
 def score(raw: RawCycle, rules: Rules) -> ScoredCycle:

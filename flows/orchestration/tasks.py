@@ -41,12 +41,13 @@ class PrefectRunner(Runner):
         self.futures: dict[str, PrefectFuture[Any]] = {}
 
     def submit(self, work: Work) -> Submitted:
-        upstream = [self.futures[parent] for parent in work.parents if parent in self.futures]
-        # Prefect walks through a task's arguments, but not into those of a function.
-        self.futures[work.id] = task_of(work.kind).submit(
-            work.label, work.call, return_state=False, wait_for=upstream
+        upstream = list(
+            dict.fromkeys(self.futures[parent] for parent in work.parents if parent in self.futures)
         )
-        return self.futures[work.id]
+        # Prefect walks through a task's arguments, but not into those of a function.
+        future = task_of(work.kind).submit(work.label, work.call, return_state=False, wait_for=upstream)
+        self.futures |= dict.fromkeys(work.ids, future)
+        return future
 
     def result(self, submitted: Submitted) -> Any:
         try:

@@ -25,6 +25,11 @@ def depth(kind: type[Step]) -> int:
     return max((depth(earlier) + 1 for earlier in kind.follows), default=0)
 
 
+def turn(kind: type[Step]) -> tuple[bool, int]:
+    """The order in which kinds run. All input is checked before anything is fitted."""
+    return not kind.checks_input, depth(kind)
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     inputs: Inputs
@@ -32,6 +37,7 @@ class Plan:
     read_steps: ReadSteps | None = None  # given where the data files are not to be opened
     # One that analyses share is listed for each, under one id.
     steps: list[Step] = field(default_factory=list)
+    kinds: list[type[Step]] = field(default_factory=list)  # those that have been planned
     # By kind, by the names of some fields of a key, and by their values. It keeps planning linear.
     _index: dict[type[Step], dict[tuple[str, ...], dict[Any, list[Any]]]] = field(default_factory=dict)
 
@@ -72,17 +78,13 @@ class Plan:
         return self.store.keyed([self.inputs.study.name, [[*step.key, step.id] for step in self.steps]])[:32]
 
     def next_steps(self) -> list[Step]:
-        """The missing steps of the least depth. All input is checked before anything is fitted."""
-
-        def turn(step: Step) -> tuple[bool, int]:
-            return not step.checks_input, depth(type(step))
-
+        """The missing steps whose turn it is."""
         ready: dict[str, Step] = {}
         for step in self.steps:
             if step.id and not step.record:
                 ready.setdefault(step.id, step)
-        least = min(map(turn, ready.values()), default=None)
-        return [step for step in ready.values() if turn(step) == least]
+        least = min((turn(type(step)) for step in ready.values()), default=None)
+        return [step for step in ready.values() if turn(type(step)) == least]
 
     def __str__(self) -> str:
         lines, later = [], "to follow"

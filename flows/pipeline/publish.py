@@ -74,7 +74,7 @@ def run_update(
                 number += 1
                 call = partial(publish, plan, number, len(computed), revise, runner.prefect_run)
                 steps = tuple(dict.fromkeys(str(step.id) for step in computed))
-                work = Work(PUBLISH, f"publish version {number}", plan.fingerprint, steps, call)
+                work = Work(PUBLISH, f"publish version {number}", (plan.fingerprint,), steps, call)
                 changes = runner.result(runner.submit(work))
             remember_hashes(store, inputs)
     except OSError as error:

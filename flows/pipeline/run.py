@@ -2,22 +2,24 @@
 
 import logging
 import os
+import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
+from itertools import groupby
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
-from irt_core._base.errors import IrtError
-from trendlink.flows.pipeline.environment import stamp
 from trendlink.flows.pipeline.gate import require_accepted
 from trendlink.flows.pipeline.inputs import Inputs
-from trendlink.flows.pipeline.plan import Plan, ReadSteps
-from trendlink.flows.pipeline.step import Job, Step
-from trendlink.flows.pipeline.steps import make_plan
-from trendlink.flows.warehouse.files import TRANSIENT, disk_faults
+from trendlink.flows.pipeline.plan import Plan, ReadSteps, turn
+from trendlink.flows.pipeline.progress import Progress
+from trendlink.flows.pipeline.step import Step
+from trendlink.flows.pipeline.steps import make_plan, planned_further
+from trendlink.flows.pipeline.workers import in_process, perform
+from trendlink.flows.warehouse.files import TRANSIENT
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
 
@@ -28,18 +30,22 @@ T = TypeVar("T")
 RETRY_SECONDS = [1.0, 10.0]  # the waits after a transient I/O error
 HEARTBEAT = 10  # seconds of silence before the running steps are named
 # Steps side by side share this much memory, by the rough costs below. One step may always run.
-MEMORY = 3 * 2**30
+MEMORY = 5 * 2**30
 MEMORY_PER_FILE_BYTE = 5
-MEMORY_PER_CELL = 6
+MEMORY_PER_CELL = 10
+# From this many steps in one turn on, they run in batches, and the rest of the update in processes.
+MANY_STEPS = 96
+BATCH = 12
+Batch = tuple[Step, ...]
 
 
 @dataclass(frozen=True)
 class Work:
-    """A step, or publishing, as a runner sees it."""
+    """A step, a batch of steps, or publishing, as a runner sees it."""
 
     kind: str
     label: str
-    id: str
+    ids: tuple[str, ...]
     parents: tuple[str, ...]  # the ids of the work that it builds on; all of it is finished
     call: Callable[[], Any]  # can be pickled
 
@@ -102,82 +108,104 @@ def carry_out(
 
     If it is `gated`, a finding that stops it is refused as soon as all input is checked.
     """
-    computed: list[Step] = []
+    plan = make_plan(inputs, store, read_steps)
+    run = _Run(runner, Progress(plan))
     try:
-        while steps := (plan := make_plan(inputs, store, read_steps)).next_steps():
+        while steps := plan.next_steps():
             if gated and not steps[0].checks_input:
                 require_accepted(plan)
-            computed += steps
-            _side_by_side(steps, plan, runner)
+            plan = planned_further(run.take_turn(plan, steps))
         if gated:
             require_accepted(plan)
     except Refusal:
         # An overlay is thrown away whole, once its caller has read what there is.
-        if store.base is None and all(step.checks_input for step in computed):
-            for step in computed:
-                store.discard(str(step.id))
+        if store.base is None and all(step.checks_input for step in run.started.values()):
+            for step_id in run.started:
+                store.discard(step_id)
         raise
-    return plan, computed
+    return plan, list(run.started.values())
 
 
-def perform(step: Step, store: Store, threads: int, prefect_run: str | None, checked: set[str]) -> float:
-    """Compute a step and store it. Return the seconds that it took."""
-    start = time.monotonic()
-    _limit_blas()
-    try:
-        with disk_faults():
-            output = step.run(Job(store, threads, checked))
-    except IrtError as error:
-        raise Refusal(Problem(rule=f'the step "{step.label}" has no result', fix=str(error))) from None
-    store.save(str(step.id), output.parts, output.facts, stamp(prefect_run))
-    return time.monotonic() - start
+class _Run:
+    """Hands one update's steps to the runner."""
+
+    def __init__(self, runner: Runner, progress: Progress) -> None:
+        self.runner, self.progress, self.name = runner, progress, secrets.token_hex(8)
+        self.started: dict[str, Step] = {}
+        self.in_processes = False
+
+    def take_turn(self, plan: Plan, steps: list[Step]) -> Plan:
+        """Run the steps side by side, and those of their turn that wait for them. Return the latest plan.
+
+        Spare threads work within the steps, and all refusals are reported together.
+        """
+        runner, now = self.runner, turn(type(steps[0]))
+        self.progress.begin(plan, steps)
+        waiting, running, finished = self._batches(steps), dict[Batch, Submitted](), SimpleQueue[Batch]()
+        at_once, threads = len(plan.steps), 1
+        if runner.shares_memory:
+            at_once = min(len(waiting), runner.threads, max(MEMORY // _largest_bytes(plan, steps), 1))
+            threads = runner.threads // at_once
+            self.in_processes |= len(steps) >= MANY_STEPS and runner.threads > 1
+        refusals: dict[Step, Refusal] = {}
+        try:
+            while waiting or running:
+                while waiting and len(running) < at_once:
+                    batch = waiting.pop(0)
+                    running[batch] = runner.submit(self._work(batch, plan.store, threads))
+                    running[batch].add_done_callback(partial(_put, finished, batch))
+                try:
+                    batch = finished.get(timeout=HEARTBEAT)
+                    seconds = runner.result(running.pop(batch))
+                except Empty:
+                    runner.report(f"still running: {some(map(_label, running))} ({self.progress})")
+                    continue
+                except Refusal as refusal:
+                    refusals[batch[0]] = refusal
+                    continue
+                self.progress.finish(batch)
+                runner.report(f"{_label(batch)}: {seconds:.1f} s ({self.progress})")
+                if not (waiting or refusals) and any(not s.id and turn(type(s)) == now for s in plan.steps):
+                    plan = planned_further(plan)
+                    ready = (step for step in plan.next_steps() if turn(type(step)) == now)
+                    waiting = self._batches([step for step in ready if step.id not in self.started])
+        finally:
+            # The caller releases the warehouse's lock next, so no step may still be writing.
+            for _ in running:
+                finished.get()
+        refused = (refusals[step] for step in self.started.values() if step in refusals)
+        Problems(problem for refusal in refused for problem in refusal.problems).refuse_any()
+        return plan
+
+    def _batches(self, steps: list[Step]) -> list[Batch]:
+        """Each step by itself or, if they are many, with others of its kind, cycle and jurisdiction."""
+        self.started |= {str(step.id): step for step in steps}
+        if len(steps) < MANY_STEPS:
+            return [(step,) for step in steps]
+        steps = sorted(steps, key=lambda step: (step.kind, step.key.cycle or "", step.key.jurisdiction or ""))
+        alike = (tuple(same) for _, same in groupby(steps, lambda step: (step.kind, step.key.cycle)))
+        return [same[start : start + BATCH] for same in alike for start in range(0, len(same), BATCH)]
+
+    def _work(self, batch: Batch, store: Store, threads: int) -> Work:
+        call: Callable[[], float] = partial(
+            perform, batch, store, threads, self.runner.prefect_run, self.name
+        )
+        if self.in_processes:
+            call = partial(in_process, call, self.runner.threads)
+        parents = tuple(dict.fromkeys(parent for step in batch for parent in step.parents))
+        return Work(batch[0].kind, _label(batch), tuple(str(step.id) for step in batch), parents, call)
 
 
-@cache
-def _limit_blas() -> None:
-    """A threaded BLAS sums in an order that depends on the machine's cores."""
-    import scipy.linalg  # noqa: F401  (its BLAS must be loaded before it can be limited)
-    from threadpoolctl import threadpool_limits
-
-    threadpool_limits(1, "blas")
+def _put(finished: SimpleQueue[Batch], batch: Batch, future: Any) -> None:
+    finished.put(batch)
 
 
-def _largest_step_bytes(plan: Plan) -> int:
-    sizes = [sum(plan.inputs.files[name].n_bytes for name in step.files) for step in plan.steps]
+def _label(batch: Batch) -> str:
+    return batch[0].label if len(batch) == 1 else f"{batch[0].label} and {len(batch) - 1} more"
+
+
+def _largest_bytes(plan: Plan, steps: Sequence[Step]) -> int:
+    """Roughly the memory of the largest of these steps."""
+    sizes = [sum(plan.inputs.files[name].n_bytes for name in step.files) for step in steps]
     cells = [step.facts.get("n_cells", 0) for step in plan.steps]
     return int(max(MEMORY_PER_FILE_BYTE * max(sizes), MEMORY_PER_CELL * max(cells), 1))
-
-
-def _side_by_side(steps: list[Step], plan: Plan, runner: Runner) -> None:
-    """Run independent steps. Spare threads work within them, and all refusals are reported together."""
-    at_once, threads = len(steps), 1
-    if runner.shares_memory:
-        at_once = min(at_once, runner.threads, max(MEMORY // _largest_step_bytes(plan), 1))
-        threads = runner.threads // at_once
-    waiting, running, finished = steps[::-1], dict[Step, Submitted](), SimpleQueue[Step]()
-    refusals: dict[Step, Refusal] = {}
-    checked: set[str] = set()  # shared, or each jurisdiction's step would hash its whole cycle again
-
-    def start(step: Step) -> None:
-        call = partial(perform, step, plan.store, threads, runner.prefect_run, checked)
-        running[step] = runner.submit(Work(step.kind, step.label, str(step.id), step.parents, call))
-        running[step].add_done_callback(lambda _: finished.put(step))
-
-    try:
-        while waiting or running:
-            while waiting and len(running) < at_once:
-                start(waiting.pop())
-            try:
-                step = finished.get(timeout=HEARTBEAT)
-                runner.report(f"{step.label}: {runner.result(running.pop(step)):.1f} s")
-            except Empty:
-                runner.report(f"still running: {some(step.label for step in running)}")
-            except Refusal as refusal:
-                refusals[step] = refusal
-    finally:
-        # The caller releases the warehouse's lock next, so no step may still be writing.
-        for _ in running:
-            finished.get()
-    Problems(
-        problem for step in steps if step in refusals for problem in refusals[step].problems
-    ).refuse_any()

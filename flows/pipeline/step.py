@@ -74,6 +74,10 @@ class Step(ABC):
     replaces_tables: ClassVar[bool] = False  # whether they replace those of an earlier step with its key
     reads_data: ClassVar[bool] = False  # whether it opens a cycle's files, which `verify` does not have
     checks_input: ClassVar[bool] = False  # refused input leaves no step of such a kind behind
+    effort: ClassVar[int] = (
+        1  # of all its steps, roughly in percent of a large update; it weights the progress
+    )
+    without_inputs: ClassVar[tuple[str, ...]] = ()  # large fields that need not be searched for `Ref`s
 
     key: Key
     files: tuple[str, ...] = ()  # the input files that it reads, as the study names them
@@ -121,7 +125,8 @@ class Step(ABC):
 
     def inputs(self) -> dict[str, Ref]:
         """By their place among the fields."""
-        return dict(_refs("", {each.name: getattr(self, each.name) for each in fields(self)}))
+        names = (each.name for each in fields(self) if each.name not in self.without_inputs)
+        return dict(_refs("", {name: getattr(self, name) for name in names}))
 
     def ref(self, part: str | None = None) -> Ref:
         if self.record is None:

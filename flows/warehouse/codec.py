@@ -43,6 +43,8 @@ def encode(value: Any, archive: ZipFile) -> Any:
         trees = {name: encode(getattr(value, name), archive) for name in names}
         return {"record": _record_name(value), "fields": trees}
     if getattr(value, "format", None) == "csr":
+        if 4 * value.nnz >= value.shape[0] * value.shape[1] > 0:
+            return {"columns": encode(_distinct_columns(value.toarray()), archive)}
         return {"sparse": encode([(value.data, value.indices, value.indptr), value.shape], archive)}
     raise TypeError(f"a {type(value).__name__} cannot be stored")
 
@@ -65,6 +67,11 @@ def decode(tree: Any, archive: ZipFile) -> Any:
                 from scipy.sparse import csr_array
 
                 return csr_array(*value_of(arguments))
+            case {"columns": arguments}:
+                from irt_core.sampling import as_sparse
+
+                distinct, columns = value_of(arguments)
+                return as_sparse(distinct.take(columns, axis=1))
             case {"enum": name, "value": value}:
                 return _record_class(name)(value)
             case {"record": name, "fields": trees}:
@@ -91,6 +98,13 @@ def _record_class(name: str) -> Any:
     return resolve_name(place)
 
 
+def _distinct_columns(matrix: np.ndarray) -> list[np.ndarray]:
+    """Those of a matrix, and which one each column is. A school's persons share their replicate weights."""
+    as_bytes = np.ascontiguousarray(matrix.T).view(f"V{matrix.itemsize * len(matrix)}").ravel()
+    _, first, columns = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return [matrix.take(first, axis=1), columns.astype(np.int32)]
+
+
 def _put_array(array: np.ndarray, archive: ZipFile) -> str:
     by_columns = np.isfortran(array)
     content = sha256(repr((array.dtype.str, array.shape, by_columns)).encode())
@@ -107,8 +121,9 @@ def _put_array(array: np.ndarray, archive: ZipFile) -> str:
 def _put_frame(frame: pl.DataFrame, archive: ZipFile) -> str:
     # Parquet's bytes depend on how a frame lies in memory, so they cannot name it.
     content_hash = sha256(f"{frame.schema}\n".encode())
+    is_nested = any(dtype.is_nested() for dtype in frame.dtypes)
     for rows in frame.iter_slices():
-        content_hash.update(rows.write_ndjson().encode())
+        content_hash.update((rows.write_ndjson() if is_nested else rows.write_csv()).encode())
     name = content_hash.hexdigest() + ".parquet"
     if name not in archive.NameToInfo:
         frame.write_parquet(content := io.BytesIO())

@@ -63,7 +63,11 @@ class Contrasts(Frozen):
         return cls(indicators, dense, np.array(of_indicators + of_numbers, np.int64))
 
     def dense(self, persons: slice) -> FloatArray:
-        return np.hstack([self.indicators[persons].toarray(), self.numbers[persons]])
+        indicators, numbers = self.indicators[persons], self.numbers[persons]
+        indicators.resize(len(numbers), len(self.variables))
+        matrix = indicators.toarray()
+        matrix[:, self.indicators.shape[1] :] = numbers
+        return matrix
 
 
 def as_categories(variable: pl.Series) -> pl.Series:
@@ -100,7 +104,10 @@ class Columns(Frozen):
     def times(self, coefficients: FloatArray) -> FloatArray:
         """XB for (width, k) coefficients."""
         split = self.indicators.shape[1]
-        return np.asarray(self.indicators @ coefficients[:split] + self.numbers @ coefficients[split:])
+        products = np.asarray(self.indicators @ coefficients[:split])
+        if self.numbers.size:
+            products += self.numbers @ coefficients[split:]
+        return products
 
     def sums(self, values: FloatArray) -> FloatArray:
         """X′Y for (n_persons, k) values."""
@@ -171,11 +178,11 @@ def principal_components(background: Sequence[pl.Series], direct: Columns) -> Co
     blocks = slices(n_persons, BLOCK_CELLS // width)
     gram, crossed = np.zeros((width, width)), np.zeros((direct.width, width))
     for block in blocks:
-        root = np.sqrt(weights[block, None])
-        weighted = contrasts.dense(block) * root
-        gram += weighted.T @ weighted
+        root, weighted = np.sqrt(weights[block, None]), contrasts.dense(block)
         weighted *= root
-        crossed += np.concatenate([direct.indicators[block].T @ weighted, direct.numbers[block].T @ weighted])
+        gram += weighted.T @ weighted
+        columns = direct.indicators[block] * root, direct.numbers[block] * root
+        crossed += np.concatenate([each.T @ weighted for each in columns])
     slopes = direct.factorise().solve(crossed)
     variances = np.maximum(gram.diagonal() / total - (crossed[0] / total) ** 2, 0)
     floor = np.where(np.arange(width) < split, LEAST_INDICATOR_VARIANCE, 1e-6)
@@ -191,9 +198,10 @@ def principal_components(background: Sequence[pl.Series], direct: Columns) -> Co
     )
     eigenvalues, vectors = eigenvalues[:n_kept], vectors[:, :n_kept]
     loadings = vectors * scales[:, None] / np.sqrt(eigenvalues)
-    scores = direct.times(-slopes @ loadings)
+    scores = np.empty((n_persons, n_kept))
     for block in blocks:
-        scores[block] += contrasts.dense(block) @ loadings
+        np.matmul(contrasts.dense(block), loadings, out=scores[block])
+    scores -= direct.times(slopes @ loadings)
 
     lost = np.bincount(contrasts.variables, residual.diagonal() - vectors**2 @ eigenvalues, len(background))
     whole = np.bincount(contrasts.variables, variances * scales**2, len(background))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import combinations, count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,15 @@ class Grouping(Frozen):
 
     @classmethod
     def of(cls, column: pl.Series) -> "Grouping":
+        if isinstance(column.dtype, pl.Enum):
+            # Its few categories are numbered in place of its many cells.
+            places = column.to_physical().cast(pl.Int64).fill_null(BLANK).to_numpy()
+            used = np.flatnonzero(np.bincount(places - BLANK)[1:])
+            texts = column.dtype.categories.gather(used).to_list()
+            labels = sorted(filter(None, texts), key=natural)
+            numbers, number_of = np.full(len(column.dtype.categories) + 1, BLANK), dict(zip(labels, count()))
+            numbers[used] = [number_of.get(text, BLANK) for text in texts]
+            return cls(column.name, tuple(labels), numbers[places])
         text = as_strings(column).replace("", None)
         labels = sorted(text.drop_nulls().unique(), key=natural)
         codes = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int64).fill_null(BLANK)

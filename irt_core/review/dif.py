@@ -4,7 +4,7 @@ Both are shifts of difficulty in logits, from the residuals of `fit.score_residu
 are linearised under the sampling design, with the item parameters held.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,12 +34,11 @@ class _Sums:
     deviations: FloatArray  # (2, rows of the design's `spread`, n_items)
 
     @classmethod
-    def of(
-        cls, cells: tuple[sparse.csr_array, ...], weights: FloatArray, spread: sparse.csr_array
-    ) -> "_Sums":
+    def of(cls, cells: Sequence[sparse.csr_array], design: SamplingDesign, persons: IntArray) -> "_Sums":
+        """`cells` have the rows of these `persons`."""
         return cls(
-            np.array([weights @ each for each in cells]),
-            np.array([(spread @ each).toarray() for each in cells]),
+            np.array([design.weights[persons] @ each for each in cells]),
+            np.array([design.deviations(each, persons) for each in cells]),
         )
 
     def __sub__(self, other: "_Sums") -> "_Sums":
@@ -59,8 +58,7 @@ def group_dif(
 
     `least_variance` is that of a simple random sample, which few schools cannot make too small.
     """
-    spread = sparse.csc_array(design.spread())
-    tables = [table for column in groupings for table in _dif_in(column, fitted, design, spread, schools)]
+    tables = [table for column in groupings for table in _dif_in(column, fitted, design, schools)]
     return pl.concat([pl.DataFrame(schema=DIF_COLUMNS), *tables])
 
 
@@ -68,10 +66,9 @@ def _dif_in(
     column: pl.Series,
     fitted: FittedCycle,
     design: SamplingDesign,
-    spread: sparse.csc_array,
     schools: IntArray | None,
 ) -> Iterator[pl.DataFrame]:
-    """One table for each group of a grouping. `spread` is the design's, by columns."""
+    """One table for each group of a grouping."""
     sizes = (
         column.drop_nulls().rename("value").value_counts().sort("count", "value", descending=[True, False])
     )
@@ -83,9 +80,7 @@ def _dif_in(
     cells, n_items = score_residuals(fitted, members), len(fitted.responses.items)
 
     def sums(rows: IntArray) -> _Sums:
-        return _Sums.of(
-            tuple(each[rows] for each in cells), fitted.weights[rows], sparse.csr_array(spread[:, rows])
-        )
+        return _Sums.of([each[rows] for each in cells], design, rows)
 
     def counts(rows: IntArray) -> tuple[IntArray, FloatArray, IntArray | None]:
         """By item: persons, unweighted information and, by school and item, persons."""
@@ -160,7 +155,7 @@ def position_effects(
     centred[~(last > first)[items]] = 0
     residuals.data *= centred
     information.data *= centred**2
-    sums = _Sums.of((residuals, information), fitted.weights, design.spread())
+    sums = _Sums.of((residuals, information), design, np.arange(len(forms)))
     slopes, deviations = sums.shift()
     pooled, pooled_deviations = _Sums(
         sums.totals.sum(axis=1, keepdims=True), sums.deviations.sum(axis=2, keepdims=True)

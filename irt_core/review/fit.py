@@ -148,7 +148,7 @@ def _fitted_prior(likelihoods: FloatArray, weights: FloatArray) -> FloatArray:
         )
         previous, mean = (mean, sd), float(posterior @ NODES)
         sd = max(float(np.sqrt(posterior @ (NODES - mean) ** 2)), 0.25)  # the grid's spacing
-        if np.allclose(previous, (mean, sd), rtol=0, atol=1e-4):
+        if max(abs(mean - previous[0]), abs(sd - previous[1])) <= 1e-4:
             break
     return _normal(mean, sd)
 

@@ -58,6 +58,11 @@ def numbers(cells: pl.Series, blanks: Collection[str], decimal: str | None) -> t
     """
     if cells.dtype.is_numeric():
         return cells.cast(pl.Float64).fill_nan(None), pl.repeat(False, len(cells), eager=True)
+    # Replicate weights repeat within a school, so each different cell is parsed once.
+    if 4 * len(distinct := cells.unique()) < len(cells):
+        places = cells.replace_strict(distinct, range(len(distinct)), return_dtype=pl.UInt32)
+        values, ambiguous = numbers(distinct, blanks, decimal)
+        return values.gather(places), ambiguous.gather(places)
     text = tidied(cells, blanks)
     if text.str.contains(_UNTIDY).any():
         text = text.str.normalize("NFKC").str.replace("−", "-", literal=True)

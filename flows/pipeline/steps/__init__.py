@@ -3,10 +3,11 @@
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from itertools import takewhile
 from pkgutil import iter_modules
 
 from trendlink.flows.pipeline.inputs import Inputs
-from trendlink.flows.pipeline.plan import Plan, ReadSteps, depth
+from trendlink.flows.pipeline.plan import Plan, ReadSteps, depth, turn
 from trendlink.flows.pipeline.step import Step
 from trendlink.flows.warehouse.store import Store
 
@@ -28,8 +29,28 @@ def make_plan(inputs: Inputs, store: Store, read_steps: ReadSteps | None = None)
     """Plan as far as the stored steps allow."""
     plan = Plan(inputs, store, read_steps)
     for kind in kinds().values():
-        kind.plan(plan)
-        # The other kinds that store a delivery's data come before this one.
-        if kind.kind == "score" and inputs.earlier:
-            plan = replace(plan, inputs=inputs.earlier.settled(plan))
+        plan = _with_kind(plan, kind)
+    return plan
+
+
+def planned_further(earlier: Plan) -> Plan:
+    """Plan again after steps have finished: from the first unfinished kind, as far as the next steps need."""
+    unfinished = {type(step) for step in earlier.steps if not step.record}
+    kept = list(takewhile(lambda kind: kind not in unfinished, earlier.kinds))
+    steps = [step for step in earlier.steps if type(step) in kept]
+    plan = Plan(earlier.inputs, earlier.store, earlier.read_steps, steps, kept)
+    rest = list(kinds().values())[len(kept) :]
+    for place, kind in enumerate(rest):
+        if (ready := plan.next_steps()) and turn(type(ready[0])) < min(map(turn, rest[place:])):
+            break
+        plan = _with_kind(plan, kind)
+    return plan
+
+
+def _with_kind(plan: Plan, kind: type[Step]) -> Plan:
+    kind.plan(plan)
+    plan.kinds.append(kind)
+    # The other kinds that store a delivery's data come before this one.
+    if kind.kind == "score" and plan.inputs.earlier:
+        return replace(plan, inputs=plan.inputs.earlier.settled(plan))
     return plan

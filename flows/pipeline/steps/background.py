@@ -15,6 +15,7 @@ class Background(Step):
     kind = "background"
     version = 1
     follows = (Read,)
+    effort = 10
     reads_data = True
     checks_input = True
 

@@ -24,6 +24,7 @@ class Calibrate(Step):
     kind = "calibrate"
     version = 5
     follows = (Score,)
+    effort = 15
 
     sample: SampleRef | PooledRef
     options: FitOptions

@@ -19,6 +19,7 @@ class Describe(Step):
     kind = "describe"
     version = 1
     follows = (Score,)
+    effort = 6
     tables = ("item_statistics", "item_categories", "reliability")
     checks_input = True
 

@@ -40,6 +40,7 @@ class Draw(Step):
     kind = "draw"
     version = 2
     follows = (Align, Background)
+    effort = 20
     tables = ("conditioning",)
 
     domains: dict[str, DimensionRef]

@@ -25,6 +25,7 @@ class DrawSubscales(Step):
     kind = "draw_subscales"
     version = 2
     follows = (Draw, LinkSubscales)
+    effort = 20
     tables = ("conditioning",)
 
     classifications: dict[str, dict[str, SubscaleRef]]  # by column and subscale

@@ -21,6 +21,7 @@ class Estimate(Step):
     kind = "estimate"
     version = 2
     follows = (DrawSubscales,)
+    effort = 8
 
     parts: dict[str, PartValues]
     design: Ref

@@ -22,6 +22,7 @@ class Examine(Step):
     kind = "examine"
     version = 1
     follows = (Align,)
+    effort = 8
     tables = ("item_fit", "item_curves", "item_dif")
 
     sample: SampleRef

@@ -44,6 +44,7 @@ class LinkCycles(Step):
     kind = "link"
     version = 3
     follows = (Calibrate, Published)
+    effort = 3
     tables = (
         "calibrations",
         "item_parameters",

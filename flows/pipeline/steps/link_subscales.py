@@ -22,6 +22,7 @@ class LinkSubscales(Step):
     kind = "link_subscales"
     version = 2
     follows = (LinkCycles,)
+    effort = 3
 
     link: LinkCycles
     link_inputs: dict[str, Ref]

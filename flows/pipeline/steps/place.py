@@ -25,6 +25,7 @@ class PlaceJurisdiction(Step):
     kind = "place"
     version = 2
     follows = (LinkSubscales,)
+    effort = 5
     tables = ("unique_parameters",)
 
     member: MemberRef

@@ -20,6 +20,7 @@ class Read(Step):
     kind = "read"
     version = 2
     follows = (Scan,)
+    effort = 18
     reads_data = True
     checks_input = True
 

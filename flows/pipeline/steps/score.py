@@ -36,7 +36,9 @@ class Score(Step):
     kind = "score"
     version = 2
     follows = (Read,)
+    effort = 8
     checks_input = True
+    without_inputs = ("rules",)
 
     read_id: Ref
     rules: Rules

@@ -1,7 +1,8 @@
 """Checks a cycle, alone and against the earlier ones, before anything is fitted."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from irt_core.review.findings import Finding
@@ -24,7 +25,9 @@ class Screen(Step):
     kind = "screen"
     version = 1
     follows = (Describe,)
+    effort = 4
     checks_input = True
+    without_inputs = ("expected",)
 
     # By cycle: the earlier ones, and last this one.
     summaries: dict[str, Ref]
@@ -39,23 +42,25 @@ class Screen(Step):
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
+        expected = cache(partial(_expected_items, plan))
         for jurisdiction in jurisdictions(plan):
-            cls._plan_cycles(plan, plan.of(Describe, jurisdiction=jurisdiction))
+            cls._plan_cycles(plan, plan.of(Describe, jurisdiction=jurisdiction), expected)
 
     @classmethod
-    def _plan_cycles(cls, plan: Plan, described: list[Describe]) -> None:
+    def _plan_cycles(cls, plan: Plan, described: list[Describe], expected: Callable[..., Any]) -> None:
         study = plan.inputs.study
         persons = {
             step.cycle: score.ref("persons")
-            for step in described
+            for step in (described if study.same_persons else ())
             for score in plan.of(Score, cycle=step.cycle)
-            if study.same_persons and score.key.domain in step.samples
+            if score.key.domain in step.samples
         }
         for place, describe in enumerate(described, 1):
             [read] = plan.of(Read, cycle=describe.cycle)
             so_far = {step.cycle: step for step in described[:place]}
             jurisdiction = describe.key.jurisdiction
             deliveries = plan.inputs.histories.get(read.cycle, CycleHistory()).deliveries
+            dropped = plan.inputs.decisions.on_items("drop", read.cycle, jurisdiction)
             is_first = jurisdiction is not None and describe is plan.of(Describe, cycle=read.cycle)[0]
             step = cls(
                 key=describe.key,
@@ -65,7 +70,7 @@ class Screen(Step):
                 persons={cycle: persons[cycle] for cycle in so_far if cycle in persons},
                 design=next(iter(describe.samples.values())).design,
                 answers=describe.answers,
-                expected=_expected_items(plan, read, jurisdiction),
+                expected=expected(read, frozenset(dropped)),
                 history=deliveries.get(jurisdiction or ALL, PublishedDelivery()),
                 gone=tuple(sorted(deliveries.keys() - {ALL, *read.jurisdictions})) if is_first else (),
                 labelled=tuple(
@@ -128,11 +133,8 @@ class Screen(Step):
                 last[column] = cycle, file, labels
 
 
-def _expected_items(plan: Plan, read: Read, jurisdiction: str | None) -> dict[str, dict[str, Any]]:
-    dropped, expected = (
-        plan.inputs.decisions.on_items("drop", read.cycle, jurisdiction),
-        dict[str, dict[str, Any]](),
-    )
+def _expected_items(plan: Plan, read: Read, dropped: frozenset[str]) -> dict[str, dict[str, Any]]:
+    expected: dict[str, dict[str, Any]] = {}
     in_files = {"in_files": read.facts.get("items", ()), "unread": read.facts.get("unread", ())}
     # Items that are listed for a later cycle must not change this step's id.
     reads = plan.of(Read)
