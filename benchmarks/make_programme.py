@@ -1,9 +1,9 @@
 """Write the `programme` workload: python benchmarks/make_programme.py FOLDER [--jurisdictions N] ...
 
-An international study as PISA runs it. Each booklet has two clusters of each of two domains, out of three. A
-third of the items are multiple choice with guessing, and each cycle replaces one cluster of each domain. Items
-drift between cycles and keep a DIF of their own in each jurisdiction. Schools are sampled in pairs, for Fay's
-replicates. It shares no code with trendlink.
+An international study as PISA runs it. Each booklet has two clusters of each of two domains, out of three.
+A third of the items are multiple choice with guessing, and each cycle replaces one cluster of each domain.
+Items drift between cycles and keep a DIF of their own in each jurisdiction. Schools are sampled in pairs,
+for Fay's replicates. It shares no code with trendlink.
 """
 
 import argparse

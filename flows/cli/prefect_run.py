@@ -1,28 +1,23 @@
 """One update as a flow run: its task runner, its console, and its records."""
 
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from prefect import get_client
-from prefect.client.schemas.filters import FlowRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
-from prefect.states import State
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from trendlink.flows.cli.prefect_server import prefect_server
-from trendlink.flows.cli.server_process import LOOPBACK
+from trendlink.flows.cli.server_thread import LOOPBACK
 from trendlink.flows.orchestration.flow import update_flow
 from trendlink.flows.orchestration.redaction import Redacted
 from trendlink.flows.pipeline.publish import UpdateResult
 from trendlink.schemas.problems import Problem, Refusal
 
-RECORDING_SECONDS = 10
 _RUN_LOGGERS = ("prefect.flow_runs", "prefect.task_runs")
 
 
@@ -35,7 +30,8 @@ def update_through_prefect(
     with prefect_server() as own_server, _quiet_console():
         state = flow(str(study), str(warehouse), **options, return_state=True)
         if own_server:
-            _await_records(state)
+            APILogWorker.drain_all()
+            EventsWorker.drain_all()
         result: Any = state.result(raise_on_failure=False)
     if isinstance(result, BaseException):
         raise getattr(result, "original", None) or result
@@ -90,21 +86,3 @@ def _quiet_console() -> Iterator[None]:
     finally:
         for handler, level in levels.items():
             handler.setLevel(level)
-
-
-def _await_records(state: State) -> None:
-    """Prefect records task runs in the background, and a server that stops now would lose the last ones."""
-    APILogWorker.drain_all()
-    EventsWorker.drain_all()
-    this_run = FlowRunFilter.model_validate({"id": {"any_": [state.state_details.flow_run_id]}})
-    deadline, before = time.monotonic() + RECORDING_SECONDS, None
-    with get_client(sync_client=True) as client:
-        while time.monotonic() < deadline:
-            count, unfinished = 0, False
-            while runs := client.read_task_runs(flow_run_filter=this_run, offset=count):
-                count += len(runs)
-                unfinished |= not all(run.state and run.state.is_final() for run in runs)
-            if count == before and not unfinished:
-                return
-            before = count
-            time.sleep(1.2)

@@ -2,9 +2,7 @@
 
 import os
 import secrets
-import subprocess
-import sys
-import time
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,15 +21,20 @@ from prefect.settings import (
     temporary_settings,
 )
 
-from trendlink.flows.cli import server_process
 from trendlink.flows.cli.printing import remark
-from trendlink.flows.cli.server_process import LOOPBACK, STOP_SECONDS
+from trendlink.flows.cli.server_thread import LOOPBACK, origins_of, serving
 from trendlink.flows.orchestration.flow import ON_OWN_SERVER
 from trendlink.flows.warehouse.files import replacing
 from trendlink.flows.warehouse.system import OWNER_WRITES
 from trendlink.schemas.problems import Problem, Refusal
 
-START_SECONDS = 300
+# A single update needs its runs recorded, and none of the services that take most of a server's start.
+FOR_ONE_UPDATE = {
+    "server.services.triggers.enabled": False,
+    "server.services.event_persister.batch_size": 500,
+    "server.register_blocks_on_start": False,
+    "server.ui.enabled": False,
+}
 
 
 @dataclass(frozen=True)
@@ -58,18 +61,20 @@ def prefect_server(port: int | None = None, password_file: Path | None = None) -
     for name in ("no_proxy", "NO_PROXY"):
         others = os.environ.get(name) or os.environ.get(name.swapcase())
         os.environ[name] = others if others == "*" else ",".join(filter(None, [others, LOOPBACK]))
-    login = _login(password_file)
-    process = _start(port or 0, login, schedules=password_file is not None)
     try:
-        server = OwnServer(_await_address(process, port), login)
-        with connected_to(server):
-            yield server
-    finally:
-        try:
-            process.communicate(timeout=STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+        listener = socket.create_server((LOOPBACK, port or 0))
+    except (OSError, OverflowError):
+        if port is None:
+            raise
+        raise Refusal(Problem(rule=f"port {port} cannot be used", fix="Name another with --port.")) from None
+    server, schedules = OwnServer(origins_of(listener)[0], _login(password_file)), password_file is not None
+    with (
+        listener,
+        _server_settings(server, listener, schedules),
+        serving(listener, schedules),
+        connected_to(server),
+    ):
+        yield server
 
 
 @contextmanager
@@ -134,32 +139,16 @@ def _login(password_file: Path | None) -> str:
     return login
 
 
-def _start(port: int, login: str, schedules: bool) -> subprocess.Popen[bytes]:
+def _server_settings(server: OwnServer, listener: socket.socket, schedules: bool) -> Any:
     settings = get_current_settings()
-    environment = os.environ | settings.to_environment_variables(exclude_unset=True)
-    # By default Prefect copies its web page into its own installation.
-    environment.setdefault("PREFECT_UI_STATIC_DIRECTORY", str(settings.home / "ui"))
-    environment |= {
-        "PREFECT_SERVER_API_AUTH_STRING": login,
-        "PREFECT_API_AUTH_STRING": login,
-        "PREFECT_UI_ENABLED": str(schedules),
-        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    values = {
+        "server.api.auth_string": server.login,
+        "api.auth_string": server.login,
+        "server.api.cors_allowed_origins": ",".join(origins_of(listener)),
+        "server.ui.api_url": f"{server.address}/api",
+        # By default Prefect copies its web page into its own installation.
+        "server.ui.static_directory": settings.server.ui.static_directory or str(settings.home / "ui"),
+        "server.services.task_run_recorder.batch_size": 100,
+        "server.services.task_run_recorder.flush_interval": 1,  # Prefect cuts it to whole seconds
     }
-    command = [sys.executable, "-P", server_process.__file__, str(port), str(int(schedules))]
-    return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-
-
-def _await_address(process: subprocess.Popen[bytes], port: int | None) -> str:
-    assert process.stdout is not None
-    bound = process.stdout.readline().decode().strip()
-    if not bound and port is not None:
-        raise Refusal(Problem(rule=f"port {port} cannot be used", fix="Name another with --port."))
-    address, deadline = f"http://{LOOPBACK}:{bound}", time.monotonic() + START_SECONDS
-    while bound and process.poll() is None and time.monotonic() < deadline:
-        try:
-            if httpx.get(f"{address}/api/health", timeout=10, trust_env=False).is_success:
-                return address
-        except httpx.TransportError:
-            time.sleep(0.1)
-    fix = "Check that Prefect's folder (PREFECT_HOME) can be written, or use `update --direct`."
-    raise Refusal(Problem(rule="Prefect's server did not start", fix=fix))
+    return temporary_settings(values | ({} if schedules else FOR_ONE_UPDATE))

@@ -1,5 +1,6 @@
 """What the command line sets for its whole process. Importing trendlink sets none of it."""
 
+import gc
 import io
 import logging
 import os
@@ -31,6 +32,8 @@ _PROGRESS = _ProgressHandler()
 
 def set_up_process() -> None:
     """Print progress on standard error, and keep Prefect offline. Call it before Prefect is imported."""
+    # Importing the libraries makes millions of objects, and Python would search them for garbage at every 700.
+    gc.set_threshold(100_000, 10, 100)
     for name, value in PREFECT_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     # Redirected output would otherwise be in the locale's encoding, which on Windows lacks most letters.

@@ -61,6 +61,8 @@ def update_flow(
         except Unsettled as reason:
             runner.report(text := reason.without_values().replace("\n", " "))
             return cast(UpdateResult, Completed(name="Waiting", message=text))
+        finally:
+            _await_records(runner)
         # A caller has the result, and a scheduled run only its log.
         (get_run_logger().info if settle is None else runner.report)(str(result))
         if result.summary is not None and _may_attach_trend(study):
@@ -68,6 +70,11 @@ def update_flow(
         return result
 
     return redacting(run, RedactedRun)
+
+
+def _await_records(runner: PrefectRunner) -> None:
+    if ON_OWN_SERVER.get():
+        runner.await_records()
 
 
 def _may_attach_trend(study: Path | str) -> bool:

@@ -1,12 +1,15 @@
 """One Prefect task for each kind of step, and one for publishing, on the flow's task runner."""
 
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
-from prefect import Task, get_run_logger
+from prefect import Task, get_client, get_run_logger
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.client.schemas.objects import TERMINAL_STATES
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.futures import PrefectFuture
 from prefect.runtime import flow_run
@@ -15,6 +18,8 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from trendlink.flows.orchestration.redaction import Redacted, redacting
 from trendlink.flows.pipeline.run import RETRY_SECONDS, Runner, Submitted, Work, is_transient
+
+RECORDING_SECONDS = 10
 
 
 class CallersTaskRunner(ThreadPoolTaskRunner[Any]):
@@ -58,6 +63,17 @@ class PrefectRunner(Runner):
     def report(self, progress: str) -> None:
         super().report(progress)
         get_run_logger().info(progress)
+
+    def await_records(self) -> None:
+        """Prefect records task runs in the background, so a server that stops now loses the last ones."""
+        this_run = FlowRunFilter.model_validate({"id": {"any_": [self.prefect_run]}})
+        deadline, n_tasks = time.monotonic() + RECORDING_SECONDS, len(set(self.futures.values()))
+        ended = TaskRunFilter.model_validate({"state": {"type": {"any_": list(TERMINAL_STATES)}}})
+        with get_client(sync_client=True) as client:
+            while n_tasks and time.monotonic() < deadline:
+                if client.read_task_runs(flow_run_filter=this_run, task_run_filter=ended, offset=n_tasks - 1):
+                    return
+                time.sleep(0.1)
 
 
 @cache

@@ -18,7 +18,7 @@ class Progress:
         self._turn, self._shown = (False, 0), 0
 
     def begin(self, plan: Plan, steps: Sequence[Step]) -> None:
-        """Note the steps whose turn it is. The kinds before them are done, or have turned out to be stored."""
+        """Note the steps whose turn it is. The kinds before them are done, or were found stored."""
         self._turn = turn(type(steps[0]))
         missing = {step.id or step: type(step) for step in plan.steps if not step.record}
         self._finished, self._missing = Counter(), Counter(missing.values())

@@ -68,7 +68,7 @@ def _follow_parent(parent: int) -> None:
 
 @lru_cache(maxsize=4)
 def _checked(run: str) -> set[str]:
-    """The stored steps that this process has found intact. Each jurisdiction would else hash its whole cycle."""
+    """The stored steps that this process has found intact, so that it hashes each once in an update."""
     return set()
 
 
