@@ -141,7 +141,7 @@ def _login(password_file: Path | None) -> str:
 
 def _server_settings(server: OwnServer, listener: socket.socket, schedules: bool) -> Any:
     settings = get_current_settings()
-    values = {
+    values: dict[Any, Any] = {
         "server.api.auth_string": server.login,
         "api.auth_string": server.login,
         "server.api.cors_allowed_origins": ",".join(origins_of(listener)),

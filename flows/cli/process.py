@@ -32,7 +32,7 @@ _PROGRESS = _ProgressHandler()
 
 def set_up_process() -> None:
     """Print progress on standard error, and keep Prefect offline. Call it before Prefect is imported."""
-    # Importing the libraries makes millions of objects, and Python would search them for garbage at every 700.
+    # The libraries' imports make millions of objects, which Python would search for garbage at every 700.
     gc.set_threshold(100_000, 10, 100)
     for name, value in PREFECT_ENVIRONMENT.items():
         os.environ.setdefault(name, value)

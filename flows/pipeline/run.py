@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 RETRY_SECONDS = [1.0, 10.0]  # the waits after a transient I/O error
-HEARTBEAT = 10  # seconds of silence before the running steps are named
+HEARTBEAT = 10  # seconds between reports of the share done
 # Steps side by side share this much memory, by the rough costs below. One step may always run.
 MEMORY = 5 * 2**30
 MEMORY_PER_FILE_BYTE = 5
@@ -132,7 +132,7 @@ class _Run:
     def __init__(self, runner: Runner, progress: Progress) -> None:
         self.runner, self.progress, self.name = runner, progress, secrets.token_hex(8)
         self.started: dict[str, Step] = {}
-        self.in_processes = False
+        self.in_processes, self.last_progress = False, time.monotonic()
 
     def take_turn(self, plan: Plan, steps: list[Step]) -> Plan:
         """Run the steps side by side, and those of their turn that wait for them. Return the latest plan.
@@ -158,13 +158,16 @@ class _Run:
                     batch = finished.get(timeout=HEARTBEAT)
                     seconds = runner.result(running.pop(batch))
                 except Empty:
-                    runner.report(f"still running: {some(map(_label, running))} ({self.progress})")
+                    runner.report(f"{self.progress}; still running: {some(map(_label, running))}")
                     continue
                 except Refusal as refusal:
                     refusals[batch[0]] = refusal
                     continue
                 self.progress.finish(batch)
-                runner.report(f"{_label(batch)}: {seconds:.1f} s ({self.progress})")
+                runner.report(f"{_label(batch)}: {seconds:.1f} s")
+                if time.monotonic() - self.last_progress > HEARTBEAT:
+                    self.last_progress = time.monotonic()
+                    runner.report(str(self.progress))
                 if not (waiting or refusals) and any(not s.id and turn(type(s)) == now for s in plan.steps):
                     plan = planned_further(plan)
                     ready = (step for step in plan.next_steps() if turn(type(step)) == now)

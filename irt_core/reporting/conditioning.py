@@ -64,8 +64,8 @@ class Contrasts(Frozen):
 
     def dense(self, persons: slice) -> FloatArray:
         indicators, numbers = self.indicators[persons], self.numbers[persons]
-        indicators.resize(len(numbers), len(self.variables))
-        matrix = indicators.toarray()
+        entries = indicators.data, indicators.indices, indicators.indptr
+        matrix = sparse.csr_array(entries, shape=(len(numbers), len(self.variables))).toarray()
         matrix[:, self.indicators.shape[1] :] = numbers
         return matrix
 
