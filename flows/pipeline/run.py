@@ -5,7 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -18,7 +18,7 @@ from trendlink.flows.pipeline.plan import Plan, ReadSteps, turn
 from trendlink.flows.pipeline.progress import Progress
 from trendlink.flows.pipeline.step import Step
 from trendlink.flows.pipeline.steps import make_plan, planned_further
-from trendlink.flows.pipeline.workers import in_process, perform
+from trendlink.flows.pipeline.workers import in_process, perform, process_pool
 from trendlink.flows.warehouse.files import TRANSIENT
 from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import Problem, Problems, Refusal, some
@@ -123,6 +123,9 @@ def carry_out(
             for step_id in run.started:
                 store.discard(step_id)
         raise
+    finally:
+        if run.pool:
+            run.pool.shutdown()
     return plan, list(run.started.values())
 
 
@@ -132,7 +135,8 @@ class _Run:
     def __init__(self, runner: Runner, progress: Progress) -> None:
         self.runner, self.progress, self.name = runner, progress, secrets.token_hex(8)
         self.started: dict[str, Step] = {}
-        self.in_processes, self.last_progress = False, time.monotonic()
+        self.pool: Executor | None = None
+        self.last_progress = time.monotonic()
 
     def take_turn(self, plan: Plan, steps: list[Step]) -> Plan:
         """Run the steps side by side, and those of their turn that wait for them. Return the latest plan.
@@ -146,7 +150,8 @@ class _Run:
         if runner.shares_memory:
             at_once = min(len(waiting), runner.threads, max(MEMORY // _largest_bytes(plan, steps), 1))
             threads = runner.threads // at_once
-            self.in_processes |= len(steps) >= MANY_STEPS and runner.threads > 1
+            if self.pool is None and len(steps) >= MANY_STEPS and runner.threads > 1:
+                self.pool = process_pool(runner.threads)
         refusals: dict[Step, Refusal] = {}
         try:
             while waiting or running:
@@ -193,8 +198,8 @@ class _Run:
         call: Callable[[], float] = partial(
             perform, batch, store, threads, self.runner.prefect_run, self.name
         )
-        if self.in_processes:
-            call = partial(in_process, call, self.runner.threads)
+        if self.pool:
+            call = partial(in_process, self.pool, call)
         parents = tuple(dict.fromkeys(parent for step in batch for parent in step.parents))
         return Work(batch[0].kind, _label(batch), tuple(str(step.id) for step in batch), parents, call)
 

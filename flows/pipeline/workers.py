@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor, Executor
 from functools import cache, lru_cache
 from typing import TypeVar
 
@@ -39,18 +40,20 @@ def perform(steps: Sequence[Step], store: Store, threads: int, prefect_run: str 
     return time.monotonic() - start
 
 
-def in_process(call: Callable[[], T], n_processes: int) -> T:
-    """Make the call in one of this many worker processes, which end when they are idle or orphaned."""
+def process_pool(n_processes: int) -> Executor:
     # Unlike multiprocessing, loky does not run the caller's script again in each worker.
-    from loky import BrokenProcessPool, get_reusable_executor
+    from loky import ProcessPoolExecutor
 
     one_thread = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    pool = get_reusable_executor(
-        n_processes, timeout=30, initializer=_follow_parent, initargs=(os.getpid(),), env=one_thread
+    return ProcessPoolExecutor(
+        n_processes, initializer=_follow_parent, initargs=(os.getpid(),), env=one_thread
     )
+
+
+def in_process(pool: Executor, call: Callable[[], T]) -> T:
     try:
         return pool.submit(call).result()
-    except BrokenProcessPool:
+    except BrokenExecutor:
         raise MemoryError from None  # the usual reason for the system to end a worker
 
 

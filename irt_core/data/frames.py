@@ -10,6 +10,7 @@ import polars as pl
 from irt_core import sampling
 from irt_core._base.arrays import ScoreArray
 from irt_core._base.errors import IrtError
+from irt_core._base.threads import slices
 from irt_core.data.sample import MISSING, MOST_STEPS, Responses, Sample
 
 ByGroup = Mapping[Any, Any] | Sequence[Any]
@@ -123,10 +124,14 @@ def _checked(name: str, items: tuple[str, ...], values: np.ndarray) -> tuple[tup
         raise IrtError(f"Group {name} has item {max(items, key=items.count)} twice.")
     if values.dtype.kind == "f":
         values = np.where(np.isnan(values), MISSING, values)
-    with np.errstate(invalid="ignore"):
-        scores = values.astype(np.int8, copy=False)
-    exact = scores is values or np.array_equal(scores, values)
-    if not exact or scores.min(initial=0) < MISSING or scores.max(initial=0) > MOST_STEPS:
+    scores, valid = np.empty(values.shape, np.int8), True
+    # A strip at a time, which stays in the cache while it is checked.
+    for rows in slices(len(values), 2**16 // values.shape[1] + 1):
+        with np.errstate(invalid="ignore"):
+            scores[rows] = values[rows]
+        valid &= MISSING <= values[rows].min() and values[rows].max() <= MOST_STEPS
+        valid &= values.dtype.kind != "f" or np.array_equal(scores[rows], values[rows])
+    if not valid:
         row, column = np.argwhere((scores != values) | (scores < MISSING) | (scores > MOST_STEPS))[0]
         raise IrtError(
             f"Group {name}, row {row + 1}, item {items[column]}: found {values[row, column]:g}. "

@@ -51,31 +51,17 @@ def find_patterns(responses: Responses) -> Patterns:
         unit = np.where(responses.fractions > 0, responses.fractions, 1.0)
         credited = responses.omitted & (scores == 0) & (unit < 1)
         scores = scores * np.rint(1 / unit).astype(np.int8) + credited
+    scores = np.ascontiguousarray(scores)
     scores.flags.writeable = False  # numba would compile again for writable arrays
     pattern, sizes = _number_patterns(_items_seen(scores))
     return _arranged(scores, pattern, sizes, unit)
 
 
-@kernel
 def _items_seen(scores: ScoreArray) -> np.ndarray:
     """(n_persons, n_words): one bit for each item that the person answered."""
-    n_persons, n_items = scores.shape
-    seen = np.zeros((n_persons, (n_items + 31) // 32), np.uint32)
-    word = np.zeros(128, np.uint32)
-    # Strips of persons are quick to read whether the matrix is stored by rows or by columns.
-    for start in range(0, n_persons, 128):
-        strip = scores[start : start + 128]
-        for w in range(seen.shape[1]):
-            for p in range(len(word)):
-                word[p] = 0
-            for item in range(32 * w, min(32 * w + 32, n_items)):
-                bit = np.uint32(1 << (item - 32 * w))
-                column = strip[:, item]
-                for p in range(len(column)):
-                    word[p] |= bit * np.uint32(column[p] >= 0)
-            for p in range(len(strip)):
-                seen[start + p, w] = word[p]
-    return seen
+    answered = np.zeros((len(scores), -(-scores.shape[1] // 32) * 32), bool)
+    np.greater_equal(scores, 0, out=answered[:, : scores.shape[1]])
+    return np.packbits(answered).view(np.uint32).reshape(len(scores), answered.shape[1] // 32)
 
 
 @kernel
@@ -83,9 +69,8 @@ def _number_patterns(seen: np.ndarray) -> tuple[IntArray, IntArray]:
     """Number the distinct rows through a hash table; -1 for an empty row. Also return their sizes."""
     n_persons, n_words = seen.shape
     size = 2 * n_persons + 1
-    first = np.full(size, -1, np.int64)
-    number = np.full(n_persons, -1, np.int64)
-    sizes = np.full(n_persons, 0, np.int64)
+    first = np.zeros(size, np.int64)  # 1 + the first person with the row that is kept here
+    number, sizes = np.zeros(n_persons, np.int64), np.zeros(n_persons, np.int64)
     n_patterns = 0
     for p in range(n_persons):
         key, any_item = 0, False
@@ -93,20 +78,21 @@ def _number_patterns(seen: np.ndarray) -> tuple[IntArray, IntArray]:
             key = (key * 1000003 + int(seen[p, w])) & 0x7FFFFFFFFFF
             any_item |= seen[p, w] != 0
         if not any_item:
+            number[p] = -1
             continue
         place = key % size
-        while first[place] >= 0:
+        while first[place]:
             same = True
             for w in range(n_words):
-                same &= seen[first[place], w] == seen[p, w]
+                same &= seen[first[place] - 1, w] == seen[p, w]
             if same:
                 break
             place = (place + 1) % size
-        if first[place] < 0:
-            first[place], number[p] = p, n_patterns
+        if not first[place]:
+            first[place], number[p] = p + 1, n_patterns
             n_patterns += 1
         else:
-            number[p] = number[first[place]]
+            number[p] = number[first[place] - 1]
         sizes[number[p]] += 1
     return number, sizes[:n_patterns]
 

@@ -130,14 +130,17 @@ def _person_sets(outcomes: ScoreArray, rows: IntArray, pass_marks: IntArray) -> 
     sets = np.zeros((3, len(pass_marks), (len(rows) + 63) // 64), np.uint64)
     words = np.empty((3, len(pass_marks)), np.uint64)
     for word in range(sets.shape[2]):
-        words[:] = 0
+        words.fill(0)
         for bit, person in enumerate(rows[64 * word : 64 * word + 64]):
             row, shift = outcomes[person], np.uint64(bit)
             for i in range(len(row)):
                 words[0, i] |= np.uint64(row[i] != MISSING) << shift
                 words[1, i] |= np.uint64(row[i] >= 0) << shift
                 words[2, i] |= np.uint64(row[i] >= pass_marks[i]) << shift
-        sets[:, :, word] = words
+        # numba takes seconds to compile the assignment of an array to a slice.
+        for kind in range(3):
+            for i in range(len(pass_marks)):
+                sets[kind, i, word] = words[kind, i]
     return sets
 
 
