@@ -8,6 +8,11 @@ from scipy.special import expit
 
 import irt_core
 from irt_core import IrtError, sampling
+from irt_core.data.frames import to_responses, to_samples
+from irt_core.data.sample import Sample
+from irt_core.jurisdictions.national import fit_jurisdiction
+from irt_core.jurisdictions.samples import pilot_sample, split
+from irt_core.options.fit import FitOptions
 
 MEANS = {"A": -0.6, "B": -0.2, "C": 0.2, "D": 0.6}
 SD = 0.8**0.5  # so that the four together have an SD of 1
@@ -105,6 +110,46 @@ def test_a_placed_jurisdiction_moves_no_other(cycles, trend):
     assert_frame_equal(placed.table.head(8), trend.table.head(8), abs_tol=1e-9)
     assert placed.table.row(-1, named=True)["mean"] == pytest.approx(0.5, abs=0.08)
     assert (placed.table["change"][-1], ("E", "I09") in unique_cells(placed)) == (None, True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_persons_can_be_placed(cycles, seed):
+    """A study keeps such a jurisdiction out of the calibration, and must not stop over it."""
+    few = cycle(seed, means={"T": 1.5 * seed}, n=2)
+    table = trend_of(pl.concat([cycles[0].gather_every(5), few]), placed=["T"]).table
+    assert table["mean"][-1] == pytest.approx(1.5 * seed, abs=2.5)
+
+
+def test_the_calibration_gives_a_jurisdiction_the_fit_that_placing_it_would(cycles):
+    """Also where scoring counts answers as wrong that the calibration ignores."""
+    frame = cycles[0].gather_every(2)
+    unreached = (pl.int_range(pl.len()) % 4 == 0) & (pl.col("country") == "A")
+    ignored, wrong = (
+        to_responses(
+            "1", frame.with_columns(pl.when(~unreached).then(pl.col(ITEMS[:5])).otherwise(score))[ITEMS]
+        )
+        for score in (None, 0)
+    )
+    sample = Sample(ignored, sampling.independent(np.ones(len(frame))), wrong)
+    trend = irt_core.estimate_trend(
+        {"1": sample}, jurisdictions=[frame["country"]], model="2pl", unique="none"
+    )
+    member, parameters = split(sample, frame["country"])["A"], trend.international.parameters
+    placed = fit_jurisdiction("A", member, parameters, FitOptions.of(model="2pl"), {}, {}).moments
+    assert trend.fits["1"]["A"].moments.moments == pytest.approx(placed.moments, abs=1e-5)
+    assert trend.fits["1"]["A"].moments.unit_shifts == pytest.approx(placed.unit_shifts, abs=1e-5)
+    assert placed.moments[0] < MEANS["A"] - 0.1
+
+
+def test_the_pilot_sample_of_a_large_cycle_keeps_its_shares_and_rare_scores():
+    scores = (np.random.default_rng(0).random((120_000, 3)) < [0.3, 0.7, 0]).astype(int)
+    scores[[5, 70_000], 2] = 1
+    labels = pl.Series(np.repeat(["A", "B"], [100_000, 20_000]))
+    pilot = pilot_sample(split(to_samples({"1": scores})["1"], labels))
+    assert np.bincount(pilot.senate) == pytest.approx([20_000, 20_000], rel=0.03)
+    assert pilot.responses.scores[:, 2].sum() == 2
+    shares = np.average(pilot.responses.scores, axis=0, weights=pilot.design.weights)
+    assert shares == pytest.approx([0.3, 0.7, 1e-5], rel=0.03)
 
 
 def test_a_jurisdiction_may_join_and_lack_items(cycles):
