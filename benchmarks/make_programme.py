@@ -24,7 +24,7 @@ person = "person"
 weight = "weight"
 school = "school"
 replicates = {{ method = "fay", columns = "rep*" }}
-groups = {{ sex = "sex" }}
+groups = {{ sex = "sex"{regions} }}
 background = ["bg*"]
 
 {cycles}
@@ -44,6 +44,7 @@ class Programme:
     persons: int = 6000  # in each jurisdiction and cycle
     cluster_size: int = 14
     background: int = 100
+    regions: int = 0  # a second grouping, of schools
 
 
 def balanced_signs():
@@ -74,7 +75,7 @@ def write(folder, size, seed=1):
         used, drifted = np.s_[:, cycle : cycle + CLUSTERS], b + rng.normal(0, DRIFT_SD, shape)
         with (folder / f"{year}.csv").open("wb") as file:
             for j in range(size.jurisdictions):
-                persons, theta = sample(rng, size.persons, means[cycle, j], loadings)
+                persons, theta = sample(rng, size, means[cycle, j], loadings)
                 scores = answers(rng, theta, a[used], (drifted + dif[j])[used], c[used])
                 responses = pl.DataFrame(scores, schema=list(names[used].ravel()), orient="row")
                 table = persons.hstack(responses.select(pl.all().replace(-1, None)))
@@ -90,13 +91,14 @@ def write(folder, size, seed=1):
         }
     ).write_csv(folder / "items.csv")
     cycles = "".join(f'[[cycles]]\nname = "{year}"\nfiles = "{year}*.csv"\n\n' for year in years)
-    (folder / "study.toml").write_text(STUDY.format(cycles=cycles))
+    regions = ', region = "region"' if size.regions else ""
+    (folder / "study.toml").write_text(STUDY.format(cycles=cycles, regions=regions))
     return means
 
 
-def sample(rng, n, means, loadings):
+def sample(rng, size, means, loadings):
     """One jurisdiction's persons in one cycle, and their abilities."""
-    n_schools = min(150, n // 20 * 2)
+    n, n_schools = size.persons, min(150, size.persons // 20 * 2)
     school, sex, status = np.arange(n) * n_schools // n, rng.integers(2, size=n), rng.normal(size=n)
     general = 0.4 * rng.normal(size=n_schools)[school] + 0.35 * status + 0.65 * rng.normal(size=n)
     theta = means + (general + 0.1 * (sex - 0.5))[:, None] + 0.35 * rng.normal(size=(n, len(DOMAINS)))
@@ -111,6 +113,7 @@ def sample(rng, n, means, loadings):
         for k, trait in enumerate(traits.T)
     ]
     columns = {"person": np.arange(n), "school": school, "sex": sex + 1, "weight": weight[school]}
+    columns["region"] = school % max(size.regions, 1)
     columns |= {f"rep{r + 1:02d}": weights[school] for r, weights in enumerate(replicates)}
     blanked = [
         column.scatter(np.flatnonzero(at), None) for column, at in zip(background, missing.T, strict=True)

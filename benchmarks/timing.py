@@ -1,11 +1,18 @@
 """What the speed benchmarks share: workloads, clocks and tables."""
 
+import os
+import subprocess
+import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import psutil
 from make_workloads import WORKLOADS, write
+
+COMMAND = ["-m", "trendlink.flows.cli"]
 
 
 def workload(name, folder):
@@ -29,6 +36,24 @@ def best_of(work, times=3, clock=time.process_time):
         result = work()
         seconds.append(clock() - start)
     return min(seconds), result
+
+
+def trendlink(*words, cores=None, **environment):
+    """Return a command's wall seconds, and the CPU seconds and peak gigabytes of all its processes."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen(
+        [sys.executable, *COMMAND, *map(str, words)],
+        stdout=subprocess.DEVNULL,
+        env=os.environ | environment,
+        preexec_fn=cores and (lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])),
+    )
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(True))))
+        time.sleep(min(0.5, (time.perf_counter() - start) / 50))
+    _, status, usage = ended
+    assert status == 0, words
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e9
 
 
 def fit_with_mirt(scores, model="2PL"):

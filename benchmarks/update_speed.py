@@ -8,7 +8,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,19 +15,9 @@ from tempfile import TemporaryDirectory
 import polars as pl
 from make_workloads import WORKLOADS, write
 from threadpoolctl import threadpool_limits
-from timing import best_of, fit_with_mirt, print_table, read_cycle
+from timing import COMMAND, best_of, fit_with_mirt, print_table, read_cycle, trendlink
 
 NAME, MIRT_ROWS = "international", 50_000
-COMMAND = ["-m", "trendlink.flows.cli"]
-
-
-def trendlink(*words):
-    """Return the wall seconds, CPU seconds and peak gigabytes of a command."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *COMMAND, *map(str, words)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, words
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
 
 
 def heavy_imports(*words):
