@@ -129,7 +129,7 @@ def _checked(name: str, items: tuple[str, ...], values: np.ndarray) -> tuple[tup
     for rows in slices(len(values), 2**16 // values.shape[1] + 1):
         with np.errstate(invalid="ignore"):
             scores[rows] = values[rows]
-        valid &= MISSING <= values[rows].min() and values[rows].max() <= MOST_STEPS
+        valid &= values[rows].min() >= MISSING and values[rows].max() <= MOST_STEPS
         valid &= values.dtype.kind != "f" or np.array_equal(scores[rows], values[rows])
     if not valid:
         row, column = np.argwhere((scores != values) | (scores < MISSING) | (scores > MOST_STEPS))[0]
