@@ -20,7 +20,8 @@ shows the newest version, and the view of the same name in the schema `history` 
 - Filter on `is_headline` or `analysis`: every analysis has its own rows. Sort cycles by `cycle_order`.
 - `grouping` is also a keyword of SQL, so write it as `"grouping"`.
 """
-SHARED = ("version", "analysis", "is_headline", "domain", "cycle", "cycle_order")
+SHARED = ("version", "analysis", "is_headline", "domain", "jurisdiction", "cycle", "cycle_order")
+SHARED += ("degrees_of_freedom", "lower", "upper", "reason", "reason_code")
 
 
 def views_page():
