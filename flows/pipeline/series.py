@@ -30,7 +30,6 @@ class LinkedCycle(NamedTuple):
     score: Score
     dimension: DimensionRef
     moments: dict[str, float]  # mean and sd in the trend's units; own_mean and own_sd under the parameters
-    own_after: Ref  # the step whose facts have the latter two
 
 
 class Series(NamedTuple):
@@ -51,9 +50,7 @@ def domain_series(plan: Plan) -> list[Series]:
             series += _national(plan, link, align, str(link.key.domain))
         if names == [None]:
             cycles = {
-                cycle: _cycle(
-                    plan, link.key, cycle, link.parameters(cycle), link.facts.get(cycle, STANDARD), link.ref()
-                )
+                cycle: _cycle(plan, link.key, cycle, link.parameters(cycle), link.facts.get(cycle, STANDARD))
                 for cycle in link.fits
             }
             series.append(Series(link.key, link, cycles, link.ref("errors"), link.ref()))
@@ -72,9 +69,7 @@ def subscale_series(plan: Plan, links: LinkSubscales, jurisdiction: str | None) 
 
     def of_run(name: str, run: list[str]) -> Series:
         cycles = {
-            cycle: _cycle(
-                plan, links.key, cycle, links.parameters(name, cycle), links.moments(name, cycle), links.ref()
-            )
+            cycle: _cycle(plan, links.key, cycle, links.parameters(name, cycle), links.moments(name, cycle))
             for cycle in run
         }
         return Series(
@@ -84,11 +79,9 @@ def subscale_series(plan: Plan, links: LinkSubscales, jurisdiction: str | None) 
     return {name: [of_run(name, run) for run in links.runs(name)] for name in links.subscales}
 
 
-def _cycle(
-    plan: Plan, key: Key, cycle: str, parameters: Ref, moments: dict[str, float], after: Ref
-) -> LinkedCycle:
+def _cycle(plan: Plan, key: Key, cycle: str, parameters: Ref, moments: dict[str, float]) -> LinkedCycle:
     score = plan.at(Score, key._replace(analysis=None, cycle=cycle))
-    return LinkedCycle(score, DimensionRef(score.sample, parameters), moments, after)
+    return LinkedCycle(score, DimensionRef(score.sample, parameters), moments)
 
 
 def _national(plan: Plan, link: LinkCycles, align: Align, scale: str) -> Iterator[Series]:
@@ -96,7 +89,7 @@ def _national(plan: Plan, link: LinkCycles, align: Align, scale: str) -> Iterato
         place = plan.at(PlaceJurisdiction, align.key._replace(cycle=cycle))
         dimension = DimensionRef(place.sample, place.ref(part_name("parameters", scale)))
         score = plan.at(Score, place.key._replace(analysis=None))
-        return LinkedCycle(score, dimension, align.moments(scale, cycle), align.ref())
+        return LinkedCycle(score, dimension, align.moments(scale, cycle))
 
     for run in align.runs[scale]:
         cycles = {cycle: linked(cycle) for cycle in run.fits}

@@ -5,7 +5,7 @@ from math import floor, log10
 
 from irt_core.options.scale import LinkKind
 from irt_core.reporting.nulls import SUPPRESSED
-from trendlink.flows.report.blocks import Cell
+from trendlink.flows.report.blocks import Cell, Table
 from trendlink.flows.report.language import noop, ntr, number, sentence, tr
 from trendlink.flows.report.scope import ViewRow
 from trendlink.flows.warehouse.publication import ALPHA
@@ -115,6 +115,14 @@ def errors_key(with_changes: bool) -> str:
     if with_changes:
         return tr("In brackets: the standard error or, for a change, the total error.")
     return tr("In brackets: the standard error.")
+
+
+def dash_key(table: Table) -> list[str]:
+    """What a dash means, if the table has one."""
+    has_dash = any(cell.text == "–" for cell in table.cells)
+    return (
+        [tr("A dash: there is no figure for that cycle, or for one of the two cycles.")] if has_dash else []
+    )
 
 
 def _factor(row: ViewRow) -> int:

@@ -119,10 +119,7 @@ def in_brief(scope: Scope) -> Iterator[Block]:
 def means_table(panel: Panel) -> Table:
     ordered = replace(panel, series=[*averages(panel), *members(panel)])
     table = ordered.table(tr("The mean of each jurisdiction"), tr("Jurisdiction"))
-    key = [table.key]
-    if any(cell.text == "–" for cell in table.cells):
-        key.append(tr("A dash: there is no figure for that cycle, or for one of the two cycles."))
-    return replace(table, key=" ".join([*key, *scale_sentences(panel.scope)]))
+    return replace(table, key=" ".join([table.key, *cells.dash_key(table), *scale_sentences(panel.scope)]))
 
 
 def _ranking(panel: Panel) -> Iterator[Block]:
@@ -217,9 +214,11 @@ def _small_charts(panel: Panel, shown: Sequence[Series]) -> Chart:
     ]
     span = max(LEAST_SPAN * panel.scope.scale["sd"], *(max(own) - min(own) for own in ends))
     axes = [axis_of([line], span, 4) for line in lines]
-    n_ticks = max(len(axis.ticks) for axis in axes)
+    n_ticks, bridges = max(len(axis.ticks) for axis in axes), [*panel.scope.bridges]
     drawings = [
-        over_cycles([line], panel.names, axis.with_ticks(n_ticks), title=line.name, small=True)
+        over_cycles(
+            [line], panel.names, axis.with_ticks(n_ticks), title=line.name, small=True, bridges=bridges
+        )
         for line, axis in zip(lines, axes, strict=True)
     ]
     key = [lines_key(lines), tr("Each chart has its own part of the scale, and all parts are equally long.")]

@@ -35,14 +35,7 @@ def side_by_side(scopes: Sequence[Scope], caption: str, what: str) -> Table:
     """The mean of each scale."""
     cycles = cycles_of(pl.concat(scope.means for scope in scopes))
     table = Panel(scopes[0], [trend.mean_of(scope) for scope in scopes], cycles).table(caption, what)
-    if any(cell.text == "–" for cell in table.cells):
-        return replace(
-            table,
-            key=" ".join(
-                [table.key, tr("A dash: there is no figure for that cycle, or for one of the two cycles.")]
-            ),
-        )
-    return table
+    return replace(table, key=" ".join([table.key, *cells.dash_key(table)]))
 
 
 def conditioning(scope: Scope) -> Iterator[Block]:

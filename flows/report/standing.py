@@ -86,7 +86,8 @@ def chart(scope: Scope) -> Chart | None:
     if len(lines) == 1 or not scope.pairs() or not own.points:
         return None
     axis = axis_of(lines, LEAST_SPAN * scope.scale["sd"])
-    drawing = over_cycles(lines, {cycle: stored(cycle) for cycle in scope.cycles}, axis)
+    cycles = {cycle: stored(cycle) for cycle in scope.cycles}
+    drawing = over_cycles(lines, cycles, axis, bridges=[*scope.bridges])
     return Chart(tr("The mean in each cycle, beside the averages"), [drawing], lines_key(lines))
 
 

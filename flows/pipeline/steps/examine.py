@@ -40,10 +40,10 @@ class Examine(Step):
     def plan(cls, plan: Plan) -> None:
         options = plan.inputs.study.population
         for series in domain_series(plan):
-            for cycle, (score, dimension, moments, after) in series.cycles.items():
+            for cycle, (score, dimension, moments) in series.cycles.items():
                 step = cls(
                     key=series.key._replace(cycle=cycle),
-                    after=(after,),
+                    after=(series.after,),
                     sample=dimension.sample,
                     parameters=dimension.parameters,
                     positions=score.ref("positions"),

@@ -12,14 +12,8 @@ from markupsafe import Markup
 from trendlink.flows.report.language import number
 
 # Okabe and Ito's colours, which the colour-blind can tell apart. Shape or lightness always says the same.
-COLOURS = BLUE, RED, GREEN, PURPLE, ORANGE, SKY = (
-    "#0072b2",
-    "#c45500",
-    "#008a65",
-    "#b5628f",
-    "#b98000",
-    "#3c93c4",
-)
+BLUE, RED = "#0072b2", "#c45500"
+COLOURS = (BLUE, RED, "#008a65", "#b5628f", "#b98000", "#3c93c4")
 INK, GREY, PALE = "#1f2933", "#59636e", "#dde2e7"
 WIDTH, SMALL_WIDTH = 420, 200  # on a phone one of the first fits, or two of the second
 SIZE, LINE = 13, 15  # of text, and of its lines
