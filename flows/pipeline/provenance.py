@@ -142,7 +142,10 @@ def _settings(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:
         yield f"cycle {cycle.name}", layout | ties
     for scale in _distinct_scales(plan):
         if scale.key.analysis == orders["headline"]:
-            yield f"scale {scale.name}", _scale(scale) | {"kind": None}  # which the others imply
+            # Naming the reference takes a scale off its bank, which no other setting would show.
+            links = plan.of(LinkCycles, analysis=scale.key.analysis, domain=scale.name)
+            origin = "bank" if any(link.definition.on_bank for link in links) else None
+            yield f"scale {scale.name}", _scale(scale) | {"kind": None, "origin": origin}  # `kind` is implied
     for name, analysis in study.analyses.items():
         yield f"analysis {name}", analysis.settings()
     for row in {row.row: row for cycle in study.cycles for row in table.rows_of(cycle.name)}.values():

@@ -256,6 +256,11 @@ def test_a_bank_sets_the_scale_of_every_analysis_and_a_bridge_carries_it_on(tmp_
     trendlink("report", tmp_path, "--out", tmp_path / "report.html")
     assert "an effect of the mode" in (tmp_path / "report.html").read_text()
 
+    (tmp_path / "study.toml").write_text(BANKED.replace("sd = 80", 'sd = 80, reference = "2017"'))
+    update(tmp_path)
+    assert view(tmp_path, "trend").filter(cycle="2017")["mean"].to_list() == pytest.approx([500, 500])
+    assert view(tmp_path, "versions")["summary"][-1] == "Changed origin of scale all."
+
 
 @pytest.mark.slow
 def test_an_upgrade_carries_a_release_forward_and_ties_a_new_cycle_to_it(tmp_path):
