@@ -90,7 +90,10 @@ def _untested(changes: Sequence[tuple[Scope, ViewRow]]) -> Iterator[str]:
 
 
 def _methods_disagree(scope: Scope) -> str | None:
-    """Where they lie further apart than twice the linking error, or differ on a significant change's sign."""
+    """Where they differ on a significant change's sign, or by over twice the linking error.
+
+    Where that error is 0 or unknown, the sampling error stands in.
+    """
     if scope.jurisdiction is None or not scope.pairs() or scope.latest == scope.reference:
         return None
     own = scope.view("trend", cycle=scope.latest).row(0, named=True)
@@ -98,7 +101,9 @@ def _methods_disagree(scope: Scope) -> str | None:
     if not others or own["change"] is None:
         return None
     low, *_, high = sorted([own, *others], key=lambda row: row["change"])
-    is_wide = high["change"] - low["change"] > max(2 * (own["linking_error"] or 0), 2 * own["step"])
+    is_wide = high["change"] - low["change"] > max(
+        2 * (own["linking_error"] or own["standard_error"] or 0), 2 * own["step"]
+    )
     if not (is_wide or (cells.significance(own) and low["change"] < 0 < high["change"])):
         return None
     return tr(

@@ -26,7 +26,7 @@ def figure(row: ViewRow | None, signed: bool = False, known_source: str = "") ->
     source = None if is_change or row.get("source") == known_source else _SOURCES.get(row.get("source", ""))
     error_digits = digits_of(row, error=True)
     if row.get("source") == LinkKind.PUBLISHED:  # a 0 that the publication did not have would claim too much
-        error_digits = min(error_digits, max(digits_of(row), fewest_digits([error])))
+        error_digits = min(error_digits, max(1, digits_of(row), fewest_digits([error])))
     return Cell(
         written(row, "estimate", signed or is_change),
         "" if error is None else f"({number(error, error_digits)})",

@@ -27,7 +27,7 @@ from trendlink.flows.report.uncertainty import uncertainty
 def sections(views: Views, analysis: str, jurisdiction: str | None) -> list[Section]:
     """`jurisdiction` is that of a `Scope`."""
     scopes = _scopes(views, analysis, jurisdiction)
-    lead, several = summary.leading(scopes), len(scopes) > 1
+    several = len(scopes) > 1
     in_one_table = several and jurisdiction is not None
     overview = (
         [scales.side_by_side(scopes, tr("The mean on each scale"), tr("Scale"))] if in_one_table else []
@@ -37,7 +37,7 @@ def sections(views: Views, analysis: str, jurisdiction: str | None) -> list[Sect
     return [
         Section(
             tr("Summary"),
-            [(summary.of_jurisdictions if jurisdiction is None else summary.of_population)(lead)],
+            [(summary.of_jurisdictions if jurisdiction is None else summary.of_population)(scopes)],
         ),
         *section(tr("Overview"), overview),
         Section(tr("How to read this report"), [Bullets([tr(text) for text in READING])]),

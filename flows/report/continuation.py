@@ -57,7 +57,7 @@ def source_sentences(scopes: list[Scope]) -> Iterator[str]:
         for source in (LinkKind.PUBLISHED, LinkKind.CARRIED)
     )
     if published:
-        yield tr("The means of {cycles} stand as they were published.", cycles=published)
+        yield tr("The means of {cycles} stand as they were published, apart from rounding.", cycles=published)
     if carried:
         yield tr(
             "The means of {cycles} stand as they were released, under the methods of that time.",

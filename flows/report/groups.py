@@ -12,7 +12,7 @@ from trendlink.flows.report.blocks import Block, Row, Section, Table, folded, se
 from trendlink.flows.report.charts import lines
 from trendlink.flows.report.distribution import statistic_names
 from trendlink.flows.report.gaps import Gap, GapMove
-from trendlink.flows.report.language import listed, noop, ntr, quoted, stored, tr
+from trendlink.flows.report.language import listed, noop, ntr, quoted, sentence, stored, tr
 from trendlink.flows.report.scope import IS_GAP, Pair, Scope, Views, cycles_of
 from trendlink.flows.report.series import Move, Panel, Series, cycle_name, move_of
 from trendlink.schemas.published import ALL
@@ -60,6 +60,16 @@ class Grouping:
     @property
     def pairs(self) -> list[Pair]:
         return self.means.pairs
+
+    def has_figures(self, *cycles: str) -> bool:
+        return any(each.value(cycle) is not None for each in self.means.series for cycle in cycles)
+
+    def why_empty(self) -> str | None:
+        """What stands in place of its tables if they would have no figure."""
+        if self.has_figures(*self.means.cycles):
+            return None
+        reasons = self.rows["reason"].drop_nulls().head(1)
+        return " ".join([tr("No mean of these groups can be shown."), *map(sentence, reasons)])
 
 
 def groupings(scope: Scope) -> Iterator[Grouping]:
@@ -112,6 +122,9 @@ def sections(scope: Scope) -> Iterator[Section]:
 
 
 def _blocks(scope: Scope, grouping: Grouping) -> Iterator[Block]:
+    if empty := grouping.why_empty():
+        yield empty
+        return
     means, between, name = grouping.means, grouping.gaps, grouping.name
     if len(between) > lines.MOST_LINES or not means.pairs:  # as their chart has them
         between = sorted(between, key=lambda gap: -(gap.series.value(means.latest) or 0))

@@ -241,6 +241,9 @@ def gaps_by_pair(grouping: groups.Grouping) -> list[list[Gap]]:
 
 
 def _groups(grouping: groups.Grouping) -> Iterator[Block]:
+    if empty := grouping.why_empty():
+        yield empty
+        return
     pairs, means = gaps_by_pair(grouping), grouping.means
     if len(pairs) > MOST_GAPS or len(grouping.labels) > MOST_GAPS + 1:
         yield tr(
@@ -263,7 +266,11 @@ def _groups(grouping: groups.Grouping) -> Iterator[Block]:
         replace(each, name=f"{stored(each.first['jurisdiction'])}: {each.name}") for each in means.series
     ]
     caption = tr("Mean by {grouping}", grouping=grouping.name)
-    yield folded(replace(means, series=series).table(caption, tr("Group")))
+    # Each jurisdiction's own report has every cycle.
+    compared = [
+        cycle for cycle in means.cycles if cycle == means.latest or any(cycle in pair for pair in means.pairs)
+    ]
+    yield folded(replace(means, series=series, cycles=compared).table(caption, tr("Group")))
 
 
 def _distribution(scope: Scope) -> Iterator[Block]:
@@ -272,7 +279,7 @@ def _distribution(scope: Scope) -> Iterator[Block]:
     latest = rows.filter(cycle=panel.latest).rows_by_key(
         ["jurisdiction", "statistic"], named=True, include_key=True, unique=True
     )
-    ordered = [each for each in members(panel) if _took_part(each, panel.latest)]
+    ordered = [each for each in (*averages(panel), *members(panel)) if _took_part(each, panel.latest)]
     cycle = stored(panel.latest)
     for caption, prefixes in (
         (tr("SD and percentiles in {cycle}", cycle=cycle), ("sd", "p")),

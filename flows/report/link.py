@@ -15,6 +15,7 @@ from trendlink.flows.report.scope import Scope, ViewRow
 from trendlink.flows.report.series import ends
 
 MOST_ROWS = 12  # of the charts that rank items or testlets, and of a table that is not folded
+MOST_STEPS = 2  # whose items the report on all jurisdictions has
 DRIFT = Reason.of(Exclusion.DRIFT).message
 # An item that had nothing to link to did not leave the link.
 _UNSHARED = (Exclusion.NO_OTHER_CYCLE.value, Exclusion.NO_NEIGHBOUR.value)
@@ -192,7 +193,9 @@ def _step(scope: Scope, cycle: str, pairs: pl.DataFrame, drift: pl.DataFrame) ->
     elif drift["value"].count():
         text.append(tr("In {cycle} no item is flagged for drift.", cycle=stored(cycle)))
     yield " ".join(text)
-    yield Folded(tr("The common items of {cycle}", cycle=stored(cycle)), blocks)
+    # Beside many jurisdictions, the items of every cycle would take megabytes.
+    if scope.jurisdiction is not None or cycle in scope.cycles[-MOST_STEPS:]:
+        yield Folded(tr("The common items of {cycle}", cycle=stored(cycle)), blocks)
 
 
 def _parameters(scope: Scope, cycle: str, before: str | None, pairs: pl.DataFrame) -> Iterator[Block]:

@@ -56,7 +56,7 @@ _DESIGNS = {
 _TREATMENTS = {
     "wrong": noop("scored as wrong"),
     "ignore": noop("treated as not administered"),
-    "fractional": noop("given the credit of a guess, or scored as wrong where an item has no options"),
+    "fractional": noop("given the credit of a guess (0 for an item without options)"),
 }
 Options = dict[str, Any]
 

@@ -15,7 +15,8 @@ from trendlink.flows.report.series import Panel, series_of
 from trendlink.schemas.published import ALL
 
 MOST_UNFOLDED, MOST_ROWS = 30, 1000
-_CATEGORY = re.compile(r"(?:C\()?`?([^:\[(`,)]+)[^:\[]*\[(?:T\.)?([^\]]*)\]")
+_FACTOR = re.compile(r"(?:\[[^\]]*\]|[^:])+")  # of an interaction
+_CATEGORY = re.compile(r"(?:C\(([^,()]+)[^\[]*|([^\[]+))\[(?:T\.)?(.*)\]")  # as C(region, 'north')[T.south]
 _TERMS = {
     "intercept": noop("Intercept"),
     "r2": noop("Share of the variance explained"),
@@ -71,7 +72,8 @@ def _answer(scope: Scope, rows: pl.DataFrame) -> Iterator[Block]:
     # The jurisdictions stand together in each figure.
     rows = pl.concat(rows.partition_by("group_value", "versus", "term"))
     namer = _Names(scope, rows, len(setting(scope.views, f"answer {name}", "differences") or ()) > 1)
-    series = series_of(rows, changes, namer.of)
+    # The share at the highest level is also that at or above it.
+    series = list({each.name: each for each in series_of(rows, changes, namer.of)}.values())
     table = Panel(scope, series[:MOST_ROWS], cycles_of(rows)).table(
         tr("The answer to {name}", name=stored(name.replace("_", " "))), tr("Figure")
     )
@@ -98,7 +100,7 @@ class _Names:
         parts = [] if row["jurisdiction"] == ALL else [stored(row["jurisdiction"])]
         if row["versus"] is not None:
             text = (
-                noop("difference of differences, {one} and {other}")
+                noop("difference of differences ({one} against {other})")
                 if self.is_double
                 else noop("{one} over {other}")
             )
@@ -121,5 +123,11 @@ class _Names:
             return tr(_TERMS[row["term"]])
         if row["statistic"] == row["term"]:
             return self.statistics[row["term"]]
-        factors = _CATEGORY.sub(lambda match: self._label(match[1], match[2]), row["term"])
-        return stored(factors.replace(":", " × "))
+        return " × ".join(map(self._factor, _FACTOR.findall(row["term"])))
+
+    def _factor(self, text: str) -> str:
+        if (match := _CATEGORY.fullmatch(text)) is None:
+            return stored(text)
+        variable = (match[1] or match[2]).strip("`")
+        label = self._label(variable, match[3])
+        return label if label.startswith(f"{variable} ") else f"{stored(variable)}: {label}"

@@ -24,17 +24,18 @@ _GAP_MOVES = {
 }
 
 
-def leading(scopes: Sequence[Scope]) -> list[Scope]:
+def _leading(scopes: Sequence[Scope]) -> list[Scope]:
     """The composites, and the domains that are in none."""
     parts = {name for scope in scopes for name in json.loads(scope.scale["weights"] or "{}")}
     return [scope for scope in scopes if scope.domain not in parts]
 
 
-def of_population(scopes: Sequence[Scope]) -> Summary:
-    several = len(scopes) > 1
+def of_population(every: Sequence[Scope]) -> Summary:
+    scopes = _leading(every)
     changes = [
         _line(
-            scope.title if several else "", [*trend.headline(scope), *standing.in_words(scope, brief=several)]
+            scope.title if len(every) > 1 else "",
+            [*trend.headline(scope), *standing.in_words(scope, brief=len(scopes) > 1)],
         )
         for scope in scopes
     ]
@@ -51,9 +52,10 @@ def _population_chart(scopes: Sequence[Scope]) -> Chart | None:
     return beside_averages or trend.chart(scopes, tr("The mean in each cycle"))
 
 
-def of_jurisdictions(scopes: Sequence[Scope]) -> Summary:
+def of_jurisdictions(every: Sequence[Scope]) -> Summary:
+    scopes = _leading(every)
     several, panels = len(scopes) > 1, [jurisdictions.league(scope) for scope in scopes]
-    changes = [_line(panel.scope.title if several else "", _overall(panel)) for panel in panels]
+    changes = [_line(panel.scope.title if len(every) > 1 else "", _overall(panel)) for panel in panels]
     whom = [_line(panel.scope.title if several else "", _who_moved(panel)) for panel in panels]
     for grouping in groups.groupings(scopes[0]):
         if len(pairs := jurisdictions.gaps_by_pair(grouping)) == 1 and len(whom) <= MOST_LINES:
@@ -86,7 +88,12 @@ def _lead(scope: Scope, grouping: groups.Grouping, several: bool) -> str:
 def _for_whom(scopes: Sequence[Scope]) -> Iterator[Line]:
     """Where the groupings are too many, those with a changed gap come first."""
     several = len(scopes) > 1
-    every = [(scope, grouping) for scope in scopes for grouping in groups.groupings(scope)]
+    every = [
+        (scope, each)
+        for scope in scopes
+        for each in groups.groupings(scope)
+        if each.has_figures(scope.latest)
+    ]
 
     def is_steady(grouping: groups.Grouping) -> bool:
         return not any(gap.move(pair) in gaps.CHANGED for gap in grouping.gaps for pair in grouping.pairs)
@@ -103,8 +110,9 @@ def _of_grouping(grouping: groups.Grouping, brief: bool) -> Iterator[str]:
     yield from size
     if pairs and not size and not (brief and between):
         yield from groups.moves_in_words(grouping.means.series, pairs[0])
+    tested = [pair for pair in pairs if any(gap.move(pair) is not GapMove.UNTESTED for gap in between)]
     changed = [pair for pair in pairs if any(gap.move(pair) in gaps.CHANGED for gap in between)]
-    yield from gaps.moves_in_words(between, changed[:1] or pairs, 1, is_named=bool(size))
+    yield from gaps.moves_in_words(between, changed[:1] or tested or pairs[:1], 1, is_named=bool(size))
 
 
 def _groups_chart(scope: Scope) -> Chart | None:
@@ -214,7 +222,8 @@ def _some(names: Sequence[str]) -> str:
 
 
 def _gap_everywhere(between: Sequence[Gap], means: Panel) -> Iterator[str]:
-    named = [(stored(gap.series.first["jurisdiction"]), gap) for gap in between]
+    members = [gap for gap in between if not jurisdictions.is_average(means.scope, gap.series)]
+    named = [(stored(gap.series.first["jurisdiction"]), gap) for gap in members]
     sides = {name: move_of(gap.series.figures.get(means.latest)) for name, gap in named}
     for way, gap in ((Move.ROSE, between[0]), (Move.FELL, between[0].turned())):
         if names := [name for name, side in sides.items() if side is way]:

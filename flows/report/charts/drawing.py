@@ -1,5 +1,6 @@
 """What all charts share: shapes, texts and the room that they need, axes and legends."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -46,6 +47,11 @@ class Drawing:
     width: float = WIDTH
     height: float = 0
     parts: list[str] = field(default_factory=list)
+    texts: dict[str, list[str]] = field(default_factory=dict)  # by their attributes, which are written once
+
+    @property
+    def content(self) -> str:
+        return "".join([*self.parts, *(f"<g{style}>{''.join(own)}</g>" for style, own in self.texts.items())])
 
     def path(self, steps: str, colour: str, width: float = 1, dashes: str = "", fill: str = "none") -> None:
         dashed = f" stroke-dasharray='{dashes}'" if dashes else ""
@@ -69,7 +75,7 @@ class Drawing:
             " font-weight='bold'" if bold else ""
         )
         shown = escape("".join(letter if letter.isprintable() else " " for letter in text), quote=False)
-        self.parts.append(f"<text x='{x:.0f}' y='{y + 4.5:.0f}'{style}{extra}>{shown}</text>")
+        self.texts.setdefault(style + extra, []).append(f"<text x='{x:.0f}' y='{y + 4.5:.0f}'>{shown}</text>")
 
     def paragraph(self, text: str, bold: bool = False, anchor: str = "start") -> None:
         """Text across the drawing, below what it has so far."""
@@ -98,9 +104,7 @@ class Drawing:
 
     def inline(self, label: str) -> Markup:
         box, name = f"0 0 {self.width:.0f} {self.height + 2:.0f}", escape(label)
-        return Markup(
-            f"<svg viewBox='{box}' role='img' aria-label='{name}' {_FONT}>{''.join(self.parts)}</svg>"
-        )
+        return Markup(f"<svg viewBox='{box}' role='img' aria-label='{name}' {_FONT}>{self.content}</svg>")
 
 
 def as_file(title: str, panels: Sequence[Drawing], key: str) -> str:
@@ -112,12 +116,12 @@ def as_file(title: str, panels: Sequence[Drawing], key: str) -> str:
         row = panels[first : first + across]
         for k, panel in enumerate(row):
             place = f"{k * (panel.width + 16):.0f} {whole.height + 8:.0f}"
-            whole.parts.append(f"<g transform='translate({place})'>{''.join(panel.parts)}</g>")
+            whole.parts.append(f"<g transform='translate({place})'>{panel.content}</g>")
         whole.height += 12 + max(panel.height for panel in row)
     whole.paragraph(key)
     size = f"width='{whole.width + 16:.0f}' height='{whole.height + 16:.0f}'"
     paper = "<rect width='100%' height='100%' fill='#fff'/>"
-    content = f"{paper}<g transform='translate(8 8)'>{''.join(whole.parts)}</g>"
+    content = f"{paper}<g transform='translate(8 8)'>{whole.content}</g>"
     return f"<svg xmlns='http://www.w3.org/2000/svg' {size} {_FONT}>{content}</svg>"
 
 
@@ -191,15 +195,13 @@ def _letter_width(letter: str) -> float:
 
 
 def wrapped(text: str, width: float) -> list[str]:
-    """Lines no wider than this. A word that is wider is broken."""
-    lines: list[str] = []
-    for word in text.split():
-        if lines and text_width(f"{lines[-1]} {word}") <= width:
-            lines[-1] += f" {word}"
-            continue
-        lines.append("")
-        for letter in word:
-            if lines[-1] and text_width(lines[-1] + letter) > width:
+    """Lines no wider than this, broken at spaces and hyphens. A word that is wider is broken too."""
+    lines = [""]
+    for piece in re.findall(r"\S+?(?:-(?=\w)|\s+|$)", text):
+        if lines[-1] and text_width(lines[-1] + piece.rstrip()) > width:
+            lines.append("")
+        for letter in piece:
+            if lines[-1] and not letter.isspace() and text_width(lines[-1] + letter) > width:
                 lines.append("")
             lines[-1] += letter
-    return lines or [""]
+    return [line.rstrip() for line in lines]

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+STATES = ["North", "East", "South", "West"]
 MEAN = {"domain": "math", "grouping": "all", "statistic": "mean"}
 # The texts that leave their chart, or run into each other.
 MISPLACED = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
@@ -37,7 +38,7 @@ def eighty(views):
     copies = pl.DataFrame({"copy": [f" Province of the Federation {k}" for k in range(20)]})
 
     def copied(rows, column):
-        is_member = pl.col(column).is_in(["North", "East", "South", "West"])
+        is_member = pl.col(column).is_in(STATES)
         more = rows.filter(is_member).join(copies, how="cross").with_columns(pl.col(column) + pl.col("copy"))
         return pl.concat([more.drop("copy"), rows.filter(~is_member.fill_null(False))])
 
@@ -51,7 +52,9 @@ def test_ranking_and_comparisons_are_those_of_the_views(programme, views):
     page = rendered(views)
     means = view(programme, "estimates").filter(**MEAN, cycle="2023").sort("estimate", descending=True)
     (chart,) = [texts for texts in page.charts if "Mean in 2023" in texts][:1]
-    assert chart[: len(means)] == means["jurisdiction"].to_list()
+    assert [text for text in chart if text in STATES] == [
+        name for name in means["jurisdiction"] if name in STATES
+    ]
     compared = view(programme, "comparisons").filter(
         pl.col("from_cycle").is_null(), domain="math", cycle="2023"
     )
@@ -66,7 +69,10 @@ def test_ranking_and_comparisons_are_those_of_the_views(programme, views):
         difference, p_value = own.filter("versus_average")["estimate", "p_value"].row(0)
         assert from_average.split()[0] == shown(difference, 0, "+") + "*" * (p_value < 0.05)
     assert "Since 2019 the mean has risen in East and fallen in North." in page.summary
-    assert "The means of 2011, 2015 and 2019 stand as they were published." in page.summary
+    assert "“boys” was above that of “girls” in 4 jurisdictions" in page.summary  # and their average
+    assert (
+        "The means of 2011, 2015 and 2019 stand as they were published, apart from rounding." in page.summary
+    )
 
 
 def test_one_jurisdiction_stands_against_the_average(programme, views, tmp_path):
@@ -94,6 +100,22 @@ def test_one_jurisdiction_stands_against_the_average(programme, views, tmp_path)
     assert row[2].startswith(f"{slope:.0f}*")
     words = "report", programme, "--out", tmp_path / "a.html", "--jurisdiction", "Sout"
     assert "South" in trendlink(*words, status=1).err
+
+
+@pytest.mark.parametrize(
+    ("term", "name"),
+    [
+        ("sex[T.2]", "sex: boys"),
+        ("C(sex, '2')[T.1]:ses", "sex: girls × ses"),
+        ("books[T.3]", "books 3"),
+        ("share_below_poverty", "share_below_poverty"),
+    ],
+)
+def test_term_of_a_regression_is_named_by_its_labels(views, term, name):
+    slope = views["answers"].filter(jurisdiction="South", term="ses", cycle="2023")["estimate"].item()
+    page = rendered(with_rows(views, "answers", {"term": "ses"}, term=term), jurisdiction="South")
+    rows = {row[0]: row for row in page.tables["The answer to social gradient"]}
+    assert rows[f"South · {name}"][2].startswith(f"{slope:.0f}*")
 
 
 def test_suppressed_jurisdiction_is_neither_ranked_nor_counted(views):

@@ -117,7 +117,8 @@ def test_published_carried_and_computed_cycles_are_told_apart(example_views):
     )
     page = rendered(with_rows(views, "estimates", {"cycle": "2020"}, source="carried"))
     assert (
-        "The means of 2017 stand as they were published. The means of 2020 stand as they were released, "
+        "The means of 2017 stand as they were published, apart from rounding. "
+        "The means of 2020 stand as they were released, "
         "under the methods of that time."
     ) in page.summary
     rows = page.tables["Mean and standard deviation (SD) in each cycle"][1:]

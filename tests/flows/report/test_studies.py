@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from support.report import publish, report, shown
-from support.warehouse import view
+from support.warehouse import trendlink, view
 
 SHAPES = {f"{{http://www.w3.org/2000/svg}}{tag}" for tag in ("svg", "rect", "g", "path", "text")}
 SCALE = {"scale": {"mean": 500, "sd": 100, "levels": [400, 500, 600]}}
@@ -25,6 +25,16 @@ def test_one_cycle_without_groups_or_a_scale(tmp_path):
     assert "no earlier cycle to compare it with" in page.text
     assert not re.search("linking error|Groups by|Technical notes|Proficiency levels", page.text)
     assert len(page.tables["Percentiles of the population"]) == 1 + 5
+
+
+@pytest.mark.slow
+def test_command_says_how_to_get_labels_and_answers(tmp_path):
+    publish(tmp_path, ["2020"], groups=[1, 2], settings={"answers": {"spread": {"question": "score"}}})
+    printed = trendlink("report", tmp_path, "--out", tmp_path / "report.html").err
+    assert "The groups of place have numbers and no labels" in printed
+    assert "leaves out the answers to spread" in printed
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert ("place 1" in page, "Further questions" in page) == (True, False)
 
 
 @pytest.mark.slow
