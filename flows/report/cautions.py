@@ -13,6 +13,7 @@ from trendlink.flows.report.sensitivity import other_methods
 from trendlink.flows.report.series import ends
 from trendlink.schemas.published import ALL
 
+MOST_NAMES = 3
 READING = (
     noop(
         "“Significant” means that a change or a gap is too large to put down to chance: its 95% interval "
@@ -116,21 +117,18 @@ def _methods_disagree(scope: Scope) -> str | None:
 
 
 def _truncated(changes: Sequence[tuple[Scope, ViewRow]], several: bool) -> Iterator[str]:
-    names = [
-        ", ".join(
-            [
-                *([scope.title] if several else []),
-                *([stored(row["jurisdiction"])] if scope.jurisdiction is None else []),
-            ]
-        )
-        for scope, row in changes
-        if row["truncated"]
-    ]
-    if any(names):
+    def name(scope: Scope, row: ViewRow) -> str:
+        own = stored(row["jurisdiction"]) if scope.jurisdiction is None else ""
+        return f"{own} ({scope.title})" if own and several else scope.title if several else own
+
+    names = list(dict.fromkeys(name(scope, row) for scope, row in changes if row["truncated"]))
+    if len(names) > MOST_NAMES:
+        yield tr("Several linking errors were set to 0, so some changes may be less certain than they look.")
+    elif any(names):
         text = noop(
             "For {names}, a linking error was set to 0, so a change may be less certain than it looks."
         )
-        yield tr(text, names=listed(dict.fromkeys(names), 2))
+        yield tr(text, names=listed(names))
     elif names:
         yield tr("A linking error was set to 0, so a change may be less certain than it looks.")
 

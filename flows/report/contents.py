@@ -103,6 +103,6 @@ def _technical(scope: Scope) -> Iterator[Block]:
         methods += sensitivity.of_pool(scope)
     yield from section(tr("The trend under other methods"), methods)
     yield from link(scope)
-    yield from jurisdictions.unique_items(scope)
+    yield from section(tr("Unique parameters"), jurisdictions.unique_items(scope))
     if scope.jurisdiction is not None:
         yield from scales.conditioning(scope)

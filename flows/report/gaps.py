@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from trendlink.flows.report import cells
-from trendlink.flows.report.language import noop, ntr, quoted, stored, tr
+from trendlink.flows.report.language import noop, ntr, number, quoted, stored, tr
 from trendlink.flows.report.scope import Pair, ViewRow
 from trendlink.flows.report.series import Move, Series, move_of
+
+MOST_GAPS = 45  # that are named: every pair of ten groups. Sixty groups have 1,770
 
 
 class GapMove(Enum):
@@ -116,7 +118,15 @@ def _of_several(gaps: Sequence[Gap], pair: Pair, start: str, most: int) -> Itera
     changed = [gap for gap in gaps if gap.move(pair) in CHANGED]
     changed.sort(key=lambda gap: -abs(gap.series.changes[pair]["estimate"]))
     untested = sum(gap.move(pair) is GapMove.UNTESTED for gap in gaps)
-    if changed:
+    if changed and len(gaps) > MOST_GAPS:
+        yield tr(
+            "Of {total} gaps that can be tested, {changed} changed significantly since {start}; chance alone "
+            "would give about one in twenty.",
+            total=number(len(gaps) - untested),
+            changed=number(len(changed)),
+            start=start,
+        )
+    elif changed:
         yield from (gap.move_in_words(pair, start) for gap in changed[:most])
         if (more := len(changed) - most) > 0:
             yield ntr(

@@ -17,7 +17,6 @@ from trendlink.flows.report.scope import IS_GAP, Pair, Scope, Views, cycles_of
 from trendlink.flows.report.series import Move, Panel, Series, cycle_name, move_of
 from trendlink.schemas.published import ALL
 
-MOST_GAPS = 45  # every pair of ten groups; sixty groups have 1,770
 _CODE = re.compile(r"[-\d./]+")
 
 
@@ -129,7 +128,7 @@ def _blocks(scope: Scope, grouping: Grouping) -> Iterator[Block]:
     if len(between) > lines.MOST_LINES or not means.pairs:  # as their chart has them
         between = sorted(between, key=lambda gap: -(gap.series.value(means.latest) or 0))
     yield means.exhibit(means.table(tr("Mean by {grouping}", grouping=name), tr("Group")), tr("Mean"))
-    in_full = len(between) <= max(MOST_GAPS, len(means.series))
+    in_full = len(between) <= max(gaps.MOST_GAPS, len(means.series))
     yield " ".join(gaps.moves_in_words(between, grouping.pairs, 3))
     if between and in_full:
         panel = replace(means, series=[replace(gap.series, name=gap.name) for gap in between])
@@ -160,7 +159,9 @@ def gap_table(panel: Panel, between: Sequence[Gap], caption: str, what: str) -> 
             if isinstance(cell, cells.Cell)
         ]
         rows.append([*row[:kept], *changes])
-    key = [tr("A negative lead means that the second group was ahead."), table.key]
+    key = [table.key]
+    if any((each.value(cycle) or 0) < 0 for each in panel.series for cycle in panel.cycles):
+        key.insert(0, tr("A negative lead means that the second group was ahead."))
     if any(gap.move(pair) is GapMove.SHIFTED for gap in between for pair in panel.pairs):
         key.append(
             tr("Shifted: the change is significant, but the data cannot tell whether the sign has changed.")

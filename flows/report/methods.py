@@ -62,7 +62,8 @@ Options = dict[str, Any]
 
 
 def paragraph(scope: Scope) -> str:
-    linked = len(scope.with_responses) > 1
+    # A jurisdiction that took part once is on the scale by the link too.
+    linked = len(scope.shared("calibrations")) > 1
     release = scope.views["versions"]["trendlink_version"][0]
     if scope.options["conventions"] == "irtlink":
         software = tr(

@@ -59,6 +59,8 @@ def sensitivity(scope: Scope) -> Iterator[Block]:
     )
     caption = tr("The difference of each mean from that of {cycle}, by method", cycle=stored(scope.reference))
     table = _table(caption, by_cycle, cycles, "change")
+    if scope.has_jurisdictions:
+        table = replace(table, key=tr("A national link rests on this jurisdiction's own calibrations alone."))
     last = cycles[-1]
 
     def change(row: ViewRow | None, with_interval: bool) -> ViewRow | None:

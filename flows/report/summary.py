@@ -55,7 +55,9 @@ def _population_chart(scopes: Sequence[Scope]) -> Chart | None:
 def of_jurisdictions(every: Sequence[Scope]) -> Summary:
     scopes = _leading(every)
     several, panels = len(scopes) > 1, [jurisdictions.league(scope) for scope in scopes]
-    changes = [_line(panel.scope.title if len(every) > 1 else "", _overall(panel)) for panel in panels]
+    changes = [
+        _line(panel.scope.title if len(every) > 1 else "", _overall(panel, several)) for panel in panels
+    ]
     whom = [_line(panel.scope.title if several else "", _who_moved(panel)) for panel in panels]
     for grouping in groups.groupings(scopes[0]):
         if len(pairs := jurisdictions.gaps_by_pair(grouping)) == 1 and len(whom) <= MOST_LINES:
@@ -157,7 +159,7 @@ def _ranking_chart(panel: Panel, several: bool) -> Chart | None:
     return jurisdictions.ranked_chart(panel, f"{panel.scope.title}: {title}" if several else title, series)
 
 
-def _overall(panel: Panel) -> Iterator[str]:
+def _overall(panel: Panel, brief: bool) -> Iterator[str]:
     members, latest = jurisdictions.members(panel), panel.latest
     shown = [each for each in members if each.value(latest) is not None]
     if len(shown) > 1:
@@ -178,7 +180,8 @@ def _overall(panel: Panel) -> Iterator[str]:
         if all(each.move(pair) is Move.MISSING for each in members):
             yield tr("No change from {start} to {end} can be given for any of them.", **ends(pair))
     for average in jurisdictions.averages(panel)[:1]:
-        for pair in (pair for pair in panel.pairs if average.move(pair) is not Move.MISSING):
+        pairs = [pair for pair in panel.pairs if average.move(pair) is not Move.MISSING]
+        for pair in pairs[:1] if brief or all(average.move(pair) is Move.STEADY for pair in pairs) else pairs:
             yield trend.change_in_words(average, pair, average.name)
 
 

@@ -25,14 +25,14 @@ _MOVES = {
     Move.ROSE: noop("It rose by {points} from {start} to {end}."),
     Move.FELL: noop("It fell by {points} from {start} to {end}."),
     Move.SLIGHT: noop("From {start} to {end} the mean changed significantly, but by less than its rounding."),
-    Move.STEADY: noop("It does not differ significantly from that of {start}."),
-    Move.UNTESTED: noop("The means of {start} and {end} are {points} apart, which cannot be tested."),
-    Move.MISSING: noop("No change from {start} to {end} can be given."),
+    Move.STEADY: noop("It does not differ significantly from the mean of {start}."),
+    Move.UNTESTED: noop("It differs by {points} from the mean of {start}, which cannot be tested."),
+    Move.MISSING: noop("Its change since {start} cannot be given."),
 }
 _BOTH = {
     Move.ROSE: noop("It rose by {recent} from {previous}, and by {overall} from {first}."),
     Move.FELL: noop("It fell by {recent} from {previous}, and by {overall} from {first}."),
-    Move.STEADY: noop("It does not differ significantly from that of {previous} or {first}."),
+    Move.STEADY: noop("It does not differ significantly from the mean of {previous} or {first}."),
 }
 _MOVES_OF_AVERAGE = {
     Move.ROSE: noop("From {start} to {end}, {average} rose by {points}."),

@@ -43,7 +43,7 @@ def test_summary_and_errors_are_those_of_the_view(example, page):
     mean = view(example, "trend")["mean"][-1]
     assert (
         f"The mean in 2023 was {mean:.0f} points. It fell by {-recent['estimate']:.0f} points from 2020 to "
-        "2023. It does not differ significantly from that of 2017."
+        "2023. It does not differ significantly from the mean of 2017."
     ) in page.summary
     assert len(page.summary.split()) < 160
 

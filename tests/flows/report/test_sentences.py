@@ -57,12 +57,15 @@ def test_gap_widens_narrows_or_changes_sign_only_if_the_tests_say_so(
     [
         ({"estimate": 1, "p_value": 0.04}, "It rose by 1 point from 2020 to 2023."),
         ({"estimate": 0, "p_value": 0.04}, "the mean changed significantly, but by less than its rounding."),
-        ({"estimate": 25, "p_value": 0.05}, "It does not differ significantly from that of 2020 or 2017."),
+        (
+            {"estimate": 25, "p_value": 0.05},
+            "It does not differ significantly from the mean of 2020 or 2017.",
+        ),
         (
             UNKNOWN | {"estimate": -25},
-            "The means of 2020 and 2023 are 25 points apart, which cannot be tested.",
+            "It differs by 25 points from the mean of 2020, which cannot be tested.",
         ),
-        (UNKNOWN | SUPPRESSED, "No change from 2020 to 2023 can be given."),
+        (UNKNOWN | SUPPRESSED, "Its change since 2020 cannot be given."),
     ],
 )
 def test_mean_is_said_to_move_only_if_the_test_says_so(example_views, values, said):
@@ -77,7 +80,7 @@ def test_unknown_linking_error_is_explained_and_gives_no_test(example_views):
     assert not re.search(
         "fallen|risen|uncertain by about .* 2020|not changed significantly since 2020", page.summary
     )
-    assert "No gap's change since 2020 can be tested." in page.summary
+    assert "No gap's change since 2020 can be tested." in page.text
     change, interval, sampling, linking, total, _ = page.tables[ERRORS][3][1:]
     assert [float(change.replace("−", "-")) < 0, float(sampling) > 0] == [True, True]
     assert {interval, linking, total} == {" no figure^a"}

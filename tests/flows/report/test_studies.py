@@ -1,6 +1,7 @@
 """Reports of studies that are not like the example."""
 
 import re
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import polars as pl
@@ -90,7 +91,7 @@ def test_link_on_one_item_is_not_tested_and_a_later_reference_is_followed(tmp_pa
     page = reported(tmp_path, ["a", "b", "c"], edit=nearly_new, settings={"scale": {"reference": "b"}})
     trend = view(tmp_path, "trend")
     apart = shown(abs(trend["change"][2]), 2)
-    assert f"The means of b and c are {apart} points apart, which cannot be tested." in page.summary
+    assert f"It differs by {apart} points from the mean of b, which cannot be tested." in page.summary
     assert trend["reason"][2][1:] in page.summary
     assert page.tables[TREND][2][4:] == [f"{shown(trend['change'][2], 2, '+')}^a", " no figure^a"]
     assert page.tables["The difference of each mean from that of b, by method"][1][1] == shown(
@@ -114,7 +115,10 @@ def test_sixty_groups_in_eight_cycles(tmp_path):
     assert all("suppressed" in cell for cell in rows["Tiny"])
     assert "no figure" in rows["D7"][1]
     assert 'Group "D7" is absent in cycle 2003.' in page.text
-    assert any(set(groups) <= set(texts) for texts in page.charts)
+    assert any(set(groups) <= {*left, *right} for left, right in pairwise(page.charts))
+    # The groups were dealt at random, so a gap that seems to have changed is not singled out.
+    assert "chance alone" in page.summary
+    assert "The gap between" not in page.text
 
     assert "1,770 gaps" in page.text
     gaps = view(tmp_path, "estimates").filter(cycle="2021").drop_nulls("p_value")
