@@ -24,10 +24,9 @@ PREAMBLE = """# The default model under guessing
 The data come from `simulator.py`, which shares no code with the estimators: two cycles of 30 binary
 items, 20 of them common, without drift. The mean rises by 0.6 and the SD by 0.1. An item that has
 guessing has c = 0.2, and hard items have a mean difficulty of 1.5. Skewed ability has a skewness of 1 in
-both cycles. Both models use the default link, and
-neither is told the items' format. Coverage of 95% intervals is in percent, ± its Monte Carlo standard
-error, and the other figures are in SDs of the first cycle. The last column is the share of the link items
-that got the 3PL."""
+both cycles. Both models use the default link, and neither is told the items' format. Coverage of 95%
+intervals is in percent, ± its Monte Carlo standard error, and the other figures are in SDs of the first
+cycle. The last column is the share of the link items that got the 3PL."""
 
 
 def replicate(cell, first, n_sets, seed):
