@@ -49,7 +49,7 @@ class Responses(Frozen):
         """The responses of some persons to some items, both given by position."""
         return Responses(
             tuple(np.array(self.items, object)[items]),
-            self.scores[persons][:, items],
+            np.ascontiguousarray(self.scores[persons][:, items]),
             self.max_scores[items],
             None if self.fractions is None else self.fractions[items],
             None if self.omitted is None else self.omitted[persons][:, items],

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.compiled import kernel
+from irt_core._base.threads import slices
 
 METROPOLIS_STEPS = 5
 # The proposal's variance in excess of the normal approximation's, shared among the dimensions. It reaches
@@ -233,7 +234,7 @@ def products(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
     return out
 
 
-@kernel(fastmath=True, error_model="numpy")
+@kernel(fastmath=True, error_model="numpy", inline="always")
 def _interpolate(table: NDArray[np.float32], row: int, position: float) -> float:
     """A row at a fractional column, by the parabola through the nearest three; constant beyond the ends."""
     position = min(max(position, 0.0), table.shape[1] - 1.0)
@@ -254,7 +255,6 @@ def _cholesky(matrix: FloatArray) -> None:
             matrix[i, j] = np.sqrt(max(rest, 1e-12)) if i == j else rest / matrix[j, j]
 
 
-@kernel(fastmath=True, error_model="numpy")
 def draw_abilities(
     log_table: NDArray[np.float32],
     rows: IntArray,
@@ -273,16 +273,37 @@ def draw_abilities(
     acceptance and so restores the skew. `given` is (n_persons, n_given), the abilities in the first
     dimensions, on which the rest is conditioned. The persons take their random numbers in `order`.
     """
+    values, model = np.empty((len(rows), len(sigma))), (log_table, rows, nodes, prior_means, scales, sigma)
+    for chunk in slices(len(order), 2048):
+        shape = chunk.stop - chunk.start, METROPOLIS_STEPS + 1
+        normals, exponentials = rng.standard_normal((*shape, len(sigma))), rng.standard_exponential(shape)
+        _metropolis(*model, sites, given, order[chunk], normals, exponentials, values)
+    return values
+
+
+@kernel(fastmath=True, error_model="numpy")
+def _metropolis(
+    log_table: NDArray[np.float32],
+    rows: IntArray,
+    nodes: FloatArray,
+    prior_means: FloatArray,
+    scales: FloatArray,
+    sigma: FloatArray,
+    sites: FloatArray,
+    given: FloatArray,
+    persons: IntArray,
+    normals: FloatArray,
+    exponentials: FloatArray,
+    values: FloatArray,
+) -> None:
+    """Set the `values` of these `persons`, from their random numbers for each step."""
     size, n_given = len(sigma), given.shape[1]
-    values = np.empty((len(rows), size))
     mean, factor, site = np.empty(size), np.empty((size, size)), np.empty((2, size))
     normal, theta = np.empty(size), np.empty(size)
     excess = PROPOSAL_EXCESS / (size - n_given)
     lowest, spacing = nodes[0], nodes[1] - nodes[0]
-    for p in order:
-        # In one call each, since a generator's calls are costly.
-        normals = rng.standard_normal((METROPOLIS_STEPS + 1, size))
-        exponentials = rng.standard_exponential(METROPOLIS_STEPS + 1)
+    for n in range(len(persons)):
+        p = persons[n]
         for d in range(size):
             site[0, d], site[1, d] = sites[p, 0, d], sites[p, 1, d]
         _approximate(prior_means[p], scales[p], sigma, site, mean, factor, theta)
@@ -291,7 +312,7 @@ def draw_abilities(
         _cholesky(factor)
         for d in range(n_given):
             values[p, d] = given[p, d]
-            error = np.sqrt(GIVEN_VARIANCE) * normals[0, d]
+            error = np.sqrt(GIVEN_VARIANCE) * normals[n, 0, d]
             standardised = (given[p, d] + error - mean[d]) / factor[d, d]
             for i in range(d + 1, size):
                 mean[i] += factor[i, d] * standardised
@@ -299,7 +320,7 @@ def draw_abilities(
         for step in range(METROPOLIS_STEPS + 1):
             log_weight = 0.0  # of the posterior against the proposal
             for d in range(n_given, size):
-                normal[d] = width * normals[step, d]
+                normal[d] = width * normals[n, step, d]
                 ability = mean[d]
                 for k in range(n_given, d + 1):
                     ability += factor[d, k] * normal[k]
@@ -308,9 +329,8 @@ def draw_abilities(
                 if rows[p, d] >= 0:
                     log_weight += _interpolate(log_table, rows[p, d], (ability - lowest) / spacing)
                     log_weight += ability * (0.5 * site[0, d] * ability - site[1, d])
-            if step == 0 or log_weight + exponentials[step] > current:
+            if step == 0 or log_weight + exponentials[n, step] > current:
                 current = log_weight
                 for d in range(n_given, size):
                     values[p, d] = theta[d]
             width = np.sqrt(1 + excess)
-    return values

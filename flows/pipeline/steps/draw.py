@@ -38,7 +38,7 @@ class PersonsRef(NamedTuple):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Draw(Step):
     kind = "draw"
-    version = 2
+    version = 3
     follows = (Align, Background)
     effort = 20
     tables = ("conditioning",)
