@@ -55,9 +55,7 @@ def updates(study, size, rscript):
 
         dire = dire_seconds(rscript, *workload(*SIZES[0]))
         share = times[0][1] / (REGRESSIONS * dire)
-        print(
-            f"Dire takes {dire:.1f} s a regression. The first update takes {share:.0%} of {REGRESSIONS}."
-        )
+        print(f"Dire takes {dire:.1f} s a regression. The first update takes {share:.0%} of {REGRESSIONS}.")
 
 
 def cores(study, size, rscript):

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.compiled import kernel
-from irt_core._base.threads import slices
 
 METROPOLIS_STEPS = 5
 # The proposal's variance in excess of the normal approximation's, shared among the dimensions. It reaches
@@ -273,12 +272,14 @@ def draw_abilities(
     acceptance and so restores the skew. `given` is (n_persons, n_given), the abilities in the first
     dimensions, on which the rest is conditioned. The persons take their random numbers in `order`.
     """
-    values, model = np.empty((len(rows), len(sigma))), (log_table, rows, nodes, prior_means, scales, sigma)
-    for chunk in slices(len(order), 2048):
-        shape = chunk.stop - chunk.start, METROPOLIS_STEPS + 1
-        normals, exponentials = rng.standard_normal((*shape, len(sigma))), rng.standard_exponential(shape)
-        _metropolis(*model, sites, given, order[chunk], normals, exponentials, values)
-    return values
+    ranks, shape = np.empty_like(order), (len(order), METROPOLIS_STEPS + 1)
+    ranks[order] = np.arange(len(order))
+    # The numbers are moved to the persons, since visiting the persons in that order would miss the cache.
+    normals = rng.standard_normal((*shape, len(sigma))).take(ranks, axis=0)
+    exponentials = rng.standard_exponential(shape).take(ranks, axis=0)
+    return _metropolis(
+        log_table, rows, nodes, prior_means, scales, sigma, sites, given, normals, exponentials
+    )
 
 
 @kernel(fastmath=True, error_model="numpy")
@@ -291,19 +292,17 @@ def _metropolis(
     sigma: FloatArray,
     sites: FloatArray,
     given: FloatArray,
-    persons: IntArray,
     normals: FloatArray,
     exponentials: FloatArray,
-    values: FloatArray,
-) -> None:
-    """Set the `values` of these `persons`, from their random numbers for each step."""
+) -> FloatArray:
+    """The chains' last states, given each person's random numbers for each step."""
     size, n_given = len(sigma), given.shape[1]
+    values = np.empty((len(rows), size))
     mean, factor, site = np.empty(size), np.empty((size, size)), np.empty((2, size))
     normal, theta = np.empty(size), np.empty(size)
     excess = PROPOSAL_EXCESS / (size - n_given)
     lowest, spacing = nodes[0], nodes[1] - nodes[0]
-    for n in range(len(persons)):
-        p = persons[n]
+    for p in range(len(rows)):
         for d in range(size):
             site[0, d], site[1, d] = sites[p, 0, d], sites[p, 1, d]
         _approximate(prior_means[p], scales[p], sigma, site, mean, factor, theta)
@@ -312,7 +311,7 @@ def _metropolis(
         _cholesky(factor)
         for d in range(n_given):
             values[p, d] = given[p, d]
-            error = np.sqrt(GIVEN_VARIANCE) * normals[n, 0, d]
+            error = np.sqrt(GIVEN_VARIANCE) * normals[p, 0, d]
             standardised = (given[p, d] + error - mean[d]) / factor[d, d]
             for i in range(d + 1, size):
                 mean[i] += factor[i, d] * standardised
@@ -320,7 +319,7 @@ def _metropolis(
         for step in range(METROPOLIS_STEPS + 1):
             log_weight = 0.0  # of the posterior against the proposal
             for d in range(n_given, size):
-                normal[d] = width * normals[n, step, d]
+                normal[d] = width * normals[p, step, d]
                 ability = mean[d]
                 for k in range(n_given, d + 1):
                     ability += factor[d, k] * normal[k]
@@ -329,8 +328,9 @@ def _metropolis(
                 if rows[p, d] >= 0:
                     log_weight += _interpolate(log_table, rows[p, d], (ability - lowest) / spacing)
                     log_weight += ability * (0.5 * site[0, d] * ability - site[1, d])
-            if step == 0 or log_weight + exponentials[n, step] > current:
+            if step == 0 or log_weight + exponentials[p, step] > current:
                 current = log_weight
                 for d in range(n_given, size):
                     values[p, d] = theta[d]
             width = np.sqrt(1 + excess)
+    return values
