@@ -3,8 +3,9 @@ from pathlib import Path
 
 from hypothesis import settings
 
-# The test processes fill the cores already; BLAS threads on top of them only wait for each other.
+# The test processes fill the cores already; the libraries' threads on top of them only wait for each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("POLARS_MAX_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -1,6 +1,6 @@
 """The description of a stored table, from which its SQL, its views, its checks and its manual follow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,7 +10,7 @@ import polars as pl
 from trendlink.schemas.results.rounding import Rounding
 
 if TYPE_CHECKING:
-    from pandera.polars import DataFrameSchema
+    from pandera.polars import DataFrameSchema, PolarsData
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,17 @@ class Column:
         if self.on_scale:
             return Rounding.DIAGNOSTIC
         return Rounding.LOGIT if self.maximum is None else Rounding.PROPORTION
+
+    def rules(self, values: pl.Expr) -> Iterator[tuple[str, pl.Expr]]:
+        """What its values must be, and whether each is."""
+        if not self.nullable:
+            yield "must not be null", values.is_not_null()
+        if self.finite:
+            yield "must be finite", values.is_finite()
+        if self.minimum is not None:
+            yield f"must be at least {self.minimum:g}", values >= self.minimum
+        if self.maximum is not None:
+            yield f"must be at most {self.maximum:g}", values <= self.maximum
 
 
 Columns = dict[str, Column]
@@ -71,16 +82,18 @@ class StoredTable:
         # Commands that only read use the descriptions too, and are spared this import.
         import pandera.polars as pa
 
-        finite = pa.Check(lambda data: data.lazyframe.select(pl.col(data.key).is_finite()), name="finite")
-        columns = {}
-        for name, column in self.columns.items():
-            checks = [finite] if column.finite else []
-            if column.minimum is not None:
-                checks.append(pa.Check.ge(column.minimum))
-            if column.maximum is not None:
-                checks.append(pa.Check.le(column.maximum))
-            columns[name] = pa.Column(column.dtype, checks, nullable=column.nullable)
-        return pa.DataFrameSchema(columns, unique=list(self.unique), strict=True, ordered=True)
+        # One check for all columns, since pandera takes as long for each as for a million rows.
+        return pa.DataFrameSchema(checks=pa.Check(self._check_columns), unique=list(self.unique))
+
+    def _check_columns(self, data: "PolarsData") -> bool:
+        rules = (
+            holds.all().alias(f"{name} {rule}")
+            for name, column in self.columns.items()
+            for rule, holds in column.rules(pl.col(name))
+        )
+        if broken := [rule.name for rule in data.lazyframe.select(rules).collect() if not rule.item()]:
+            raise ValueError("; ".join(broken))  # pandera reports it
+        return True
 
 
 def table(description: str, keys: Sequence[str], *columns: Columns, **options: Any) -> StoredTable:
