@@ -115,12 +115,16 @@ class SamplingDesign(Frozen):
         """
         if self.changes is not None:
             return sparse.csr_array(self.changes * np.sqrt(self.factor))
-        if self.keys is None:
-            rows, n_rows = self.units % MOST_UNITS, min(int(self.units.max()) + 1, MOST_UNITS)
-        else:
-            rows, n_rows = self.keys % MOST_UNITS, MOST_UNITS
+        rows = (self.units if self.keys is None else self.keys) % MOST_UNITS
         values = self.weights * np.sqrt(self.small_sample_factor)
-        return sparse.csr_array((values, (rows, np.arange(len(rows)))), shape=(n_rows, len(rows)))
+        return sparse.csr_array((values, (rows, np.arange(len(rows)))), shape=(self.n_deviations, len(rows)))
+
+    @property
+    def n_deviations(self) -> int:
+        """The rows of `spread`."""
+        if self.changes is not None:
+            return self.n_replicates
+        return min(int(self.units.max()) + 1, MOST_UNITS) if self.keys is None else MOST_UNITS
 
     def deviations(self, values: sparse.csr_array, persons: IntArray) -> FloatArray:
         """`spread()[:, persons] @ values`, for (len(persons), k) values. Dense replicates go by school."""

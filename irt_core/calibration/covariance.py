@@ -101,7 +101,7 @@ class Sandwich:
         parts = [self.gradient_rows(place) @ rows.T for place, rows in self._places(influence, cycle)]
         if parts:
             return np.asarray(sum(parts))
-        n_rows = self._fitted.cycles[cycle].sample.design.spread().shape[0]
+        n_rows = self._fitted.cycles[cycle].sample.design.n_deviations
         return np.zeros((n_rows, len(next(iter(influence.values())))))
 
     def share(self, influence: ByStage, cycle: int) -> FloatArray:

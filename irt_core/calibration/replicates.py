@@ -14,12 +14,12 @@ from irt_core._base.arrays import BoolArray, FloatArray
 from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads, slices
 from irt_core.calibration.covariance import Sandwich
-from irt_core.calibration.stages import Fitted, Place, refit_stage
+from irt_core.calibration.stages import Fitted, Place, Stage, refit_stage
 from irt_core.engine.model import FitFailure
 
 # The most by which a step may miss its refit, as a share of a typical change. Such errors add to a standard
-# error in quadrature, so by 0.5% at most.
-AGREEMENT = 0.1
+# error in quadrature, so by about 1%.
+AGREEMENT = 0.15
 BATCH = 4  # refits in a row that must agree
 
 
@@ -56,10 +56,10 @@ def under_replicates(fitted: Fitted, c: int, sandwich: Sandwich, threads: int) -
     design, item_place = cycle.sample.design, fitted.item_places[c]
     replicates = Replicates([], np.zeros((design.n_replicates, len(cycle.data.items)), bool))
 
-    def refitted(s: int, number: int) -> FloatArray:
-        earlier = [params[number] for params in replicates.params]
+    def refitted(s: int, gradients: FloatArray, number: int) -> FloatArray:
+        earlier, weights = [params[number] for params in replicates.params], {c: design.replicate(number)}
         try:
-            params, samples = refit_stage(fitted, s, earlier, {c: design.replicate(number)})
+            params, samples = refit_stage(fitted, s, earlier, weights, gradient=gradients[number])
         except IrtError as error:
             message = f"Under replicate {number + 1} of {cycle.name}: {error}"
             raise FitFailure(message, getattr(error, "culprit", None)) from None
@@ -69,28 +69,26 @@ def under_replicates(fitted: Fitted, c: int, sandwich: Sandwich, threads: int) -
         return np.asarray(params - fitted.stages[s].solution.point.params)[None]
 
     for s, stage in enumerate(fitted.stages):
-        changes = _newton_steps(fitted, s, c, sandwich, replicates.params)
+        gradients = np.zeros((design.n_replicates, len(stage.params)))
+        if c in stage.cycles:
+            place = Place(s, stage.cycles.index(c))
+            gradients[:, fitted.part(place)] = sandwich.gradient_rows(place) / np.sqrt(design.factor)
+        changes = _newton_steps(stage, gradients, replicates.params)
         if changes.any():
             sizes = abs(changes).max(axis=1)
-            changes = refined(changes[:, None], sizes, partial(refitted, s), threads)[:, 0]
+            changes = refined(changes[:, None], sizes, partial(refitted, s, gradients), threads)[:, 0]
         replicates.params.append(stage.solution.point.params + changes)
     return replicates
 
 
-def _newton_steps(
-    fitted: Fitted, s: int, c: int, sandwich: Sandwich, earlier: list[FloatArray]
-) -> FloatArray:
-    """(n_replicates, params): the linearised changes of stage s, given the `earlier` stages' params."""
-    stage, design = fitted.stages[s], fitted.cycles[c].sample.design
-    moved, gradients = np.zeros((2, design.n_replicates, len(stage.params)))
+def _newton_steps(stage: Stage, gradients: FloatArray, earlier: list[FloatArray]) -> FloatArray:
+    """(n_replicates, params): a stage's linearised changes, from its gradients and the `earlier` params."""
+    moved = np.zeros_like(gradients)
     for held in stage.held_from:
         moved[:, held.targets] = earlier[held.stage][:, held.sources] - stage.model.fixed[held.targets]
-    if not (c in stage.cycles or moved.any()):
-        return moved
     model, hessians, inverse = stage.curvature
-    if c in stage.cycles:
-        place = Place(s, stage.cycles.index(c))
-        gradients[:, fitted.part(place)] = sandwich.gradient_rows(place) / np.sqrt(design.factor)
-    if stage.held_from:
-        gradients -= model.times(hessians, moved.T).T
-    return np.asarray(moved + gradients @ model.design @ inverse @ model.design.T)
+    if moved.any():
+        gradients = gradients - model.times(hessians, moved.T).T
+    return (
+        np.asarray(moved + gradients @ model.design @ inverse @ model.design.T) if gradients.any() else moved
+    )

@@ -18,7 +18,7 @@ from irt_core.calibration.prepare import PreparedCycle, fit_weights
 from irt_core.data.parameters import ItemParameters
 from irt_core.engine.cycle_data import CycleData
 from irt_core.engine.model import FitFailure, Model
-from irt_core.engine.optimize import Solution, maximise
+from irt_core.engine.optimize import Solution, maximise, trusted_length
 from irt_core.engine.parameterization import copy_items, rescaled, to_parameters
 
 # A refit stops when its next step is below this size, or this share of its way so far.
@@ -206,10 +206,12 @@ def refit_stage(
     earlier: Sequence[FloatArray],
     weights: Mapping[int, FloatArray],
     released: Information | None = None,
+    gradient: FloatArray | None = None,
 ) -> Refit:
     """Repeat stage s, given the `earlier` stages' params, if they, some cycles' weights or its design differ.
 
-    `released` is an information with further columns in its design, and guides the steps.
+    `released` is an information with further columns in its design, and guides the steps. `gradient` is the
+    change that the weights make in the gradient of the stage's params, if that is known.
     """
     stage = fitted.stages[s]
     model, point = stage.model, stage.solution.point
@@ -224,11 +226,17 @@ def refit_stage(
             samples[g] = samples[g].weighted(
                 fit_weights(cycle.sample, cycle.options, rows, weights[c], not stage.reporting)
             )
-    guide = released or stage.curvature
-    x = np.zeros(len(guide.inverse))
+    guide, tolerance = released or stage.curvature, REFIT_TOLERANCE
+    x, design = np.zeros(len(guide.inverse)), guide.model.design
     x[: len(point.x)] = point.x
-    model = replace(model, cycles=tuple(samples), fixed=fixed, design=guide.model.design)
-    solution = maximise(model, x, inverse=guide.inverse, tolerance=REFIT_TOLERANCE, relative=REFIT_SHARE)
+    if gradient is not None or not weights.keys() & stage.cycles:
+        # The first step then needs no pass over the persons.
+        known = point.params_gradient - model.times(guide.hessians, (fixed - model.fixed)[:, None])[:, 0]
+        step = guide.inverse @ (design.T @ (known if gradient is None else known + gradient))
+        step *= trusted_length(x, step)
+        x, tolerance = x + step, max(tolerance, REFIT_SHARE * abs(step).max())
+    model = replace(model, cycles=tuple(samples), fixed=fixed, design=design)
+    solution = maximise(model, x, inverse=guide.inverse, tolerance=tolerance, relative=REFIT_SHARE)
     return Refit(solution.point.params + model.design @ solution.step, model.cycles)
 
 

@@ -104,7 +104,7 @@ def maximise(
 
 def _search(model: Model, point: Point, step: FloatArray, slope: float) -> tuple[Point | None, int]:
     """Backtracking line search. Return the new point, if any, and the evaluations."""
-    length, rounding = _trusted_length(point.x, step), 1e-13 * abs(point.value) + 1e-11
+    length, rounding = trusted_length(point.x, step), 1e-13 * abs(point.value) + 1e-11
     for used in range(1, 13):
         trial = model.evaluate(point.x + length * step)
         if trial.value >= point.value + 1e-4 * length * slope - rounding:
@@ -113,7 +113,7 @@ def _search(model: Model, point: Point, step: FloatArray, slope: float) -> tuple
     return None, used
 
 
-def _trusted_length(x: FloatArray, step: FloatArray) -> float:
+def trusted_length(x: FloatArray, step: FloatArray) -> float:
     """At most 1, and no parameter moves by more than 1 plus half its size."""
     return 1 / max(1.0, float((np.abs(step) / (1 + 0.5 * np.abs(x))).max()))
 

@@ -86,7 +86,7 @@ class _Sums:
     """Sums over the groups of a fit, with their means and SDs profiled out."""
 
     def __init__(self, fit: MultigroupFit, members: Mapping[str, JurisdictionSample]) -> None:
-        places, n_rows = pooled_rows([member.sample.design.spread().shape[0] for member in members.values()])
+        places, n_rows = pooled_rows([member.sample.design.n_deviations for member in members.values()])
         n = fit.params.shape[1] - 2
         self.fit, self.rows_of = fit, dict(zip(members, places, strict=True))
         self.pooled, self.jacobians = mixture(fit.shares, fit.moments)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core._base.derivatives import jacobian
-from irt_core._base.threads import in_threads
+from irt_core._base.threads import in_threads, slices
 from irt_core.calibration import covariance
 from irt_core.calibration.replicates import under_replicates
 from irt_core.calibration.stages import ByStage, Fitted, Place, Stage, refit, sensitivities, without_drift
@@ -195,10 +195,21 @@ def _jackknife(
     results = in_threads(without, names, threads)
     shifts = np.array([shift for shift, _ in results]).reshape(len(names), len(trend.centre))
     raw = (shifts @ weighted.T).T @ (shifts @ weighted.T)
-    sandwich, noise = covariance.Sandwich(null), np.zeros_like(raw)
-    for _, response in results:
-        noise += sandwich.covariance({s: rows for s, rows in response.items() if rows.any()} or response)
+    noise = _noise(null, [response for _, response in results], len(raw))
     return tuple(names), shifts @ trend.jacobian.T, raw, noise
+
+
+def _noise(fitted: Fitted, responses: Sequence[ByStage], n_outputs: int) -> FloatArray:
+    """The sum of the sampling covariances of these linearised responses."""
+    sandwich, noise = covariance.Sandwich(fitted), np.zeros((n_outputs, n_outputs))
+    for piece in slices(len(responses), 32):
+        stacked = {s: np.vstack([response[s] for response in responses[piece]]) for s in responses[0]}
+        moved = {s: rows for s, rows in stacked.items() if rows.any()} or stacked
+        parts = [sandwich.deviations(moved, c) for c in range(len(fitted.cycles))]
+        for deviations in [covariance.summed(parts)] if covariance.is_dependent(fitted) else parts:
+            rows = deviations.reshape(-1, n_outputs)
+            noise += rows.T @ rows
+    return noise
 
 
 def _bank_covariance(fitted: Fitted, response: ByStage, bank: BankErrors) -> FloatArray:

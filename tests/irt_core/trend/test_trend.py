@@ -4,6 +4,7 @@ import pytest
 
 import irt_core
 from irt_core import IrtError, sampling
+from irt_core.calibration import replicates
 from irt_core.data.frames import to_samples
 from irt_core.data.sample import Responses, Sample
 from irt_core.options.analysis import Analysis
@@ -114,10 +115,10 @@ def test_recalibrated_replicates_agree_with_the_cluster_sandwich(strategy):
         },
     ]
     options = STRATEGIES[strategy]
-    sandwich, replicates = (
+    sandwich, recalibrated = (
         irt_core.estimate_trend(DATA, designs=d, threads=2, **options).changes for d in designs
     )
-    np.testing.assert_allclose(replicates["standard_error"], sandwich["standard_error"], rtol=0.04)
+    np.testing.assert_allclose(recalibrated["standard_error"], sandwich["standard_error"], rtol=0.04)
 
 
 def test_threads_change_no_figure():
@@ -288,3 +289,16 @@ def test_a_long_chain_of_constrained_fits_keeps_its_linking_error(calibration):
         found.append(irt_core.estimate_trend(data, calibration=calibration).errors.corrected[4, 4])
         true.append(data.dif_effects[:, 4].var(ddof=1) / 20)
     assert np.mean(found) ** 0.5 == pytest.approx(np.mean(true) ** 0.5, rel=0.2)
+
+
+@pytest.mark.parametrize("strategy", ["separate", "concurrent chain", "fixed"])
+def test_replicates_that_keep_their_newton_step_give_the_errors_of_full_refits(strategy, monkeypatch):
+    zones, halves = np.arange(1000) % 40, np.arange(1000) // 40 % 2
+    designs = {name: sampling.jackknife(w, zones, halves, full=False) for name, w in WEIGHTS.items()}
+    stepped = irt_core.estimate_trend(DATA, designs=designs, **STRATEGIES[strategy])
+    monkeypatch.setattr(replicates, "AGREEMENT", 0.0)
+    refitted = irt_core.estimate_trend(DATA, designs=designs, **STRATEGIES[strategy])
+    for table, column in (("changes", "standard_error"), ("item_parameters", "a_se")):
+        errors = [getattr(trend, table)[column].to_numpy() for trend in (stepped, refitted)]
+        np.testing.assert_allclose(*errors, rtol=0.02)
+    assert not stepped.changes.equals(refitted.changes)
