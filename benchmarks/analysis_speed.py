@@ -7,7 +7,7 @@ one regression on five predictors. The comparison needs R with survey and mitool
 one thread from data in memory: ours the best of five after a warm-up, and R's from one run.
 
 Then a question that needs its own plausible values is timed against the report, on both example studies:
-the CPU seconds of the whole command, as the best of three.
+the CPU seconds of the whole command, with and without its imports, as the best of three.
 """
 
 import os
@@ -19,6 +19,9 @@ import argparse
 import shutil
 import subprocess
 import tempfile
+from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +32,7 @@ from update_speed import trendlink
 import irt_core
 from irt_core import sampling
 from trendlink.flows import open_warehouse
+from trendlink.flows.cli import main
 
 PREDICTORS = "female + escs + migrant + age + interest"
 VALUES = {"score": [f"pv{m}" for m in range(1, 11)]}
@@ -100,6 +104,11 @@ def survey(frame, rscript):
     return np.array(output.split(), float)
 
 
+def quietly(words):
+    with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        assert main(list(map(str, words))) == 0
+
+
 def against_report():
     rows = []
     for name, (option, question) in DRAWN.items():
@@ -109,9 +118,13 @@ def against_report():
             with open_warehouse(study) as warehouse:
                 assert "drawn" in warehouse.analyze(question).table["plausible_values"]
             commands = ("analyze", question, study), ("report", study, "--out", Path(folder) / "report.html")
-            asked, report = (min(trendlink(*words)[1] for _ in range(3)) for words in commands)
-        rows.append((name, question, f"{asked:.2f}", f"{report:.2f}", f"{asked / report:.2f}"))
-    print_table(["Study", "Question", "analyze", "report", "Ratio"], rows)
+            times = {
+                "a new process": [min(trendlink(*words)[1] for _ in range(3)) for words in commands],
+                "after a first call": [best_of(partial(quietly, words), 4)[0] for words in commands],
+            }
+        for start, (asked, report) in times.items():
+            rows.append((name, question, start, f"{asked:.2f}", f"{report:.2f}", f"{asked / report:.2f}"))
+    print_table(["Study", "Question", "In", "analyze", "report", "Ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -67,6 +67,9 @@ def suppress(
             text, code = f"suppressed: fewer than {min_schools} schools", NullCode.TOO_FEW_SCHOOLS
         reasons.append(NullReason(text, code) if few_persons or few_schools else None)
     reasons[: len(settled)] = settled
+    # Whatever a subtraction leaves is a union of cells, so it is large enough if every cell is.
+    if not np.any(table.too_few(table.sets(np.arange(len(table.n_persons))))):
+        return reasons
     sizes, n_fixed = groups @ table.n_persons, max(len(settled), 1)
 
     def disclosure() -> IntArray | None:
