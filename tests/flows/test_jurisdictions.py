@@ -194,6 +194,25 @@ def test_a_jurisdiction_that_delivers_again_is_revised_alone(study):
 
 
 @pytest.mark.slow
+def test_a_withdrawal_and_one_jurisdictions_decision_move_no_other(study):
+    trendlink("release", "first", study)
+    before = view(study, "changes").filter(jurisdiction="C").drop("version")
+    pl.read_csv(study / "2023.csv").filter(pl.col("country") != "B").write_csv(study / "2023.csv")
+    accept_all(study)
+    unique = pl.DataFrame(
+        [{"action": "unique", "cycle": "2023", "jurisdiction": "A", "item": "I01", "reason": "adapted"}]
+    )
+    pl.concat([pl.read_csv(study / "decisions.csv"), unique], how="diagonal").write_csv(
+        study / "decisions.csv"
+    )
+    update(study, "--revise", "B is withdrawn")
+    after = view(study, "changes").filter(jurisdiction="C").drop("version")
+    assert_frame_equal(after, before, check_exact=True)
+    assert set(means(study, cycle="2023")) == {"A", "C"}
+    assert view(study, "unique_parameters").filter(jurisdiction="A")["item"].to_list() == ["I01"]
+
+
+@pytest.mark.slow
 def test_a_column_that_comes_in_a_new_file_adds_rows_and_moves_none(study):
     trendlink("release", "first", study)
     before = {name: view(study, name).drop("version", "source") for name in ("estimates", "changes")}
