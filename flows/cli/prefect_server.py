@@ -151,4 +151,6 @@ def _server_settings(server: OwnServer, listener: socket.socket, schedules: bool
         "server.services.task_run_recorder.batch_size": 100,
         "server.services.task_run_recorder.flush_interval": 1,  # Prefect cuts it to whole seconds
     }
-    return temporary_settings(values | ({} if schedules else FOR_ONE_UPDATE))
+    if not schedules:
+        values.update(FOR_ONE_UPDATE)
+    return temporary_settings(values)

@@ -23,7 +23,9 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
     if function is None:
         return partial(kernel, **options)
-    compiled = njit(**{"nogil": True, "no_cfunc_wrapper": True} | options)(function)
+    # No kernel is passed to another as a value, so none needs the wrapper for that.
+    options["no_cfunc_wrapper"] = True
+    compiled: Any = njit(nogil=True, **options)(function)
     # numba raises this where it finds no writable folder. Each process then compiles for itself.
     with suppress(RuntimeError):
         compiled._cache = _Cache(function)
