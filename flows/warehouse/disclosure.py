@@ -19,6 +19,7 @@ _SCOPE = ("analysis", "domain", "jurisdiction")
 _CYCLES = ("cycle", "from_cycle", "to_cycle")
 _GROUPS = ("group_value", "versus")
 _SIZES = ("n_persons", "from_n_persons")
+_AVERAGED = ("trend", "estimates", "changes", "answers", "answer_changes")
 _OF_THE_CYCLE = ("n_persons", "mean", "sd")  # beside `change`, the other figures compare with the reference
 
 
@@ -77,8 +78,40 @@ def persons_behind(tables: Tables, name: str, with_before: bool = False) -> pl.S
         groups = _by(groups, "cycle", "grouping", "group_value", "n_persons")
         for column in _GROUPS:
             sizes += _look_up(rows.with_columns(group_value=column), groups, "n_persons")
+    if "versus_average" in rows.columns:
+        subtracted = rows.with_columns(jurisdiction="versus")
+        sizes += _look_up(subtracted, _by(tables["trend"], "cycle", "n_persons"), "n_persons")
     unknown = pl.repeat(None, len(rows), dtype=pl.Int64)
     return pl.select(pl.min_horizontal(unknown, *sizes)).to_series()
+
+
+def with_effective_counts(tables: Tables, lineage: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """The tables in which an average of k members counts k times the persons of its smallest one.
+
+    One of those persons moves it by SD / (k n), however large the other members are. Rounded by the sum of
+    their counts, it would give a small member's figure back with further digits.
+    """
+    members = lineage.filter(step="average").select(
+        "analysis",
+        "domain",
+        average="jurisdiction",
+        jurisdiction=pl.col("settings").str.json_path_match("$.members").str.json_decode(pl.List(pl.String)),
+    )
+    members, effective = members.explode("jurisdiction"), dict(tables)
+    for name in _AVERAGED if len(members) else ():
+        rows = tables[name]
+        scope = [key for key in _SCOPE if key in rows.columns]
+        keys = [key for key in TABLES[name].unique if key not in ("version", "jurisdiction")]
+        counts = [key for key in _SIZES if key in rows.columns]
+        bounds = (
+            rows.join(members.select(*scope, "average").unique(), scope)
+            .group_by(*keys, jurisdiction="average")
+            .agg(pl.min(*counts) * pl.len())
+        )
+        keys.append("jurisdiction")
+        bounds = rows[keys].join(bounds, keys, "left", nulls_equal=True, maintain_order="left")
+        effective[name] = rows.with_columns(pl.min_horizontal(key, bounds[key]) for key in counts)
+    return effective
 
 
 def _sizes(rows: pl.DataFrame, items: pl.DataFrame, tables: Tables) -> Iterator[pl.Series]:

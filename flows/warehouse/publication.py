@@ -12,7 +12,7 @@ import polars as pl
 
 from irt_core._base.arrays import FloatArray
 from irt_core.options.reasons import Exclusion
-from trendlink.flows.warehouse.disclosure import Tables, figures_of, persons_behind
+from trendlink.flows.warehouse.disclosure import Tables, figures_of, persons_behind, with_effective_counts
 from trendlink.flows.warehouse.published_answers import ANSWERS, only_published, persons_and_sd
 from trendlink.flows.warehouse.results import Results
 from trendlink.schemas.results import TABLES
@@ -82,14 +82,14 @@ def _round_version(
         )
         for name, rows in exact.items()
     }
-    figures, steps = {}, {}
+    figures, steps, effective = {}, {}, with_effective_counts(counted, results.view("lineage"))
     for name, rows in counted.items():
         if name in ANSWERS:
-            n_persons, sd = persons_and_sd(rows, counted["answers"], scales, settings)
+            n_persons, sd = persons_and_sd(rows, effective["answers"], scales, settings)
             sizes = {False: n_persons}
         else:
             kinds = {False, *(column.since_before for column in TABLES[name].columns.values())}
-            sizes = {since: _floats(persons_behind(counted, name, since)) for since in kinds}
+            sizes = {since: _floats(persons_behind(effective, name, since)) for since in kinds}
             # Figures that other software published have no count.
             sizes = {since: np.nan_to_num(size, nan=np.inf).clip(1) for since, size in sizes.items()}
             sd = _sd_of(rows, scales)
