@@ -9,13 +9,13 @@ import polars as pl
 from trendlink.flows.report import cells, distribution, groups
 from trendlink.flows.report.blocks import Block, Cell, Chart, Row, Table, beside, folded, section
 from trendlink.flows.report.charts import rows as row_charts
-from trendlink.flows.report.charts.lines import axis_of, over_cycles
+from trendlink.flows.report.charts.lines import Line, axis_of, over_cycles
 from trendlink.flows.report.continuation import scale_sentences
 from trendlink.flows.report.gaps import Gap
 from trendlink.flows.report.language import listed, number, stored, tr
 from trendlink.flows.report.scope import Scope, ViewRow
 from trendlink.flows.report.series import LEAST_SPAN, Move, Panel, Series, estimate_of, lines_key, move_of
-from trendlink.flows.report.trend import marked_line
+from trendlink.flows.report.trend import marked_line, mean_of
 from trendlink.schemas.published import ALL
 
 MOST_IN_MATRIX = 10  # jurisdictions, whose differences still fit across a page
@@ -204,10 +204,14 @@ def _trends(panel: Panel) -> Iterator[Block]:
 
 def _small_charts(panel: Panel, shown: Sequence[Series]) -> Chart:
     """All have one number of points to the centimetre, so that their slopes can be compared."""
-    lines = [
-        marked_line(each, [cycle for cycle in panel.cycles if each.value(cycle) is not None][-1])
-        for each in shown
-    ]
+
+    def line_of(series: Series) -> Line:
+        last = panel.scope.times([cycle for cycle in panel.cycles if series.value(cycle) is not None])[-1]
+        if last != panel.latest:  # the panel has only the changes up to its own latest cycle
+            series = mean_of(panel.scope.of(series.first["jurisdiction"]), series.name)
+        return marked_line(series, last)
+
+    lines = list(map(line_of, shown))
     ends = [
         [end for p in line.points.values() for end in (p.value, p.lower, p.upper) if end is not None]
         for line in lines

@@ -118,6 +118,15 @@ def test_term_of_a_regression_is_named_by_its_labels(views, term, name):
     assert rows[f"South · {name}"][2].startswith(f"{slope:.0f}*")
 
 
+def test_jurisdiction_that_has_left_is_marked_against_its_own_last_mean(views):
+    blank = dict.fromkeys(("estimate", "lower", "upper", "p_value"))
+    views = with_rows(views, "estimates", {"jurisdiction": "East", "cycle": "2023"}, **blank)
+    views = with_rows(views, "changes", {"jurisdiction": "East", "to_cycle": "2023"}, **blank)
+    views = with_rows(views, "changes", {"jurisdiction": "East", "to_cycle": "2019"}, p_value=0.01)
+    chart = next(texts for texts in rendered(views).charts if "East" in texts and "North" not in texts)
+    assert any(text.endswith("*") for text in chart)
+
+
 def test_suppressed_jurisdiction_is_neither_ranked_nor_counted(views):
     hidden = dict.fromkeys(("estimate", "lower", "upper", "p_value")) | {"reason_code": "too_few_persons"}
     hidden["reason"] = "suppressed: fewer than 30 persons"
