@@ -9,6 +9,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from multiprocessing import current_process
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
@@ -150,7 +151,9 @@ class _Run:
         if runner.shares_memory:
             at_once = min(len(waiting), runner.threads, max(MEMORY // _largest_bytes(plan, steps), 1))
             threads = runner.threads // at_once
-            if self.pool is None and len(steps) >= MANY_STEPS and runner.threads > 1:
+            # A daemon, such as the worker of a caller's own pool, may start no processes.
+            may_start = self.pool is None and runner.threads > 1 and not current_process().daemon
+            if may_start and len(steps) >= MANY_STEPS:
                 self.pool = process_pool(runner.threads)
         refusals: dict[Step, Refusal] = {}
         try:

@@ -1,5 +1,6 @@
 """A study with jurisdictions, against known truth and against irt_core."""
 
+import multiprocessing
 import shutil
 
 import numpy as np
@@ -13,6 +14,9 @@ from support.review import accept_all
 from support.warehouse import add_lines, edit, exported, trendlink, update, view
 from trendlink import flows
 from trendlink.flows import Refusal, open_warehouse
+from trendlink.flows.pipeline import run
+from trendlink.flows.warehouse.publication import publication
+from trendlink.flows.warehouse.results import open_results
 from trendlink.schemas.results import FIGURES, TABLES
 
 MEANS = {"A": -0.5, "B": 0.0, "C": 0.5}
@@ -268,6 +272,13 @@ def test_nothing_gives_away_a_jurisdiction_that_is_too_small(published, tmp_path
     later = public["trend"].filter(jurisdiction="T", domain="all").row(-1, named=True)
     assert (later["mean"] % 2, later["mean"], later["change"]) == (0, pytest.approx(600, abs=25), None)
     assert view(study, "unit_influence").filter(jurisdiction="T", cycle="2023")["mean_shift"].count()
+    # Twice the average less A is T, so the average is rounded by twice T's persons, and not by the sum.
+    with open_results(study / "warehouse") as results:
+        rounded = publication(results)
+    rows = rounded.tables["estimates"].with_columns(step=rounded.steps["estimates"])
+    rows = rows.filter(domain="all", cycle="2023", grouping="sex", statistic="mean").drop_nulls("estimate")
+    steps = {name: rows.filter(jurisdiction=name)["step"].to_list() for name in ("A", "T", "with_it")}
+    assert steps == {"A": [1, 1, 1], "T": [5, 5, 5], "with_it": [2, 5, 5]}  # T has 110 f and 90 m
 
 
 @pytest.mark.parametrize("domain", ["all", "all/x"])
@@ -288,6 +299,18 @@ def test_an_average_has_every_figure_of_its_members(published, domain):
         assert average["standard_error"].to_list() == pytest.approx(
             members["standard_error"].to_list(), rel=tolerance
         )
+
+
+@pytest.mark.slow
+def test_a_jurisdiction_without_an_answer_is_named_also_by_a_process_that_may_start_none(study, monkeypatch):
+    monkeypatch.setattr(run, "MANY_STEPS", 3)
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    cycles = pl.concat(pl.read_csv(study / f"{cycle}.csv") for cycle in ("2019", "2023"))
+    least = cycles.filter(country="A")["books"].min()
+    add_lines(study / "study.toml", f'[answers.log]\nquestion = "score ~ log(books - ({least + 0.01}))"')
+    ran = update(study, "--threads", 2)
+    assert "A has no answer to log." in ran.out + ran.err
+    assert "A" not in view(study, "answers")["jurisdiction"]
 
 
 @pytest.mark.slow

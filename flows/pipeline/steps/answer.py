@@ -68,7 +68,10 @@ class AnswerQuestions(Step):
                 answers[name] = answer, list(planned.asked.by)
             if planned.jurisdiction is not None:
                 parts[part_name("estimates", name)] = estimates and tuple(estimates)
-        return StepOutput(as_views(answers) | parts, {"failures": failures})
+        facts: dict[str, Any] = {"failures": failures}
+        for name, why in failures.items():
+            facts.setdefault("notes", []).append(f"{self.key.jurisdiction} has no answer to {name}. {why}")
+        return StepOutput(as_views(answers) | parts, facts)
 
 
 def as_views(answers: Mapping[str, tuple["Answer", list[str]]]) -> dict[str, pl.DataFrame]:
