@@ -62,7 +62,7 @@ def decode(tree: Any, archive: ZipFile) -> Any:
                 with _PARSING, archive.open(name) as member:
                     return np.lib.format.read_array(member, allow_pickle=False)
             case {"frame": name}:
-                return pl.read_parquet(archive.read(name)) if name else pl.DataFrame()
+                return read_frame(name, archive) if name else pl.DataFrame()
             case {"sparse": arguments}:
                 from scipy.sparse import csr_array
 
@@ -79,6 +79,11 @@ def decode(tree: Any, archive: ZipFile) -> Any:
         return node
 
     return value_of(tree)
+
+
+def read_frame(name: str, archive: ZipFile) -> pl.DataFrame:
+    """Format 2 stored Parquet, which takes ten times as long as Arrow for a small table."""
+    return (pl.read_parquet if name.endswith(".parquet") else pl.read_ipc_stream)(archive.read(name))
 
 
 def digest(value: Any) -> str:
@@ -119,13 +124,16 @@ def _put_array(array: np.ndarray, archive: ZipFile) -> str:
 
 
 def _put_frame(frame: pl.DataFrame, archive: ZipFile) -> str:
-    # Parquet's bytes depend on how a frame lies in memory, so they cannot name it.
+    # A file's bytes depend on how a frame lies in memory, so they cannot name it.
     content_hash = sha256(f"{frame.schema}\n".encode())
     is_nested = any(dtype.is_nested() for dtype in frame.dtypes)
     for rows in frame.iter_slices():
         content_hash.update((rows.write_ndjson() if is_nested else rows.write_csv()).encode())
-    name = content_hash.hexdigest() + ".parquet"
+    name = content_hash.hexdigest() + ".arrows"
     if name not in archive.NameToInfo:
-        frame.write_parquet(content := io.BytesIO())
+        # The oldest layout has no shared buffers, which could hold the text of rows that were cut away.
+        frame.write_ipc_stream(
+            content := io.BytesIO(), compression="zstd", compat_level=pl.CompatLevel.oldest()
+        )
         archive.writestr(name, content.getvalue(), ZIP_STORED)
     return name

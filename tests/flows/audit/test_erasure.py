@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from support.warehouse import altered, contents, format_2_study, trendlink, update, view
+from trendlink.flows.warehouse.codec import read_frame
 
 STUDENT = "S2023-0701"
 
@@ -19,8 +20,8 @@ def files_with(study, person):
                 tables = [connection.sql("FROM persons").pl()]
         elif is_zipfile(path):
             with ZipFile(path) as archive:
-                names = [name for name in archive.namelist() if name.endswith(".parquet")]
-                tables = [pl.read_parquet(archive.read(name)) for name in names]
+                names = [name for name in archive.namelist() if name.endswith((".parquet", ".arrows"))]
+                tables = [read_frame(name, archive) for name in names]
         if any(person in table.write_ndjson() for table in tables):
             holding.append(path)
     return holding
