@@ -7,8 +7,19 @@ import polars as pl
 from irt_core.options.scale import LinkKind
 from trendlink.flows.report import cells
 from trendlink.flows.report.blocks import Block, Table, folded
-from trendlink.flows.report.language import constant, listed, sentence, stored, tr
+from trendlink.flows.report.language import constant, listed, noop, sentence, stored, tr
 from trendlink.flows.report.scope import Scope
+
+_SOURCES = {
+    LinkKind.PUBLISHED: (
+        noop("The means of {cycles} stand as they were published, apart from rounding."),
+        noop("Some means of {cycles} stand as they were published, apart from rounding."),
+    ),
+    LinkKind.CARRIED: (
+        noop("The means of {cycles} stand as they were released, under the methods of that time."),
+        noop("Some means of {cycles} stand as they were released, under the methods of that time."),
+    ),
+}
 
 
 def is_standardised(scope: Scope) -> bool:
@@ -52,17 +63,16 @@ def scale_sentences(scope: Scope) -> Iterator[str]:
 
 
 def source_sentences(scopes: list[Scope]) -> Iterator[str]:
-    published, carried = (
-        listed(dict.fromkeys(stored(cycle) for scope in scopes for cycle in scope.cycles_from(source)))
-        for source in (LinkKind.PUBLISHED, LinkKind.CARRIED)
-    )
-    if published:
-        yield tr("The means of {cycles} stand as they were published, apart from rounding.", cycles=published)
-    if carried:
-        yield tr(
-            "The means of {cycles} stand as they were released, under the methods of that time.",
-            cycles=carried,
+    for source, (of_all, of_some) in _SOURCES.items():
+        cycles = [(scope, cycle) for scope in scopes for cycle in scope.cycles_from(source)]
+        # A jurisdiction that delivered late or again has a computed mean beside the others'.
+        is_mixed = any(
+            "computed" in scope.means.filter(cycle=cycle).drop_nulls("estimate")["source"]
+            for scope, cycle in cycles
         )
+        if cycles:
+            names = listed(dict.fromkeys(stored(cycle) for _, cycle in cycles))
+            yield tr(of_some if is_mixed else of_all, cycles=names)
 
 
 def bridge_sentences(scope: Scope) -> Iterator[str]:

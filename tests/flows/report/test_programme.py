@@ -127,6 +127,11 @@ def test_jurisdiction_that_has_left_is_marked_against_its_own_last_mean(views):
     assert any(text.endswith("*") for text in chart)
 
 
+def test_a_computed_mean_among_published_ones_is_not_called_published(views):
+    views = with_rows(views, "estimates", {"jurisdiction": "East", "cycle": "2019"}, source="computed")
+    assert "Some means of 2011, 2015 and 2019 stand as they were published" in rendered(views).summary
+
+
 def test_suppressed_jurisdiction_is_neither_ranked_nor_counted(views):
     hidden = dict.fromkeys(("estimate", "lower", "upper", "p_value")) | {"reason_code": "too_few_persons"}
     hidden["reason"] = "suppressed: fewer than 30 persons"
