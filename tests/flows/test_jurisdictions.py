@@ -241,6 +241,22 @@ def test_a_column_that_comes_in_a_new_file_adds_rows_and_moves_none(study):
 
 
 @pytest.mark.slow
+def test_a_carried_cycle_is_tied_through_the_corrected_delivery(study):
+    trendlink("release", "first", study)
+    first = pl.read_csv(study / "2023.csv")
+    pl.concat([first.filter(pl.col("country") != "A"), persons(7, "A", 0.1)]).write_csv(study / "2023.csv")
+    accept_all(study)
+    update(study, "--revise", "A delivered again")
+    # The next cycle repeats the calibrated responses, and a further column has the released ones carried.
+    first.write_csv(study / "2027.csv")
+    edit(study / "study.toml", '["books"]', '["books", "theta"]')
+    accept_all(study)
+    update(study)
+    assert means(study, cycle="2023")["B"]["source"] == "carried"
+    assert means(study, "changes", from_cycle="2023")["B"]["estimate"] == pytest.approx(0, abs=0.05)
+
+
+@pytest.mark.slow
 def test_nothing_gives_away_a_jurisdiction_that_is_too_small(published, tmp_path):
     (study := tmp_path / "study").mkdir()
     write_study(study)

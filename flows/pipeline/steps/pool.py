@@ -51,16 +51,17 @@ class PoolJurisdictions(Step):
     def _of(cls, plan: Plan, link: LinkCycles) -> "PoolJurisdictions":
         scope, after = {"analysis": link.key.analysis, "domain": link.key.domain}, [link.ref()]
         calibrated = {step.cycle: step.jurisdictions for step in plan.of(Calibrate, **scope)}
-        places: dict[tuple[str, str | None], tuple[Step, PlaceJurisdiction]] = {
+        today: dict[tuple[str, str | None], tuple[Step, PlaceJurisdiction]] = {
             (step.cycle, step.key.jurisdiction): (step, step) for step in plan.of(PlaceJurisdiction, **scope)
         }
-        places |= {
+        places = today | {
             (step.cycle, step.key.jurisdiction): (step, step.place)
             for step in plan.of(PlaceSuperseded, **scope)
         }
 
-        def fits(scale: str, cycle: str, names: list[str]) -> dict[str, Ref]:
-            steps = {name: places[cycle, name] for name in names}
+        def fits(scale: str, cycle: str, names: list[str], newest: bool = False) -> dict[str, Ref]:
+            chosen = places | today if newest else places
+            steps = {name: chosen[cycle, name] for name in names}
             part = part_name("moments", scale)
             return {
                 name: step.ref(part) for name, (step, place) in steps.items() if scale in place.parameters
@@ -87,7 +88,9 @@ class PoolJurisdictions(Step):
         anchor = None
         for cycle, matched in definition.matched.items():
             if matched.kind is not LinkKind.HEADLINE:
-                anchor = AnchorRef(cycle, fits(domain, cycle, link.tying), matched.mean, matched.sd)
+                # Carried means are those of the corrected deliveries, whichever the calibration keeps.
+                tying = fits(domain, cycle, link.tying, newest=matched.kind is LinkKind.CARRIED)
+                anchor = AnchorRef(cycle, tying, matched.mean, matched.sd)
         if not (definition.matched or definition.on_bank):
             cycle = definition.reference
             anchor = AnchorRef(cycle, fits(domain, cycle, calibrated[cycle]), 0.0, 1.0)
