@@ -96,6 +96,12 @@ def write(folder, size, seed=1):
     return means
 
 
+def true_changes(means):
+    """Of these means, in points from the first cycle, whose jurisdictions together have an SD of 100."""
+    within = 0.4**2 + 0.35**2 + 0.65**2 + 0.05**2 + 0.35**2  # the parts of `sample`'s abilities
+    return 100 * (means - means[0]) / np.sqrt(within + means[0].var(axis=0))
+
+
 def sample(rng, size, means, loadings):
     """One jurisdiction's persons in one cycle, and their abilities."""
     n, n_schools = size.persons, min(150, size.persons // 20 * 2)

@@ -11,16 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import polars as pl
-from make_programme import add_sizes, sizes_of, write
+from make_programme import add_sizes, sizes_of, true_changes, write
 from timing import print_table, trendlink
+
+from trendlink.flows import open_warehouse
 
 REGRESSIONS = 30  # of Dire's, whose time is the target
 
 
 def held_back(study, size):
-    """Write one more cycle and jurisdiction than `size` has. Return the functions that deliver them."""
-    write(study, replace(size, jurisdictions=size.jurisdictions + 1, cycles=size.cycles + 1))
+    """Write one more cycle and jurisdiction than `size` has. Return the true means, and its deliveries."""
+    means = write(study, replace(size, jurisdictions=size.jurisdictions + 1, cycles=size.cycles + 1))
     *_, last, new = files = sorted(study.glob("2*.csv"))
     is_late = pl.col("country") == f"C{size.jurisdictions:02d}"
     pl.scan_csv(last, infer_schema=False).filter(is_late).sink_csv(study / "late.held")
@@ -32,14 +35,29 @@ def held_back(study, size):
     (study / "study.toml").write_text(whole["study.toml"].replace(listed, ""))
     known = {column for path in files[:-1] for column in pl.read_csv(path, n_rows=0).columns}
     pl.read_csv(study / "items.csv").filter(pl.col("item").is_in(known)).write_csv(study / "items.csv")
-    return (
+    return means[: size.cycles, : size.jurisdictions], (
         lambda: (study / "late.held").rename(study / f"{last.stem}-late.csv"),
         lambda: [(study / name).write_text(text) for name, text in whole.items()],
     )
 
 
+def print_coverage(study, truth):
+    """How often an interval holds the true change from the cycle before."""
+    with open_warehouse(study) as warehouse:
+        changes = warehouse.table("changes").filter(grouping="all", statistic="mean")
+    steps = changes.filter(pl.col("to_cycle_order") == pl.col("from_cycle_order") + 1)
+    is_average, true_steps = pl.col("jurisdiction") == "all_members", np.diff(truth, axis=0)
+    for name, rows, true in (
+        ("jurisdictions'", steps.filter(~is_average), true_steps.ravel()),
+        ("average's", steps.filter(is_average), true_steps.mean(axis=1).ravel()),
+    ):
+        lower, upper = rows.sort("to_cycle", "jurisdiction", "domain")["lower", "upper"].to_numpy().T
+        print(f"{np.mean((lower < true) & (true < upper)):.1%} of the {name} {len(true)} intervals cover.")
+
+
 def updates(study, size, rscript):
-    deliveries, times = held_back(study, size), [trendlink("update", study, "--direct")]
+    (means, deliveries), times = held_back(study, size), [trendlink("update", study, "--direct")]
+    print_coverage(study, true_changes(means))
     trendlink("release", "first", study)
     for deliver in deliveries:
         deliver()

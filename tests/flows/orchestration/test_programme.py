@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def programme(tmp_path_factory):
-    """The study after an update on one thread, and its true means."""
+    """The study after an update on one thread, and its true changes."""
     script, folder = (
         runpy.run_path(ROOT / "benchmarks/make_programme.py"),
         tmp_path_factory.mktemp("programme"),
@@ -26,7 +26,7 @@ def programme(tmp_path_factory):
     size = script["Programme"](jurisdictions=2, cycles=2, persons=1200, cluster_size=6, background=6)
     means = script["write"](folder, size)
     update(folder, "--threads", 1)
-    return folder, means
+    return folder, script["true_changes"](means)
 
 
 @pytest.fixture
@@ -40,11 +40,9 @@ def assert_same_figures(study, expected):
 
 
 def test_the_changes_are_the_true_ones(programme):
-    study, means = programme
+    study, truth = programme
     trend = view(study, "trend").filter(cycle="2003").sort("jurisdiction", "domain")[:6]
-    within = 0.4**2 + 0.35**2 + 0.65**2 + 0.05**2 + 0.35**2
-    truth = 100 * (means[1] - means[0]) / (within + means[0].var(axis=0)) ** 0.5
-    assert (abs(trend["change"].to_numpy() - truth.ravel()) < 3 * trend["total_error"].to_numpy()).all()
+    assert (abs(trend["change"].to_numpy() - truth[1].ravel()) < 3 * trend["total_error"].to_numpy()).all()
 
 
 def test_batches_in_processes_give_the_same_figures_and_show_their_progress(
