@@ -86,7 +86,12 @@ class Earlier:
         self, plan: Plan, cycle: str, before: Redelivery, today: Mapping[tuple[str, str], Score]
     ) -> tuple[Superseded, bool]:
         """The earlier deliveries that the cycle's calibrations keep, and whether any takes new ones."""
-        released = plan.inputs.released.get(cycle, ())
+        options = [analysis.jurisdictions for analysis in plan.inputs.study.analyses.values()]
+        released = [
+            name
+            for name in plan.inputs.released.get(cycle, ())
+            if not all(each and name in each.placed for each in options)
+        ]
         superseded, recalibrated = Superseded(), False
 
         def has_changed(domain: str, name: str, delivery: Delivery) -> bool:

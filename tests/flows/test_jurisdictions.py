@@ -437,9 +437,8 @@ def test_a_published_cycle_is_tied_through_the_jurisdictions_of_both_cycles(stud
     add_persons(study / "2019.csv", persons(1, "X", 0))
     frame = pl.read_csv(study / "2019.csv")
     points = 450 + 80 * pl.col("theta") + 300 * (pl.col("country") == "X")
-    frame.with_columns(pv1=points - 0.1 * pl.col("books"), pv2=points + 0.1 * pl.col("books")).write_csv(
-        study / "2019.csv"
-    )
+    values = {"pv1": points - 0.1 * pl.col("books"), "pv2": points + 0.1 * pl.col("books")}
+    frame.with_columns(**values).write_csv(study / "2019.csv")
     edit(study / "study.toml", 'files = "20*.csv"\n', "")
     edit(study / "study.toml", "[averages.three]", '[averages.three]\nmembers = ["A", "B", "C"]')
     add_lines(
@@ -454,6 +453,14 @@ def test_a_published_cycle_is_tied_through_the_jurisdictions_of_both_cycles(stud
     assert [second[name]["estimate"] for name in MEANS] == pytest.approx([434, 450, 490], abs=8)
     change = means(study, "changes")["three"]["estimate"]
     assert change == pytest.approx(second["three"]["estimate"] - first["three"]["estimate"])
+
+    # A corrects its responses and its values together, by 48 points. That is no news about B.
+    trendlink("release", "first", study)
+    corrected = pl.concat([frame.filter(pl.col("country") != "A"), persons(7, "A", 0.1)])
+    corrected.with_columns(**values).write_csv(study / "2019.csv")
+    accept_all(study)
+    update(study, "--revise", "A delivered again")
+    assert means(study, cycle="2023")["B"]["estimate"] == pytest.approx(second["B"]["estimate"], abs=2)
 
 
 @pytest.mark.slow

@@ -88,8 +88,8 @@ class PoolJurisdictions(Step):
         anchor = None
         for cycle, matched in definition.matched.items():
             if matched.kind is not LinkKind.HEADLINE:
-                # Carried means are those of the corrected deliveries, whichever the calibration keeps.
-                tying = fits(domain, cycle, link.tying, newest=matched.kind is LinkKind.CARRIED)
+                # Carried and published means go with the corrected deliveries, whichever were calibrated.
+                tying = fits(domain, cycle, link.tying, newest=True)
                 anchor = AnchorRef(cycle, tying, matched.mean, matched.sd)
         if not (definition.matched or definition.on_bank):
             cycle = definition.reference
