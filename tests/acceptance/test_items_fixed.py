@@ -22,7 +22,7 @@ OFFICIAL_READING_ERRORS = {"2009": 3.5, "2012": 4.2, "2015": 4.0}
 
 
 def figures(name, folder):
-    """For each analysis and cycle: our table, on the expected link's scale, and the expected results."""
+    """For each analysis and cycle: our tables without and with schools, and the expected results."""
     study = load_study(SHARED_DATA / name)
     items, options = read_item_table(study), replace(study.population, plausible_values=40)
     analyses = json.loads((SHARED_DATA / name / "expected.json").read_text())["analyses"]
@@ -36,11 +36,15 @@ def figures(name, folder):
             sample, link = scored.sample, analysis["links"][expected["method"]]
             parameters = irt_core.calibrate([sample], analysis["model"]).parameters
             dimension = Dimension(key, sample.scoring or sample.responses, parameters)
-            model = fit_population_model([dimension], sample.design, scored.groups, scored.covariates)
-            values = draw_plausible_values(model, options)[key]
-            moments = link["mu"][cycle.name], link["sigma"][cycle.name]
-            part = estimate_cycle(values, sample.design, scored.groups, scored.schools, *moments, [], options)
-            yield key, cycle.name, table_of(part), expected[cycle.name]
+            moments, tables = (link["mu"][cycle.name], link["sigma"][cycle.name]), []
+            for design in (irt_core.sampling.independent(sample.design.weights), sample.design):
+                model = fit_population_model([dimension], design, scored.groups, scored.covariates)
+                values = draw_plausible_values(model, options)[key]
+                part = estimate_cycle(
+                    values, sample.design, scored.groups, scored.schools, *moments, [], options
+                )
+                tables.append(table_of(part))
+            yield key, cycle.name, *tables, expected[cycle.name]
 
 
 def pairs(table, expected, group="all"):
@@ -60,11 +64,13 @@ def pairs(table, expected, group="all"):
 @pytest.mark.parametrize("name", ["pisa-tur", "eat-trends", "timss-tur-mode"])
 def test_results_with_the_items_fixed_match(name, tmp_path):
     ratios = []
-    for analysis, cycle, table, expected in figures(name, tmp_path):
+    for analysis, cycle, plain, table, expected in figures(name, tmp_path):
+        # The expected figures come from a model without schools. Forty draws leave about 0.004 of noise.
+        for row, estimate, _ in pairs(plain, expected):
+            assert row["estimate"] == pytest.approx(estimate, abs=0.02)
+        # Schoolmates add information, which moves a mean by up to 0.021 here, under any number of draws.
         for row, estimate, error in pairs(table, expected):
-            # Forty draws leave a mean about 0.004 of noise, and an error about 3%. An SD also differs a
-            # little because the expected one comes from a model without schools.
-            assert row["estimate"] == pytest.approx(estimate, abs=0.04 if row["statistic"] == "sd" else 0.02)
+            assert row["estimate"] == pytest.approx(estimate, abs=0.04)
             if error:
                 ratios.append(row["standard_error"] / error)
         if (name, analysis) == ("pisa-tur", "reading_gpcm"):

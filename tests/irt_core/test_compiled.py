@@ -1,6 +1,7 @@
 """The cache of compiled kernels, on a package of two modules in processes of their own."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -51,4 +52,4 @@ def test_a_kernel_runs_where_no_folder_can_be_written(package):
 
 def test_no_kernel_uses_numbas_own_cache():
     sources = [path for folder in ("irt_core", "flows") for path in (ROOT / folder).rglob("*.py")]
-    assert [path.name for path in sources if "cache=True" in path.read_text(encoding="utf-8")] == []
+    assert [path.name for path in sources if re.search(r"\bcache=True", path.read_text("utf-8"))] == []
