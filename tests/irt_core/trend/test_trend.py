@@ -265,17 +265,20 @@ def test_an_item_that_only_a_middle_step_drops_shows_there(options):
 
 @pytest.mark.long
 @pytest.mark.parametrize("calibration", ["concurrent", "fixed"])
-def test_under_strong_drift_the_correction_is_the_sampling_variance_of_the_shifts(calibration):
+def test_under_strong_drift_the_correction_takes_off_no_more_than_sampling_adds(calibration):
     items = ITEMS | {name: ITEMS[name] | {"a": 2.2} for name in ("I11", "I12")}
     drifted = items | {name: items[name] | {"b": items[name]["b"] + 0.8} for name in ("I11", "I12")}
-    shifts, noise = [], []
+    shifts, errors = [], []
     for seed in range(120):
         rng = np.random.default_rng(seed)
         data = [answer(items, rng.normal(size=1000), rng), answer(drifted, rng.normal(size=1000), rng)]
         trend = irt_core.estimate_trend(data, testlets=TESTLETS, calibration=calibration)
         shifts.append(trend.unit_influence.filter(group="2")["mean_shift"].to_numpy())
-        noise.append((trend.errors.raw - trend.errors.corrected)[1, 1])
-    assert np.mean(noise) == pytest.approx(5 / 6 * np.var(shifts, axis=0, ddof=1).sum(), rel=0.25)
+        errors.append((trend.errors.raw[1, 1], trend.errors.corrected[1, 1]))
+    (raw, corrected), noise = np.mean(errors, axis=0), 5 / 6 * np.var(shifts, axis=0, ddof=1).sum()
+    # The correction is the noise without drift. What drift adds to the noise is lost beside the drift itself.
+    assert noise / 2 < raw - corrected < noise
+    assert np.sqrt(corrected) == pytest.approx(np.sqrt(raw - noise), rel=0.003)
 
 
 @pytest.mark.slow
