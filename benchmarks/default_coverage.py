@@ -32,10 +32,11 @@ METHODS = {
     "purified mgm": {"dif": "purify", "link": "mgm"},
     "regularized": {"calibration": "regularized"},
 }
+THREE_DRIFTS = ("none", "normal, SD 0.2", "20% move by 0.6")
 TABLES = {  # each cell is a method, a setting, a drift and a design
     "drift": [("default", "plain", drift, design) for drift in DRIFTS for design in DESIGNS],
     "settings": [
-        ("default", setting, drift, (20, 1000)) for setting in list(SETTINGS)[1:] for drift in DRIFTS
+        ("default", setting, drift, (20, 1000)) for setting in list(SETTINGS)[1:] for drift in THREE_DRIFTS
     ],
     "selection": [
         (method, "plain", "normal, SD 0.2", design)
@@ -58,7 +59,8 @@ SETTINGS_TEXT = """## Other items, samples and lengths
 
 20 link items and 1,000 persons. Partial credit: half of the items have two or three steps. Schools: 50 of 20
 persons, an intraclass correlation of 0.2, log weights with SD 0.4, and 25 jackknife replicates. 8 cycles:
-each replaces 5 of 25 items, the drift recurs at every step, and the change is from the first to the last."""
+each replaces 5 of 25 items, the drift recurs at every step, and the change is from the first to the last.
+A data set has no interval if it is refused, as when nobody has one of an item's middle scores."""
 
 
 def changes_of(data, method, designs):
