@@ -4,7 +4,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -147,9 +147,9 @@ class _Run:
         runner, now = self.runner, turn(type(steps[0]))
         self.progress.begin(plan, steps)
         waiting, running, finished = self._batches(steps), dict[Batch, Submitted](), SimpleQueue[Batch]()
-        at_once, threads = len(plan.steps), 1
+        at_once, threads, memory = len(plan.steps), 1, _memory_of(plan, runner)
         if runner.shares_memory:
-            at_once = min(len(waiting), runner.threads, max(MEMORY // _largest_bytes(plan, steps), 1))
+            at_once = min(len(waiting), runner.threads, max(MEMORY // min(map(memory, waiting)), 1))
             threads = runner.threads // at_once
             # A daemon, such as the worker of a caller's own pool, may start no processes.
             may_start = self.pool is None and runner.threads > 1 and not current_process().daemon
@@ -158,8 +158,8 @@ class _Run:
         refusals: dict[Step, Refusal] = {}
         try:
             while waiting or running:
-                while waiting and len(running) < at_once:
-                    batch = waiting.pop(0)
+                while len(running) < at_once and (batch := _first_that_fits(waiting, running, memory)):
+                    waiting.remove(batch)
                     running[batch] = runner.submit(self._work(batch, plan.store, threads))
                     running[batch].add_done_callback(partial(_put, finished, batch))
                 try:
@@ -215,8 +215,20 @@ def _label(batch: Batch) -> str:
     return batch[0].label if len(batch) == 1 else f"{batch[0].label} and {len(batch) - 1} more"
 
 
-def _largest_bytes(plan: Plan, steps: Sequence[Step]) -> int:
-    """Roughly the memory of the largest of these steps."""
-    sizes = [sum(plan.inputs.files[name].n_bytes for name in step.files) for step in steps]
-    cells = [step.facts.get("n_cells", 0) for step in plan.steps]
-    return int(max(MEMORY_PER_FILE_BYTE * max(sizes), MEMORY_PER_CELL * max(cells), 1))
+def _memory_of(plan: Plan, runner: Runner) -> Callable[[Batch], int]:
+    """Roughly the bytes that a batch takes of this machine's memory."""
+    of_sample = MEMORY_PER_CELL * max(step.facts.get("n_cells", 1) for step in plan.steps)
+
+    def memory(batch: Batch) -> int:
+        of_files = MEMORY_PER_FILE_BYTE * sum(plan.inputs.files[name].n_bytes for name in batch[0].files)
+        return max(of_files, of_sample, 1) if runner.shares_memory else 0
+
+    return memory
+
+
+def _first_that_fits(
+    waiting: Iterable[Batch], running: Collection[Batch], memory: Callable[[Batch], int]
+) -> Batch:
+    """Empty if none does."""
+    free = MEMORY - sum(map(memory, running))
+    return next((batch for batch in waiting if not running or memory(batch) <= free), ())
