@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # A strict editable install links each file, so it is repeated when the list of files changes.
 SOURCES := $(shell find irt_core schemas sql flows data -type f ! -path '*/__pycache__/*' ! -path 'data/warehouse/*' | sort | cksum | cut -d' ' -f1)
 INSTALLED := .venv/installed-$(SOURCES)
@@ -18,13 +19,13 @@ demo: install
 	$(BIN)/trendlink demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not long"
+	$(PYTEST) -m "not long"
 
 quick: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow and not long"
+	$(PYTEST) -m "not slow and not long"
 
 long: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m long
+	$(PYTEST) -m long
 
 lint: install
 	$(BIN)/ruff check .

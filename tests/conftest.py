@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from pathlib import Path
 
 from hypothesis import settings
@@ -18,3 +19,10 @@ def pytest_addoption(parser):
         default=Path(__file__).parent / "reference" / "cases",
         help="folder with linking/cases.json and calibration/cases.json",
     )
+
+
+def pytest_collection_modifyitems(items):
+    """Files with the largest share of slow tests go first, so that no process is left with one at the end."""
+    tests = Counter(item.path for item in items)
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow[item.path] / tests[item.path])

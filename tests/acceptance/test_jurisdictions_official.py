@@ -1,7 +1,6 @@
 """Countries' official means, from their raw responses."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -17,10 +16,7 @@ pytestmark = [needs_shared_data, pytest.mark.long]
     ("study", "names", "tolerance"), [("timss-g4", None, 4), ("timss-g8", ["AUT", "NZL"], 8)]
 )
 def test_timss_2023_gives_the_official_means(study, names, tolerance, tmp_path):
-    folder = shutil.copytree(SHARED_DATA / study, tmp_path / "study")
-    # Neither the subscales nor the linking error move a mean, and they are most of the work.
-    text = re.sub("subscales = .*", "", (folder / "official.toml").read_text())
-    (folder / "official.toml").write_text(f'{text}\nle = "none"\n')
+    folder = SHARED_DATA / study
     update(folder / "official.toml", "--warehouse", tmp_path / "warehouse")
     official = json.loads((folder / "official.json").read_text())["results"]["2023"]
     found = dict(view(tmp_path, "trend").filter(cycle="2023", domain="math")["jurisdiction", "mean"].rows())

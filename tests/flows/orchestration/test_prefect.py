@@ -105,6 +105,7 @@ def test_a_refusal_reaches_the_terminal_whole_and_prefect_without_values(publish
     assert b"S2020-" not in everything_in(home)
 
 
+@pytest.mark.long
 def test_two_dask_processes_give_the_same_figures(example, unpublished, home, environment):
     pytest.importorskip("distributed")
     ran = finished(started("update", unpublished, "--dask", 2, env=environment))
