@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from functools import cache, lru_cache
@@ -44,9 +45,12 @@ def process_pool(n_processes: int) -> Executor:
     # Unlike multiprocessing, loky does not run the caller's script again in each worker.
     from loky import ProcessPoolExecutor
 
-    one_thread = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    environment = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    # loky replaces a worker that has kept this much memory, as after a large file. That is no news for users.
+    environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e9"
+    warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
     return ProcessPoolExecutor(
-        n_processes, initializer=_follow_parent, initargs=(os.getpid(),), env=one_thread
+        n_processes, initializer=_follow_parent, initargs=(os.getpid(),), env=environment
     )
 
 
