@@ -23,7 +23,7 @@ from irt_core import sampling
 # The options, and the share of mirt's time that is the target.
 ANALYSES = {
     "default": ({}, 0.2),
-    **{link: ({"link": link}, 0.2) for link in ("mgm", "haberman", "haebara", "stocking_lord")},
+    **{link: ({"link": link}, 0.2) for link in ("mgm", "haberman", "haebara", "sl")},
     "fixed": ({"calibration": "fixed"}, 0.4),
     "concurrent": ({"calibration": "concurrent"}, 0.4),
     "3pl": ({"model": "3pl"}, 0.4),
