@@ -4,6 +4,7 @@ Run it under two releases on one machine to compare them. Each time is the best 
 """
 
 import shutil
+from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +14,7 @@ from timing import print_table, trendlink
 def main(scratch):
     study, folders = scratch / "study", {"NUMBA_CACHE_DIR": "numba", "PREFECT_HOME": "prefect"}
     environment = {name: str(scratch / folder) for name, folder in folders.items()}
-    trendlink("demo", study, "--copy-only")
+    shutil.copytree(str(files("trendlink.data")), study)
 
     def update(*words):
         shutil.rmtree(study / "warehouse", ignore_errors=True)
