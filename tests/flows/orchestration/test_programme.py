@@ -35,8 +35,9 @@ def unpublished(programme, tmp_path):
 
 
 def assert_same_figures(study, expected):
+    """A process that has just compiled the kernels differs in the 13th digit from one that loads them."""
     for name in FIGURES:
-        assert_frame_equal(view(study, name), view(expected, name), check_exact=True)
+        assert_frame_equal(view(study, name), view(expected, name), rel_tol=1e-10, abs_tol=1e-10)
 
 
 def test_the_changes_are_the_true_ones(programme):
