@@ -18,7 +18,7 @@ import polars as pl
 from make_workloads import WORKLOADS, write
 from timing import print_table
 
-READ, INGEST, SCORE = "polars.read_csv", "ingest_cycle", "score_cycle"
+READ, INGEST, SCORE = "polars.read_csv", "ingest_cycle", "score"
 
 
 def measure(step, folder, target):
@@ -27,7 +27,8 @@ def measure(step, folder, target):
 
     from trendlink.flows.ingest import ingest_cycle
     from trendlink.flows.ingest.readers import read_item_table
-    from trendlink.flows.ingest.scoring import score_cycle
+    from trendlink.flows.ingest.scoring import score
+    from trendlink.flows.ingest.stored import read_stored
     from trendlink.schemas.study import load_study
 
     study = load_study(folder)
@@ -39,7 +40,7 @@ def measure(step, folder, target):
         target.unlink(missing_ok=True)
         ingest_cycle(cycle, table, target)
     else:
-        score_cycle(target, table.rules(cycle.name, "all"))
+        score(read_stored(target), table.rules(cycle.name, "all"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return time.perf_counter() - wall, time.process_time() - cpu, peak / 1e9
 

@@ -25,8 +25,9 @@ class SamplingDesign(Frozen):
 
     weights: FloatArray  # (n_persons,)
     method: str = "independent persons"  # says which sampling error a figure shows
-    # (n_replicates, n_persons): replicate weight less weight. Sparse, since a jackknife moves one zone.
-    changes: sparse.csr_array | None = None
+    # (n_replicates, n_persons or n_columns): replicate weight less weight. Sparse where a replicate moves few
+    # persons, as a jackknife's does.
+    changes: FloatArray | sparse.csr_array | None = None
     factor: float = 1.0  # variance = factor * sum of squared replicate deviations
     clusters: IntArray | None = None  # (n_persons,), numbered from 0
     # (n_persons,) non-negative keys of the persons, or of their clusters, that are equal across cycles.
@@ -34,6 +35,9 @@ class SamplingDesign(Frozen):
     keys: IntArray | None = None
     # The variance strata, which are the degrees of freedom of a replicate variance.
     strata: int | None = None
+    # (n_persons,): each person's column of dense `changes`, where many have all their weights in common, as
+    # those of a school do. A sum is then taken by column first.
+    columns: IntArray | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,29 +68,15 @@ class SamplingDesign(Frozen):
         return self.clusters if self.changes is None else self._replicate_patterns
 
     @unlocked_property
-    def distinct_changes(self) -> tuple[FloatArray | sparse.csc_array, IntArray]:
-        """The different columns of `changes`, dense unless most entries are 0, and each person's column.
-
-        The persons of a school mostly share all their weights, so a sum can be taken by school first. Persons
-        with one column have one full weight.
-        """
+    def changes_by_column(self) -> tuple[FloatArray | sparse.csc_array, IntArray]:
+        """`changes` in a layout that can be cut by column, and each person's column."""
         assert self.changes is not None
-        (n_rows, n_persons), everyone = self.changes.shape, np.arange(len(self.weights))
-        if self.changes.nnz < n_rows * n_persons / 4:
-            return sparse.csc_array(self.changes), everyone
-        is_full = self.changes.nnz == n_rows * n_persons and self.changes.has_sorted_indices
-        dense = self.changes.data.reshape(n_rows, n_persons) if is_full else self.changes.toarray()
-        projections = np.random.default_rng(0).normal(size=n_rows) @ dense + self.weights
-        distinct, columns = np.unique(projections, return_inverse=True)
-        if len(distinct) > n_persons / 4:
-            return dense, everyone
-        representative = np.empty(len(distinct), np.int64)
-        representative[columns] = everyone
-        return dense.take(representative, axis=1), columns
+        changes = self.changes if isinstance(self.changes, np.ndarray) else sparse.csc_array(self.changes)
+        return changes, np.arange(len(self.weights)) if self.columns is None else self.columns
 
     @unlocked_property
     def _replicate_patterns(self) -> IntArray:
-        changes, columns = self.distinct_changes
+        changes, columns = self.changes_by_column
         keys = np.random.default_rng(0).integers(2**48, size=self.n_replicates)
         # Replicate weights are often adjusted afresh for non-response, which moves everyone a little.
         if isinstance(changes, np.ndarray):
@@ -104,7 +94,9 @@ class SamplingDesign(Frozen):
     def replicate(self, number: int) -> FloatArray:
         """(n_persons,): the weights of one replicate."""
         assert self.changes is not None
-        return np.maximum(self.weights + self.changes[[number]].toarray()[0], 0)
+        row = self.changes[[number]]
+        changes = (row if isinstance(row, np.ndarray) else row.toarray())[0]
+        return np.maximum(self.weights + (changes if self.columns is None else changes[self.columns]), 0)
 
     def spread(self) -> sparse.csr_array:
         """Return S, (n_rows, n_persons), such that the rows of S @ u are an estimate's deviations.
@@ -114,10 +106,22 @@ class SamplingDesign(Frozen):
         the same in every cycle, and the cycles' deviations add before they are squared.
         """
         if self.changes is not None:
-            return sparse.csr_array(self.changes * np.sqrt(self.factor))
+            scaled = self.changes * np.sqrt(self.factor)
+            return sparse.csr_array(scaled if self.columns is None else scaled[:, self.columns])
         rows = (self.units if self.keys is None else self.keys) % MOST_UNITS
         values = self.weights * np.sqrt(self.small_sample_factor)
         return sparse.csr_array((values, (rows, np.arange(len(rows)))), shape=(self.n_deviations, len(rows)))
+
+    @unlocked_property
+    def factored_spread(self) -> tuple[FloatArray | None, sparse.csc_array]:
+        """M and A with `spread` = M @ A, where A sums the persons of each column. Else None and `spread`."""
+        if not isinstance(self.changes, np.ndarray):
+            return None, sparse.csc_array(self.spread())
+        columns, n_persons = self.changes_by_column[1], len(self.weights)
+        members = sparse.csc_array(
+            (np.ones(n_persons), columns, np.arange(n_persons + 1)), shape=(self.changes.shape[1], n_persons)
+        )
+        return self.changes * np.sqrt(self.factor), members
 
     @property
     def n_deviations(self) -> int:
@@ -126,20 +130,13 @@ class SamplingDesign(Frozen):
             return self.n_replicates
         return min(int(self.units.max()) + 1, MOST_UNITS) if self.keys is None else MOST_UNITS
 
-    def deviations(self, values: sparse.csr_array, persons: IntArray) -> FloatArray:
-        """`spread()[:, persons] @ values`, for (len(persons), k) values. Dense replicates go by school."""
-        changes, columns = self._spread_by_column
-        if not isinstance(changes, np.ndarray):
-            return np.asarray((sparse.csr_array(changes[:, persons]) @ values).toarray())
-        places = (columns[persons], np.arange(len(persons)))
-        members = sparse.csr_array((np.ones(len(persons)), places), shape=(len(changes), len(persons)))
-        return np.asarray(((members @ values).T @ changes).T)
-
-    @unlocked_property
-    def _spread_by_column(self) -> tuple[FloatArray | sparse.csc_array, IntArray]:
-        if self.changes is None or not isinstance((distinct := self.distinct_changes)[0], np.ndarray):
-            return sparse.csc_array(self.spread()), np.arange(len(self.weights))
-        return np.ascontiguousarray(distinct[0].T) * np.sqrt(self.factor), distinct[1]
+    def deviations(self, values: np.ndarray | sparse.csr_array, persons: IntArray | None = None) -> FloatArray:
+        """`spread()[:, persons] @ values`. By default `values` has a row for every person."""
+        mixing, members = self.factored_spread
+        sums = sparse.csr_array(members[:, persons]) @ values if persons is not None else members @ values
+        if mixing is not None:
+            return np.asarray(mixing @ sums)
+        return np.asarray(sums if isinstance(sums, np.ndarray) else sums.toarray())
 
     @property
     def is_pooled(self) -> bool:
@@ -174,29 +171,26 @@ def replicated(
         raise IrtError("Replicate weights need one row for each person and at least two columns.")
     if not factor > 0:
         raise IrtError(f"The factor of the replicate variance must be positive, not {factor}.")
-    # Column by column, so that a large table is neither copied nor searched for zeros as a whole.
-    columns = replicates.get_columns() if isinstance(replicates, pl.DataFrame) else np.asarray(replicates).T
-    dense = np.empty((len(columns), len(full)))
-    for row, column in zip(dense, columns, strict=True):
-        replicate = np.asarray(column, float)
-        if not 0 <= replicate.min(initial=0) <= replicate.max(initial=0) < np.inf:
+    # Column by column, so that a large table is not copied as a whole.
+    given = replicates.get_columns() if isinstance(replicates, pl.DataFrame) else np.asarray(replicates).T
+    rows = [np.asarray(row, float) for row in given]
+    # Persons with the same random combination of their weights have the same weights.
+    combination = full.copy()
+    for row, coefficient in zip(rows, np.random.default_rng(0).normal(size=len(rows)), strict=True):
+        if not 0 <= row.min(initial=0) <= row.max(initial=0) < np.inf:
             raise IrtError("Replicate weights must be finite and not negative.")
-        np.subtract(replicate, full, out=row)
-    changes = as_sparse(dense)
-    if changes.nnz == 0:
+        combination += coefficient * row
+    _, first, columns = np.unique(combination, return_index=True, return_inverse=True)
+    are_shared = len(first) <= len(full) / 4
+    persons = first if are_shared else slice(None)
+    changes = np.empty((len(rows), len(full[persons])))
+    for change, row in zip(changes, rows, strict=True):
+        np.subtract(row[persons], full[persons], out=change)
+    if not (n_moved := np.count_nonzero(changes)):
         raise IrtError("Every replicate weight equals the full weight. Check the replicate columns.")
-    return SamplingDesign(full, method, changes, factor)
-
-
-def as_sparse(dense: FloatArray) -> sparse.csr_array:
-    """A matrix in compressed rows. One without zeros, as Fay's changes are, is not copied."""
-    if not dense.all():
-        return sparse.csr_array(dense)
-    (n_rows, n_columns), index = dense.shape, np.dtype(np.int32 if dense.size < 2**31 else np.int64)
-    columns = np.tile(np.arange(n_columns, dtype=index), n_rows)
-    matrix = sparse.csr_array((dense.ravel(), columns, np.arange(n_rows + 1, dtype=index) * n_columns))
-    matrix.has_sorted_indices = True
-    return matrix
+    if are_shared:
+        return SamplingDesign(full, method, changes, factor, columns=columns)
+    return SamplingDesign(full, method, changes if n_moved >= changes.size / 4 else sparse.csr_array(changes), factor)
 
 
 def fay(weights: ArrayLike, replicates: ArrayLike, factor: float = 0.5) -> SamplingDesign:

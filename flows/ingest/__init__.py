@@ -1,11 +1,14 @@
 """From a cycle's files to one checked DuckDB file of persons and raw codes."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trendlink.flows.ingest.layout import placements
 from trendlink.schemas.items import ItemTable
 from trendlink.schemas.study import Cycle
+
+if TYPE_CHECKING:
+    from trendlink.flows.ingest.stored import RawCycle
 
 
 def ingest_settings(cycle: Cycle, item_table: ItemTable) -> dict[str, Any]:
@@ -15,10 +18,11 @@ def ingest_settings(cycle: Cycle, item_table: ItemTable) -> dict[str, Any]:
     return layout | {"items": placements(cycle, item_table), "required": required}
 
 
-def ingest_cycle(cycle: Cycle, item_table: ItemTable, target: Path) -> None:
+def ingest_cycle(cycle: Cycle, item_table: ItemTable, target: Path) -> "RawCycle":
     """Check the cycle's files and write `target`, which must not exist. A refusal writes nothing."""
     # Imported here, so that planning an update does not load pandera.
     from trendlink.flows.ingest.assemble import read_cycle
     from trendlink.flows.ingest.stored import write_cycle
 
-    write_cycle(read_cycle(cycle, item_table), target)
+    write_cycle(raw := read_cycle(cycle, item_table), target)
+    return raw

@@ -3,9 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
-from trendlink.flows.ingest.columns import FileColumn, person_values, read_columns
+from irt_core._base.arrays import IntArray
+from trendlink.flows.ingest.columns import FileColumn, person_places, person_values, read_columns
 from trendlink.flows.ingest.notes import Note, blank_notes
 from trendlink.flows.ingest.readers import cells
 from trendlink.flows.ingest.stored import RawCycle
@@ -83,7 +85,7 @@ def _typed(
     has_codes = len(words) or (is_whole and values["text"].str.contains("^0[0-9]").any())
     is_labelled = n_unlabelled < len(values) and n_unlabelled <= MOST_WHOLE_VALUES
     if has_codes or is_labelled or (is_whole and len(values) <= MOST_WHOLE_VALUES):
-        column = _categories(parts, person_values(parts, texts, n_persons))
+        column = _categories(parts, *person_places(parts, texts, n_persons))
     else:
         column = person_values(parts, [part.numbers(cycle) for part in parts], n_persons)
         column = without_missing_codes(parts[0].header, column, values, notes)
@@ -96,13 +98,13 @@ def _typed(
     return column
 
 
-def _categories(parts: Sequence[FileColumn], column: pl.Series) -> pl.Series:
-    categories = column.drop_nulls().unique()
+def _categories(parts: Sequence[FileColumn], values: pl.Series, places: IntArray) -> pl.Series:
+    categories = values.filter(np.bincount(places, minlength=len(values)) > 0).drop_nulls().unique()
     if len(categories) > limits.GROUPS:
         rule = f"it has {len(categories):,} categories, and a background column may have {limits.GROUPS:,}"
         fix = "Merge them or, if it holds ids or free text, leave it out of `background`."
         raise Refusal(Problem(file=parts[0].file, column=parts[0].header, rule=rule, fix=fix))
-    return column.cast(pl.Enum(sorted(categories, key=natural)))
+    return values.cast(pl.Enum(sorted(categories, key=natural)), strict=False).gather(places)
 
 
 def without_missing_codes(name: str, column: pl.Series, values: pl.DataFrame, notes: list[Note]) -> pl.Series:

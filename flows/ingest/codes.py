@@ -63,28 +63,22 @@ def wide_codes(
         return np.empty(0, np.int32), np.empty(0, np.int32)
     # One query for all columns: a query for each would cost more than reading the file.
     types = batch.schema
-    columns = [
+    columns = batch.select(
         _cells(placement, position, types[str(position)], table).alias(str(number))
         for number, (placement, position) in enumerate(located)
-    ]
-    lists = (
-        batch.select(columns)
-        .select(
-            pl.all().drop_nulls().cast(pl.String).implode(),
-            pl.all().is_not_null().arg_true().implode().name.prefix("at"),
-        )
-        .get_columns()
-    )
-    values, index = pl.concat(lists[: len(located)]), pl.concat(lists[len(located) :])
-    counts = index.list.len().to_numpy()
+    ).get_columns()
     book.with_empty_cell.update(
         (table.source.name, placement)
-        for (placement, _), count in zip(located, counts, strict=True)
-        if placement.unsure_blank and count < len(batch)
+        for (placement, _), column in zip(located, columns, strict=True)
+        if placement.unsure_blank and column.has_nulls()
     )
+    # Columns of one type become text together, and only in the cells that are filled.
+    is_mixed = len({column.dtype for column in columns}) > 1
+    values = pl.concat([column.cast(pl.String) for column in columns] if is_mixed else columns)
+    counts = [len(batch) - column.null_count() for column in columns]
     which = np.repeat(np.arange(len(located)), counts)
-    values, index = values.explode(empty_as_null=False), index.explode(empty_as_null=False)
-    return _numbered(batch, table, located, which, values, index.to_numpy(), book)
+    index = values.is_not_null().arg_true().to_numpy() - which * len(batch)
+    return _numbered(batch, table, located, which, values.drop_nulls().cast(pl.String), index, book)
 
 
 def long_codes(
@@ -157,8 +151,8 @@ def _numbered(
     """Cell k has located[which[k]], values[k] and the row index[k]. Only new pairs pass through Python."""
     if values.is_empty():
         return np.empty(0, np.int32), np.empty(0, np.int32)
-    texts = values.unique()
-    pairs = values.cast(pl.Enum(texts)).to_physical().to_numpy() + which * len(texts)
+    texts, places = cells.distinct(values)
+    pairs = places + which * len(texts)
     first = pl.Series(pairs).arg_unique().to_numpy()
     numbers = [
         book.number(located[at][0], text, table.source.name, row, table.columns[located[at][1]])

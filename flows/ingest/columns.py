@@ -78,6 +78,14 @@ def read_columns(
 
 def person_values(parts: Sequence[FileColumn], parsed: Sequence[pl.Series], n_persons: int) -> pl.Series:
     """Each stored person's value, given each part's `distinct` cells as parsed. Their rows must agree."""
+    values, places = person_places(parts, parsed, n_persons)
+    return values.gather(places)
+
+
+def person_places(
+    parts: Sequence[FileColumn], parsed: Sequence[pl.Series], n_persons: int
+) -> tuple[pl.Series, IntArray]:
+    """The same as a few values, and each person's place among them."""
     values = pl.concat(parsed)
     # Equal values get the place of the first of them, and a blank gets the place past the end.
     numbered = values.alias("value").to_frame().with_row_index("place")
@@ -91,7 +99,7 @@ def person_values(parts: Sequence[FileColumn], parsed: Sequence[pl.Series], n_pe
         differs = (of_rows < len(values)) & (of_rows != chosen[part.persons])
         part.refuse_rows(differs, "the same person has another value in another row", "Make them agree.")
         start += len(part.distinct)
-    return values.extend_constant(None, 1).gather(chosen)
+    return values.extend_constant(None, 1), chosen
 
 
 def _matching_names(
@@ -129,13 +137,11 @@ def _read_file(
 
     def distinct_cells(position: int | None) -> tuple[pl.Series, np.ndarray]:
         column = written[str(position)]
-        distinct = column.unique(maintain_order=True)
-        codes = (
-            column.rle_id() if len(distinct) == 1 else column.replace_strict(distinct, range(len(distinct)))
-        )
-        distinct = distinct.cast(pl.String) if distinct.dtype == pl.Categorical else distinct
+        distinct, codes = cells.distinct(column.to_physical())
+        if column.dtype == pl.Categorical:
+            distinct = distinct.cat.to(pl.Categorical).cast(pl.String)
         variable = None if position is None else table.variables.get(position)
-        return cells.without_missing(distinct, variable), codes.cast(pl.Int32).to_numpy()
+        return cells.without_missing(distinct, variable), codes
 
     keys = written.select(pl.lit(table.source.name).alias(FILE), pl.col(ROW).cast(pl.Int64))
     for role, position in ids.items():

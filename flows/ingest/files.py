@@ -195,8 +195,8 @@ def _without_empty_rows(
     """Drop the rows with nothing in the study's columns, however a spreadsheet padded them."""
     filled = np.zeros(len(persons), bool)
     filled[person_of] = True
-    for column in persons.drop(ROW):
-        if not filled.all():
+    for column in persons:
+        if column.name != ROW and not filled.all():
             filled |= cells.tidied(column, blanks).is_not_null().to_numpy()
     if filled.all():
         return persons, person_of

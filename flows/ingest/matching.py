@@ -1,7 +1,5 @@
 """Matches the rows of a cycle's files to persons, and puts the persons in a canonical order."""
 
-from hashlib import blake2b
-
 import numpy as np
 import polars as pl
 
@@ -9,6 +7,7 @@ from trendlink.flows.ingest.codes import Numbers
 from trendlink.flows.ingest.files import FILE
 from trendlink.flows.ingest.readers.identifiers import in_id_order
 from trendlink.flows.ingest.readers.table import ROW
+from trendlink.flows.ingest.stored import answer_sums
 from trendlink.schemas.problems import Problem, Problems
 
 
@@ -70,10 +69,8 @@ def order_by_content(
     rows: pl.DataFrame, roles: list[str], person_of: Numbers, code_ids: Numbers, codes: pl.DataFrame
 ) -> tuple[pl.DataFrame, Numbers]:
     """Persons without ids are named by their place in the files, and ordered by what their rows hold."""
-    pairs = codes.select("item", "code").iter_rows()
-    digests = b"".join(blake2b(repr(pair).encode(), digest_size=8).digest() for pair in pairs)
-    content = np.zeros(len(rows), np.uint64)
-    np.add.at(content, person_of, np.frombuffer(digests, "<u8")[code_ids])
+    responses = pl.DataFrame({"person": person_of, "code_id": code_ids})
+    content = answer_sums(codes["item", "code"].rows(), responses, len(rows))
     order = rows.select(pl.arg_sort_by(pl.lit(pl.Series(content)), *roles)).to_series().to_numpy()
     number = (pl.int_range(pl.len()).over(FILE) + 1).cast(pl.String)
     name = number if rows[FILE].n_unique() == 1 else pl.col(FILE) + ":" + number

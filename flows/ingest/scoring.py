@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from hashlib import blake2b
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -18,12 +16,12 @@ from trendlink.flows.ingest import omissions
 from trendlink.flows.ingest.groups import SEPARATOR, cross_combinations, quantile_indices, reporting_groups
 from trendlink.flows.ingest.outcomes import NOT_REACHED, OMITTED, OUTCOMES, coded_outcomes, other_outcomes
 from trendlink.flows.ingest.readers.identifiers import in_id_order
-from trendlink.flows.ingest.stored import RawCycle, read_stored
+from trendlink.flows.ingest.stored import RawCycle
 from trendlink.schemas.cycle import role_of
 from trendlink.schemas.items import Rules
 from trendlink.schemas.spelling import form_key
 
-__all__ = ["NOT_REACHED", "OMITTED", "ScoredCycle", "coded_outcomes", "group_labels", "score", "score_cycle"]
+__all__ = ["NOT_REACHED", "OMITTED", "ScoredCycle", "coded_outcomes", "group_labels", "items_read", "score"]
 
 BATCH = 2**18  # responses
 
@@ -56,22 +54,21 @@ class ScoredCycle:
         return pl.DataFrame({"person": self.ids, "weight": self.sample.design.weights})
 
 
-def score_cycle(cycle_file: Path, rules: Rules, jurisdiction: str | None = None) -> ScoredCycle:
-    """Score one domain of a stored cycle by `ItemTable.rules`. An undeclared code is refused."""
-    items = frozenset({*rules["items"], *rules["other_items"]})
-    return score(
-        (read_stored if jurisdiction is None else _read_recent)(cycle_file, items, jurisdiction), rules
-    )
-
-
-# A jurisdiction's domains are scored one after the other. A stored file's name stands for its content.
-_read_recent = lru_cache(maxsize=2)(read_stored)
+def items_read(rules: Rules) -> frozenset[str]:
+    """The items whose responses `score` needs."""
+    return frozenset({*rules["items"], *rules["other_items"]})
 
 
 def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
-    """The same for a cycle in memory."""
-    codes = _occurring(coded_outcomes(raw.codes, rules), raw)
-    items, outcomes, absent = _outcomes(raw, codes, rules)
+    """Score one domain of a cycle by `ItemTable.rules`. An undeclared code is refused."""
+    codes, others = coded_outcomes(raw.codes, rules), other_outcomes(raw.codes, rules)
+    if "jurisdiction" in raw.persons.columns:
+        # The table of codes is that of the whole cycle, and a jurisdiction has only some of them.
+        counts = np.bincount(raw.responses["code_id"].to_numpy(), minlength=len(raw.codes))
+        codes, others = (
+            each.with_columns(n=counts[each["code_id"].to_numpy()]).filter(pl.col("n") > 0) for each in (codes, others)
+        )
+    items, outcomes, absent = _outcomes(raw, codes, others, rules)
     calibration, scoring = (rules["missing"][use] for use in ("calibration", "scoring"))
     kinds = [kind for kind in ("omitted", "not_reached") if calibration[kind] != scoring[kind]]
     rules_differ = any((outcomes == OUTCOMES[kind]).any() for kind in kinds)
@@ -134,10 +131,9 @@ def group_labels(scored: ScoredCycle, stated: Mapping[str, Mapping[str, str]]) -
 
 
 def _outcomes(
-    raw: RawCycle, codes: pl.DataFrame, rules: Rules
+    raw: RawCycle, codes: pl.DataFrame, others: pl.DataFrame, rules: Rules
 ) -> tuple[tuple[str, ...], ScoreArray, BoolArray]:
     """The domain's items that anyone was given, their outcomes, and who is absent."""
-    others = _occurring(other_outcomes(raw.codes, rules), raw)
     items = _given(codes)
     if omissions.needs_whole_test(rules):
         columns, by_name = (*items, *_given(others)), rules["items"] | rules["other_items"]
@@ -157,14 +153,6 @@ def _outcomes(
         is_given = (outcomes != MISSING).any(axis=0)
         items, outcomes = tuple(compress(items, is_given)), np.ascontiguousarray(outcomes[:, is_given])
     return items, outcomes, ~present
-
-
-def _occurring(codes: pl.DataFrame, raw: RawCycle) -> pl.DataFrame:
-    """The table of codes is that of the whole cycle, and a jurisdiction has only some of them."""
-    if "jurisdiction" not in raw.persons.columns:
-        return codes
-    counts = np.bincount(raw.responses["code_id"].to_numpy(), minlength=len(raw.codes))
-    return codes.with_columns(n=counts[codes["code_id"].to_numpy()]).filter(pl.col("n") > 0)
 
 
 def _given(codes: pl.DataFrame) -> tuple[str, ...]:

@@ -1,11 +1,13 @@
 """A cycle as it is stored: enough to score it again, and to place a code, without its files."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b, sha256
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import polars as pl
 
 from trendlink.flows.ingest.notes import Note
@@ -55,6 +57,30 @@ class RawCycle:
         rows = self.persons.select("jurisdiction").with_row_index().partition_by("jurisdiction", as_dict=True)
         return {name: rows[name,]["index"] for name in sorted((str(name) for (name,) in rows), key=natural)}
 
+    def contents(self) -> dict[str, str]:
+        """By jurisdiction, a hash of all that scoring it reads. Another's persons do not enter it."""
+        keys = self.codes["item", "form", "on_form", "code"].rows()
+        replicates = self.replicates and self.replicates.model_dump(mode="json")
+        shared = [self.persons.columns, keys, self.items, replicates, self.item_sets, self.value_labels.rows()]
+        persons = self.persons.with_columns(pl.Series("answers:", answer_sums(keys, self.responses, len(self.persons))))
+        hashes = {}
+        for name, rows in self.jurisdictions.items():
+            content, own = sha256(json.dumps(shared).encode()), persons[rows]
+            content.update(own.select(~pl.selectors.float()).write_csv().encode())
+            for column in own.select(pl.selectors.float()):
+                content.update(column.to_numpy().tobytes())
+            hashes[str(name)] = content.hexdigest()
+        return hashes
+
+
+def answer_sums(codes: Sequence[object], responses: pl.DataFrame, n_persons: int) -> np.ndarray:
+    """(n_persons,): equal for persons with equal answers, as a sum of the hashes of their `codes`."""
+    digests = b"".join(blake2b(repr(code).encode(), digest_size=8).digest() for code in codes)
+    sums = np.zeros(n_persons, np.uint64)
+    for batch in responses.iter_slices(2**18):
+        np.add.at(sums, batch["person"].to_numpy(), np.frombuffer(digests, "<u8")[batch["code_id"].to_numpy()])
+    return sums
+
 
 def write_cycle(raw: RawCycle, target: Path) -> None:
     about = {
@@ -85,7 +111,10 @@ def write_cycle(raw: RawCycle, target: Path) -> None:
 def read_stored(
     file: Path, items: Collection[str] | None = None, jurisdiction: str | None = None
 ) -> RawCycle:
-    """The stored cycle or one jurisdiction of it, with the responses to these items or to all."""
+    """The stored cycle or one jurisdiction of it, with the responses to these items or to all.
+
+    Without any item, the replicate weights are left blank too.
+    """
     with duckdb.connect(file, read_only=True, config=OFFLINE) as connection:
         about = _about(connection, file)
         persons_of, values = "persons", []
@@ -94,7 +123,11 @@ def read_stored(
                 f"persons WHERE c{about['columns'].index('jurisdiction')} = ?",
                 [jurisdiction],
             )
-        persons = connection.sql(f"FROM {persons_of} ORDER BY person", params=values).pl()
+        columns = ", ".join(
+            "NULL" if items is not None and not items and name.startswith("replicate:") else f"c{number}"
+            for number, name in enumerate(about["columns"])
+        )
+        persons = connection.sql(f"SELECT person, {columns} FROM {persons_of} ORDER BY person", params=values).pl()
         rows = persons.drop_in_place("person").cast(pl.Int32)
         codes = connection.sql("FROM codes ORDER BY code_id").pl()
         wanted = codes if items is None else codes.filter(pl.col("item").is_in(list(items)))

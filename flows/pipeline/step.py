@@ -1,15 +1,18 @@
 """What every kind of step has. A kind is a subclass of `Step`, in a file of its own in steps/."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
 from trendlink.flows.warehouse.store import StepRecord, Store
 from trendlink.schemas.items import ONE_DOMAIN
 
 if TYPE_CHECKING:
     from trendlink.flows.pipeline.plan import Plan
+
+T = TypeVar("T")
 
 
 class Key(NamedTuple):
@@ -47,14 +50,29 @@ class Job:
     store: Store
     threads: int  # they share the step's work, and change no figure
     checked: set[str] = field(default_factory=set)  # the stored steps that were found intact
+    recent: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # see `reused`
 
     def load(self, ref: Ref) -> Any:
-        assert ref.step_id is not None
         assert ref.part is not None
+        return self.store.load(self._intact(ref), ref.part)
+
+    def cycle_file(self, ref: Ref) -> Path:
+        """The stored cycle of the step that has this part."""
+        return self.store.cycle_file(self._intact(ref))
+
+    def reused(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """Call a function, unless the step before this one in its batch has made the same call."""
+        if (call := (function, *arguments)) not in self.recent:
+            self.recent.clear()
+            self.recent[call] = function(*arguments)
+        return cast(T, self.recent[call])
+
+    def _intact(self, ref: Ref) -> str:
+        assert ref.step_id is not None
         if ref.step_id not in self.checked:
             self.store.check(ref.step_id)
             self.checked.add(ref.step_id)
-        return self.store.load(ref.step_id, ref.part)
+        return ref.step_id
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

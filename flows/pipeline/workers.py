@@ -25,13 +25,13 @@ T = TypeVar("T")
 
 def perform(steps: Sequence[Step], store: Store, threads: int, prefect_run: str | None, run: str) -> float:
     """Compute and store steps, and return the seconds that they took. `run` names the update."""
-    start, problems = time.monotonic(), Problems()
+    start, problems, job = time.monotonic(), Problems(), Job(store, threads, _checked(run))
     _limit_blas()
     for step in steps:
         with problems.gathering():
             try:
                 with disk_faults():
-                    output = step.run(Job(store, threads, _checked(run)))
+                    output = step.run(job)
             except IrtError as error:
                 raise Refusal(
                     Problem(rule=f'the step "{step.label}" has no result', fix=str(error))

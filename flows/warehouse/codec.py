@@ -43,8 +43,6 @@ def encode(value: Any, archive: ZipFile) -> Any:
         trees = {name: encode(getattr(value, name), archive) for name in names}
         return {"record": _record_name(value), "fields": trees}
     if getattr(value, "format", None) == "csr":
-        if 4 * value.nnz >= value.shape[0] * value.shape[1] > 0:
-            return {"columns": encode(_distinct_columns(value.toarray()), archive)}
         return {"sparse": encode([(value.data, value.indices, value.indptr), value.shape], archive)}
     raise TypeError(f"a {type(value).__name__} cannot be stored")
 
@@ -67,11 +65,6 @@ def decode(tree: Any, archive: ZipFile) -> Any:
                 from scipy.sparse import csr_array
 
                 return csr_array(*value_of(arguments))
-            case {"columns": arguments}:
-                from irt_core.sampling import as_sparse
-
-                distinct, columns = value_of(arguments)
-                return as_sparse(distinct.take(columns, axis=1))
             case {"enum": name, "value": value}:
                 return _record_class(name)(value)
             case {"record": name, "fields": trees}:
@@ -101,13 +94,6 @@ def _record_class(name: str) -> Any:
     if (place := RECORDS.get(name) or FORMAT_2_RECORDS.get(name)) is None:
         raise TypeError(f"{name} is no record that a step may store")
     return resolve_name(place)
-
-
-def _distinct_columns(matrix: np.ndarray) -> list[np.ndarray]:
-    """Those of a matrix, and which one each column is. A school's persons share their replicate weights."""
-    as_bytes = np.ascontiguousarray(matrix.T).view(f"V{matrix.itemsize * len(matrix)}").ravel()
-    _, first, columns = np.unique(as_bytes, return_index=True, return_inverse=True)
-    return [matrix.take(first, axis=1), columns.astype(np.int32)]
 
 
 def _put_array(array: np.ndarray, archive: ZipFile) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.errors import IrtError
 from irt_core._base.threads import in_threads
-from irt_core.calibration.gradients import cluster_squares, gradient_sums
+from irt_core.calibration.gradients import cluster_squares, gradient_deviations
 from irt_core.calibration.stages import ByStage, Fitted, Place
 from irt_core.data.parameters import ItemParameters, ParameterLabel
 from irt_core.engine.parameterization import parameter_jacobian
@@ -106,8 +106,9 @@ class Sandwich:
 
     def share(self, influence: ByStage, cycle: int) -> FloatArray:
         """(n_outputs, n_outputs): the covariance that comes from the sampling of one cycle."""
-        places = self._places(influence, cycle)
-        if places and self._enters_once(cycle):
+        if not (places := self._places(influence, cycle)):
+            return np.zeros((len(next(iter(influence.values()))),) * 2)
+        if self._enters_once(cycle):
             ((place, rows),) = places
             if not self._is_simple(cycle):
                 self.gradient_rows(place)
@@ -115,7 +116,7 @@ class Sandwich:
             else:
                 meat = self._fitted.stages[place.stage].curvature.hessians[place.member]
             return rows @ meat @ rows.T
-        deviations = self.deviations(influence, cycle)[: None if places else 0]
+        deviations = self.deviations(influence, cycle)
         return deviations.T @ deviations
 
     def covariance(self, influence: ByStage) -> FloatArray:
@@ -154,8 +155,8 @@ class Sandwich:
             needs_meat = self._enters_once(c) and not self._is_simple(c)
             # Pooled rows would add noise to the covariance, so its meat then comes from the units themselves.
             exact = needs_meat and design.is_pooled
-            rows, squares = gradient_sums(
-                self._fitted, place, design.spread(), with_squares=exact and design.clusters is None
+            rows, squares = gradient_deviations(
+                self._fitted, place, with_squares=exact and design.clusters is None
             )
             if exact and design.clusters is not None:
                 squares = cluster_squares(self._fitted, place, design.weights, design.clusters)

@@ -22,7 +22,7 @@ class GradientSums(NamedTuple):
 
 
 def gradient_sums(
-    fitted: Fitted, place: Place, weights: sparse.csr_array, *, with_squares: bool = False
+    fitted: Fitted, place: Place, weights: sparse.sparray, *, with_squares: bool = False
 ) -> GradientSums:
     """Sum by the rows of an (n_rows, all persons) matrix that is in the units of the design's weights."""
     stage, data = fitted.stages[place.stage], fitted.data(place)
@@ -43,6 +43,18 @@ def gradient_sums(
     return GradientSums(
         totals - np.outer(columns.sum(axis=1), mean), squares - cross - cross.T if with_squares else None
     )
+
+
+def gradient_deviations(fitted: Fitted, place: Place, *, with_squares: bool = False) -> GradientSums:
+    """Sum by the rows of the design's `spread`; first by school, where that saves work."""
+    design, part = fitted.cycles[fitted.stages[place.stage].cycles[place.member]].sample.design, fitted.part(place)
+    mixing, members = design.factored_spread
+    if mixing is None:
+        return gradient_sums(fitted, place, members, with_squares=with_squares)
+    if members.shape[0] * (part.stop - part.start) > MOST_TOTALS:
+        return gradient_sums(fitted, place, design.spread(), with_squares=with_squares)
+    totals, squares = gradient_sums(fitted, place, members, with_squares=with_squares)
+    return GradientSums(mixing @ totals, squares)
 
 
 def cluster_squares(fitted: Fitted, place: Place, weights: FloatArray, clusters: IntArray) -> FloatArray:

@@ -42,7 +42,7 @@ class CycleData:
     def weighted(self, weights: FloatArray) -> "CycleData":
         return replace(self, weights=weights, counts=category_counts(self.patterns, weights, self.max_scores))
 
-    def in_fit_weights(self, matrix: sparse.csr_array, design_weights: FloatArray) -> sparse.csc_array:
+    def in_fit_weights(self, matrix: sparse.sparray, design_weights: FloatArray) -> sparse.csc_array:
         """Cut an (n_rows, all persons) matrix to `patterns.rows`, rescaled as the design's weights were."""
         rows = self.patterns.rows
         cut, original = sparse.csc_array(matrix)[:, rows], design_weights[rows]

@@ -12,7 +12,7 @@ import numpy as np
 
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core._base.errors import IrtError
-from irt_core.calibration.gradients import gradient_sums
+from irt_core.calibration.gradients import gradient_deviations
 from irt_core.calibration.prepare import PreparedCycle, cycle_data
 from irt_core.calibration.stages import Fitted, Place, Stage
 from irt_core.calibration.strategies import constrained_model, solve
@@ -98,15 +98,15 @@ class MultigroupFit:
         group, data, part = self.groups[g], self.data(g), self.solution.model.part(g)
         stage = Stage(tuple(range(len(self.groups))), self.solution)
         fitted = Fitted(tuple(each.prepared for each in self.groups), (stage,), (), ())
-        point, spread = self._observed, group.prepared.sample.design.spread()
+        point, design = self._observed, group.prepared.sample.design
         information = bands.dense(point.band[part]) - missing_information(data, point.params[part])
-        rows = np.vstack([point.params_gradient[part], gradient_sums(fitted, Place(0, g), spread).totals])
+        rows = np.vstack([point.params_gradient[part], gradient_deviations(fitted, Place(0, g)).totals])
         unique = np.flatnonzero(np.repeat((self.sets[g] > 0) & answered(data), np.diff(self.layout.first)))
         if len(unique):
             information, rows = profiled(information, rows, unique)[:2]
-        weights, counted = group.prepared.sample.design.weights, np.zeros(spread.shape[1])
-        counted[data.patterns.rows] = 1 / weights[data.patterns.rows].sum()
-        return ProfiledDerivatives(information, rows[0], rows[1:], spread @ counted)
+        counted = np.zeros(len(design.weights))
+        counted[data.patterns.rows] = 1 / design.weights[data.patterns.rows].sum()
+        return ProfiledDerivatives(information, rows[0], rows[1:], design.deviations(counted))
 
     @cached_property
     def _observed(self) -> Point:

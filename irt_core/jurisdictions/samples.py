@@ -92,11 +92,10 @@ def split(
         raise IrtError("There must be one jurisdiction, and one language if any, for each person.")
     if sample.design.keys is not None:
         raise IrtError("Jurisdictions are independent samples, so the same persons cannot recur in them.")
-    changes = None if sample.design.changes is None else sparse.csc_array(sample.design.changes)
     answered, parts = sample.responses.answered & (sample.design.weights > 0), {}
     for name, rows in rows_by_label(jurisdictions, "jurisdiction").items():
         if answered[rows].any():
-            design = _design_of(name, sample.design, changes, rows)
+            design = _design_of(name, sample.design, rows)
             part = Sample(sample.responses.take(rows), design, sample.scoring and sample.scoring.take(rows))
             parts[name] = with_languages(part, None if languages is None else languages[rows])
     return parts
@@ -219,16 +218,17 @@ def _stacked(parts: Sequence[Responses], items: tuple[str, ...]) -> Responses:
     return Responses(items, scores, max_scores, np.max(fractions, axis=0), np.vstack(omitted))
 
 
-def _design_of(
-    name: str, design: SamplingDesign, changes: sparse.csc_array | None, rows: IntArray
-) -> SamplingDesign:
+def _design_of(name: str, design: SamplingDesign, rows: IntArray) -> SamplingDesign:
     """Replicates that move none of these persons, such as another jurisdiction's zones, are dropped."""
     part = replace(design, weights=design.weights[rows])
-    if changes is not None:
-        cut = sparse.csr_array(changes[:, rows])
+    if design.changes is not None:
+        changes, columns = design.changes_by_column
+        used, places = np.unique(columns[rows], return_inverse=True)
+        cut = changes[:, used] if isinstance(changes, np.ndarray) else sparse.csr_array(changes[:, used])
         moving = np.flatnonzero(abs(cut).sum(axis=1))
         strata = design.strata and design.strata * len(moving) // design.n_replicates
-        part, n_units = replace(part, changes=cut[moving], strata=strata), strata or len(moving)
+        part = replace(part, changes=cut[moving], strata=strata, columns=None if design.columns is None else places)
+        n_units = strata or len(moving)
     elif design.clusters is not None:
         units, clusters = np.unique(design.clusters[rows], return_inverse=True)
         part, n_units = replace(part, clusters=clusters), len(units)

@@ -10,6 +10,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import SuperLU, splu
 
 from irt_core._base.arrays import FloatArray, Frozen, IntArray
+from irt_core._base.compiled import kernel
 from irt_core._base.errors import IrtError
 from irt_core._base.frames import as_strings
 from irt_core._base.threads import slices
@@ -157,6 +158,40 @@ class Components(Frozen):
     # (n_variables,): the share of each variable's variance that the components and the direct columns hold.
     # NaN for a constant.
     variance_kept: FloatArray
+
+    def times(self, coefficients: FloatArray) -> FloatArray:
+        """ZB for (n_components, k) coefficients."""
+        products = np.zeros((len(self.scores), coefficients.shape[1]))
+        if self.scores.size:
+            _row_products(self.scores, coefficients.T.copy(), products)
+        return products
+
+    def sums(self, values: FloatArray) -> FloatArray:
+        """Z′Y for (n_persons, k) values."""
+        sums = np.zeros((values.shape[1], self.scores.shape[1]))
+        if self.scores.size:
+            _add_weighted_rows(self.scores, np.require(values, requirements="CW"), sums)
+        return sums.T
+
+
+# With a few dimensions these two take a third of the time of BLAS, which first copies the large matrix.
+@kernel(fastmath=True)
+def _row_products(matrix: FloatArray, vectors: FloatArray, products: FloatArray) -> None:
+    for p in range(len(matrix)):
+        for d in range(len(vectors)):
+            total = 0.0
+            for k in range(matrix.shape[1]):
+                total += matrix[p, k] * vectors[d, k]
+            products[p, d] = total
+
+
+@kernel(fastmath=True)
+def _add_weighted_rows(matrix: FloatArray, weights: FloatArray, sums: FloatArray) -> None:
+    for p in range(len(matrix)):
+        for d in range(len(sums)):
+            weight = weights[p, d]
+            for k in range(matrix.shape[1]):
+                sums[d, k] += weight * matrix[p, k]
 
 
 def principal_components(background: Sequence[pl.Series], direct: Columns) -> Components:

@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-from scipy import linalg
 
 from irt_core._base.arrays import FloatArray
 
@@ -85,7 +84,7 @@ def shrinkage_step(
         inverse = np.linalg.inv(basis)
         squares = (means.T / variances) @ means + inverse @ guess @ inverse.T
         root = np.sqrt(1 + (1 - posterior / variances[:, None]).sum(axis=0))
-        eigenvalues, vectors = linalg.eigh(squares * np.outer(root, root))
+        eigenvalues, vectors = np.linalg.eigh(squares * np.outer(root, root))
         half = (basis / root) @ vectors * eigenvalues**0.25
         omega = half @ half.T
     return omega

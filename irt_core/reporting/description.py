@@ -67,7 +67,7 @@ def selective_dimensions(model: PopulationModel, design: SamplingDesign) -> Iter
     A trend rests on a domain's takers, and the values of everyone are mapped to it. That is right only if
     those who lack the domain are like them.
     """
-    answered, spread = model.answered & (model.weights > 0)[:, None], design.spread()
+    answered = model.answered & (model.weights > 0)[:, None]
     weights, size = design.weights[model.took_part], len(model.dimensions)
     sds = np.sqrt(model.population_covariance.diagonal()) / model.likelihoods.unit
     abilities = model.regression.derivatives.posterior_means / sds
@@ -83,7 +83,7 @@ def selective_dimensions(model: PopulationModel, design: SamplingDesign) -> Iter
             difference += sign * mean
             influence[model.took_part] += sign * side * (abilities[:, e] - mean) / weights[side].sum()
         to_beat = abs(largest[d].difference) if d in largest else LEAST_DIFFERENCE
-        if abs(difference) > max(to_beat, limit * np.linalg.norm(spread @ influence)):
+        if abs(difference) > max(to_beat, limit * np.linalg.norm(design.deviations(influence))):
             share = float(weights[~answered[:, d]].sum() / weights.sum())
             largest[d] = SelectiveDomain(model.dimensions[d], model.dimensions[e], share, difference)
     yield from largest.values()

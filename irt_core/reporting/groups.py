@@ -30,11 +30,11 @@ class Grouping(Frozen):
     def of(cls, column: pl.Series) -> "Grouping":
         if isinstance(column.dtype, pl.Enum):
             # Its few categories are numbered in place of its many cells.
-            places = column.to_physical().cast(pl.Int64).fill_null(BLANK).to_numpy()
-            used = np.flatnonzero(np.bincount(places - BLANK)[1:])
-            texts = column.dtype.categories.gather(used).to_list()
+            places = np.nan_to_num(column.to_physical().to_numpy(), nan=BLANK).astype(np.int64)
+            used, categories = np.flatnonzero(np.bincount(places - BLANK)[1:]), column.dtype.categories.to_list()
+            texts = [categories[place] for place in used]
             labels = sorted(filter(None, texts), key=natural)
-            numbers, number_of = np.full(len(column.dtype.categories) + 1, BLANK), dict(zip(labels, count()))
+            numbers, number_of = np.full(len(categories) + 1, BLANK), dict(zip(labels, count()))
             numbers[used] = [number_of.get(text, BLANK) for text in texts]
             return cls(column.name, tuple(labels), numbers[places])
         text = as_strings(column).replace("", None)

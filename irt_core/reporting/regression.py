@@ -105,7 +105,7 @@ class LatentRegression(Frozen):
         if len(components.variances):
             # Through the persons, so that it depends neither on the components' signs nor on their order.
             root = np.sqrt(self.predictors.weights / self.predictors.weights.sum())[:, None]
-            normal = components.scores.T @ (root * noise[:, 1:])
+            normal = components.sums(root * noise[:, 1:])
             prior_scores = np.linalg.solve(np.linalg.cholesky(at.omega).T, normal.T).T
             scores[self.predictors.direct.width :] += prior_scores / np.sqrt(components.variances[:, None])
         scale_scores = None
@@ -299,14 +299,11 @@ def _mean_inverse(informations: FloatArray, weights: FloatArray) -> FloatArray:
 
 def _mean_times(predictors: Predictors, coefficients: FloatArray) -> FloatArray:
     split = predictors.direct.width
-    means = predictors.direct.times(coefficients[:split])
-    if len(coefficients) > split:
-        means += predictors.components.scores @ coefficients[split:]
-    return means
+    return predictors.direct.times(coefficients[:split]) + predictors.components.times(coefficients[split:])
 
 
 def _mean_sums(predictors: Predictors, values: FloatArray) -> FloatArray:
-    return np.concatenate([predictors.direct.sums(values), predictors.components.scores.T @ values])
+    return np.concatenate([predictors.direct.sums(values), predictors.components.sums(values)])
 
 
 def _prior_correlations(size: int) -> FloatArray:

@@ -33,15 +33,15 @@ class Subsample:
     @classmethod
     def of(cls, design: SamplingDesign, persons: IntArray) -> "Subsample":
         if design.changes is None:
-            return cls(persons, design.weights[persons], sparse.csc_array(design.spread()), persons, None)
-        changes, columns = design.distinct_changes
+            return cls(persons, design.weights[persons], design.factored_spread[1], persons, None)
+        changes, columns = design.changes_by_column
         return cls(
             persons,
             design.weights[persons],
             changes,
             columns[persons],
             design.factor,
-            changes.shape[1] < len(columns),
+            design.columns is not None,
         )
 
     def part(self, positions: IntArray) -> "Subsample":

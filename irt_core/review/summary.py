@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from irt_core._base.arrays import FloatArray, Frozen, IntArray, ScoreArray
 from irt_core.data.sample import MISSING
@@ -13,6 +12,7 @@ from irt_core.review import pairs
 from irt_core.review.classical import distractor_table, item_tables, rest_scores
 from irt_core.review.delivery import Answers, Delivery
 from irt_core.review.forms import find_forms, form_tables
+from irt_core.sampling import SamplingDesign
 
 N_SAMPLED = 1500  # rows that are looked for among other rows
 SENATE = "senate"  # the name of the senate strata beside the groupings
@@ -59,7 +59,7 @@ class CycleSummary(Frozen):
 
 
 def summarise(delivery: Delivery) -> CycleSummary:
-    weights, deviations = delivery.design.weights, delivery.design.spread()
+    design, weights = delivery.design, delivery.design.weights
     counts = {name: _person_counts(answers) for name, answers in delivery.domains.items()}
     presented, answered, scored, credited = np.sum(list(counts.values()), axis=0)
     present = answered > 0
@@ -96,15 +96,15 @@ def summarise(delivery: Delivery) -> CycleSummary:
         domains,
         len(weights),
         int(np.count_nonzero(~present)),
-        delivery.design.method,
+        design.method,
         float(weights.sum() ** 2 / (weights @ weights) / len(weights)),
-        _share(~present, np.ones(len(weights)), weights, deviations),
-        _share((presented - answered) * present, presented * present, weights, deviations),
+        _share(~present, np.ones(len(weights)), design),
+        _share((presented - answered) * present, presented * present, design),
         float(np.average(blank_rates, weights=[len(domain.items) for domain in domains.values()])),
         float(presented[present].mean()) if present.any() else 0.0,
         _credit_counts(scored, credited),
         weights[sampled],
-        _composition(groupings(delivery.groups, delivery.senate), present, weights, deviations),
+        _composition(groupings(delivery.groups, delivery.senate), present, design),
     )
 
 
@@ -128,29 +128,30 @@ def _credit_counts(scored: IntArray, credited: IntArray) -> IntArray:
     return np.array([*np.bincount(credited, minlength=3)[:3], len(credited)], np.int64)
 
 
-def _share(part: np.ndarray, whole: np.ndarray, weights: FloatArray, deviations: sparse.csr_array) -> Share:
+def _share(part: np.ndarray, whole: np.ndarray, design: SamplingDesign) -> Share:
     """A ratio of weighted sums, with its linearised variance."""
+    weights = design.weights
     total = weights @ whole
     if total == 0:
         return Share(0.0, 0.0)
     value = weights @ part / total
-    variance = np.square(deviations @ ((part - value * whole) / total)).sum()
+    variance = np.square(design.deviations((part - value * whole) / total)).sum()
     # Linearisation overlooks how far one dominating weight can move a share.
     return Share(float(value), float(max(variance, (weights.max() / weights.sum() / 2) ** 2)))
 
 
 def _composition(
-    columns: list[pl.Series], present: np.ndarray, weights: FloatArray, deviations: sparse.csr_array
+    columns: list[pl.Series], present: np.ndarray, design: SamplingDesign
 ) -> pl.DataFrame:
     rows = []
     for column in columns:
-        persons = pl.DataFrame({"value": column, "weight": weights}).filter(present)
+        persons = pl.DataFrame({"value": column, "weight": design.weights}).filter(present)
         totals = persons.group_by("value").agg(pl.len(), pl.col("weight").sum()).sort("value")
         for value, n_persons, weight in totals.rows():
             # Only large groups are tested, and a grouping may have thousands of small ones.
             share = Share(weight / max(persons["weight"].sum(), 1e-300), 0.0)
             if share.value >= 0.02:
-                share = _share(column.eq_missing(value).to_numpy() & present, present, weights, deviations)
+                share = _share(column.eq_missing(value).to_numpy() & present, present, design)
             rows.append((column.name, value, n_persons, round(share.value, 12), share.variance))
     texts, numbers = (
         dict.fromkeys(("grouping", "value"), pl.String),

@@ -13,7 +13,8 @@ from support import SHARED_DATA, needs_shared_data
 from support.inputs import with_omissions_as_zeros
 from trendlink.flows.ingest import ingest_cycle
 from trendlink.flows.ingest.readers import read_item_table
-from trendlink.flows.ingest.scoring import score_cycle
+from trendlink.flows.ingest.scoring import score
+from trendlink.flows.ingest.stored import read_stored
 from trendlink.schemas.study import load_study
 
 
@@ -29,7 +30,7 @@ def test_concurrent_results_match(name, tmp_path):
         samples, expected = {}, analysis["concurrent"]
         for cycle in study.cycles:
             rules = table.rules(cycle.name, analysis.get("domain", "all"))
-            sample = score_cycle(tmp_path / f"{cycle.name}.duckdb", rules).sample
+            sample = score(read_stored(tmp_path / f"{cycle.name}.duckdb"), rules).sample
             samples[cycle.name] = replace(sample, design=sampling.independent(sample.design.weights))
         # The expected results keep weak items invariant.
         fit = irt_core.calibrate(samples, analysis["model"], "concurrent", min_slope=-np.inf)

@@ -14,7 +14,8 @@ from support import SHARED_DATA, needs_shared_data
 from support.population import figure, table_of
 from trendlink.flows.ingest import ingest_cycle
 from trendlink.flows.ingest.readers import read_item_table
-from trendlink.flows.ingest.scoring import score_cycle
+from trendlink.flows.ingest.scoring import score
+from trendlink.flows.ingest.stored import read_stored
 from trendlink.schemas.study import load_study
 
 LABELS = {"girls": "1", "boys": "2"}
@@ -32,7 +33,7 @@ def figures(name, folder):
             expected = analysis.get("population_items_fixed") or analysis.get("countries_items_fixed")
             if expected is None:
                 continue
-            scored = score_cycle(file, items.rules(cycle.name, analysis.get("domain", "all")))
+            scored = score(read_stored(file), items.rules(cycle.name, analysis.get("domain", "all")))
             sample, link = scored.sample, analysis["links"][expected["method"]]
             parameters = irt_core.calibrate([sample], analysis["model"]).parameters
             dimension = Dimension(key, sample.scoring or sample.responses, parameters)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+import numpy as np
 import polars as pl
 
 from trendlink.flows.ingest.readers.table import Variable
@@ -10,6 +11,12 @@ from trendlink.schemas.spelling import EXPONENT, INVISIBLE, label
 _UNTIDY = "[^!-~]"
 _GROUPED = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _DECIMAL_MARK = r"([.,])[0-9]*(?:[eE][+-]?[0-9]+)?$"
+
+
+def distinct(cells: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """The different cells, with null as one of them, and each cell's place among them."""
+    encoded = cells.rechunk().to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode("encode")
+    return pl.Series(cells.name, encoded.dictionary, cells.dtype), encoded.indices.to_numpy()
 
 
 def tidied(cells: pl.Series, blanks: Collection[str]) -> pl.Series:
@@ -59,9 +66,9 @@ def numbers(cells: pl.Series, blanks: Collection[str], decimal: str | None) -> t
     if cells.dtype.is_numeric():
         return cells.cast(pl.Float64).fill_nan(None), pl.repeat(False, len(cells), eager=True)
     # Replicate weights repeat within a school, so each different cell is parsed once.
-    if 4 * len(distinct := cells.unique()) < len(cells):
-        places = cells.replace_strict(distinct, range(len(distinct)), return_dtype=pl.UInt32)
-        values, ambiguous = numbers(distinct, blanks, decimal)
+    different, places = distinct(cells)
+    if 4 * len(different) < len(cells):
+        values, ambiguous = numbers(different, blanks, decimal)
         return values.gather(places), ambiguous.gather(places)
     text = tidied(cells, blanks)
     if text.str.contains(_UNTIDY).any():

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from trendlink.flows.ingest.readers.batches import in_batches, refusing_damage
-from trendlink.flows.ingest.readers.delimited import read_delimited
+from trendlink.flows.ingest.readers.delimited import HEAD_BYTES, read_delimited
 from trendlink.flows.ingest.readers.fixed_width import read_fixed_width
 from trendlink.flows.ingest.readers.packed import unpacked
 from trendlink.flows.ingest.readers.statistical import STATISTICAL, read_statistical
@@ -20,6 +20,7 @@ from trendlink.schemas.spelling import tidy
 from trendlink.schemas.study import Cycle
 
 EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TEXT = (".csv", ".tsv", ".txt")
 PARQUET = (".parquet", ".pq")
 SIGNATURES = {
     b"PAR1": "Parquet (.parquet)",
@@ -35,7 +36,7 @@ SIGNATURES = {
 
 
 def open_cycle_file(
-    cycle: Cycle, name: str, wanted: Collection[str] = (), has_strings: bool = False
+    cycle: Cycle, name: str, wanted: Collection[str] = (), has_strings: bool = False, header_only: bool = False
 ) -> CellTable:
     """One of a cycle's files, as the study describes it. The `wanted` names mark the header's row."""
     has_responses = name in cycle.files
@@ -48,13 +49,14 @@ def open_cycle_file(
         positions=cycle.positions if has_responses else {},
         has_strings=has_strings,
         catalog=cycle.folder / cycle.catalog if cycle.catalog else None,
+        header_only=header_only,
     )
     return open_table(cycle.folder / name, source)
 
 
 def open_table(path: Path, source: Source, most_bytes: int = limits.FILE_BYTES) -> CellTable:
     try:
-        data, suffix = unpacked(path, source, most_bytes)
+        data, suffix = _plain_top(path, source) or unpacked(path, source, most_bytes)
         if not data:
             raise source.refusal("the file is empty", "Export or copy it again.")
         if source.sheet and suffix not in EXCEL:
@@ -82,6 +84,15 @@ def open_table(path: Path, source: Source, most_bytes: int = limits.FILE_BYTES) 
     except MemoryError:
         raise source.refusal("it does not fit in memory", "Split the cycle into several files.") from None
     return table
+
+
+def _plain_top(path: Path, source: Source) -> tuple[bytes, str] | None:
+    """The top of a CSV file, where that settles its header: ASCII means the same whatever follows it."""
+    if not source.header_only or path.suffix.lower() not in TEXT:
+        return None
+    with path.open("rb") as file:
+        top = file.read(4 * HEAD_BYTES)  # a character has up to four bytes
+    return (top, path.suffix.lower()) if top.isascii() else None
 
 
 def _parquet(data: bytes, source: Source) -> CellTable:

@@ -27,6 +27,7 @@ class Source:
     positions: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # of a fixed-width file, from 1
     has_strings: bool = False  # of answers, in which a leading space is a blank answer and no padding
     catalog: Path | None = None  # SAS keeps value labels in a file of their own
+    header_only: bool = False  # the rows will not be asked for
 
     def refusal(self, rule: str, fix: str, row: int | None = None) -> Refusal:
         return Refusal(Problem(file=self.name, row=row, rule=rule, fix=fix))

@@ -45,7 +45,7 @@ class Background(Step):
         from trendlink.flows.ingest.background import read_background
         from trendlink.flows.ingest.stored import read_stored
 
-        stored = read_stored(job.store.cycle_file(job.load(self.read_id)), items=())
+        stored = read_stored(job.cycle_file(self.read_id), items=())
         background = read_background(self.layout, stored)
         require_unchanged(self.layout.folder, self.hashed)
         parts = {

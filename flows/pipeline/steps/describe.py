@@ -23,7 +23,7 @@ class Describe(Step):
     tables = ("item_statistics", "item_categories", "reliability")
     checks_input = True
 
-    read_id: Ref
+    content: Ref
     samples: dict[str, SampleRef]  # by domain
     answers: dict[str, Ref]
     sorting: Ref
@@ -41,7 +41,7 @@ class Describe(Step):
             first = next(iter(scores.values()))  # every domain has all persons
             step = cls(
                 key=Key(cycle=read.cycle, jurisdiction=jurisdiction),
-                read_id=read.ref("id"),
+                content=read.content(jurisdiction),
                 samples={domain: score.sample for domain, score in scores.items()},
                 answers={domain: score.ref("answers") for domain, score in scores.items()},
                 sorting=first.ref("sorting"),
@@ -99,7 +99,7 @@ class Describe(Step):
         if options.is_empty():
             return None
         raw = read_stored(
-            job.store.cycle_file(job.load(self.read_id)), options["item"].unique(), self.key.jurisdiction
+            job.cycle_file(self.content), options["item"].unique(), self.key.jurisdiction
         )
         cells = raw.responses.join(
             options.select("code_id").with_row_index("option"), "code_id", maintain_order="left"

@@ -49,7 +49,7 @@ class PublishedValues(Step):
         from trendlink.flows.ingest.published_values import read_published_values
         from trendlink.flows.ingest.stored import read_stored
 
-        stored = read_stored(job.store.cycle_file(job.load(self.read_id)), items=())
+        stored = read_stored(job.cycle_file(self.read_id), items=())
         parts, jurisdictions = dict[str, Any](), stored.jurisdictions
         for domain, patterns in self.columns.items():
             values = read_published_values(self.layout, stored, domain, patterns)

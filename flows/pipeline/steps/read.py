@@ -8,7 +8,7 @@ from typing import Any
 from trendlink.flows.ingest import ingest_cycle, ingest_settings
 from trendlink.flows.pipeline.inputs import InputFile, require_unchanged
 from trendlink.flows.pipeline.plan import Plan
-from trendlink.flows.pipeline.step import Job, Key, Step, StepOutput
+from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput, part_name
 from trendlink.flows.pipeline.steps.scan import Scan, header_hash, layout_settings
 from trendlink.flows.warehouse.files import put_in_place, sha256_of
 from trendlink.schemas.items import ItemTable
@@ -63,18 +63,19 @@ class Read(Step):
         """None alone in a study without any. Until the cycle is read, an empty name stands for them."""
         return list(self.facts.get("jurisdictions", [""])) if self.layout.jurisdiction else [None]
 
-    def run(self, job: Job) -> StepOutput:
-        from trendlink.flows.ingest.stored import read_stored
+    def content(self, jurisdiction: str | None) -> Ref:
+        """For `Job.cycle_file`. Its digest stays the same when another jurisdiction delivers."""
+        return self.ref("id" if jurisdiction is None else part_name("content", jurisdiction))
 
+    def run(self, job: Job) -> StepOutput:
         target = job.store.cycle_file(str(self.id))
         with job.store.scratch() as folder:
             draft = folder / "cycle.duckdb"
-            ingest_cycle(self.layout, self.items, draft)
+            stored = ingest_cycle(self.layout, self.items, draft)
             # On a full disk DuckDB closes without a word, and leaves the rows in its log.
             if draft.with_suffix(".duckdb.wal").exists():
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             require_unchanged(self.layout.folder, self.hashed)
-            stored = read_stored(draft, items=())
             put_in_place(draft, target, 0o400)
         facts: dict[str, Any] = {
             "cycle_file": sha256_of(target),
@@ -83,6 +84,9 @@ class Read(Step):
         }
         facts["notes"] = [f"{self.cycle}: {note.message}" for note in stored.notes]
         facts["unread"] = stored.unread
+        parts = {"id": self.id}
         if self.layout.jurisdiction:
-            facts["jurisdictions"] = list(stored.jurisdictions)
-        return StepOutput({"id": self.id}, facts)
+            contents = stored.contents()
+            facts["jurisdictions"] = list(contents)
+            parts |= {part_name("content", name): content for name, content in contents.items()}
+        return StepOutput(parts, facts)

@@ -54,7 +54,7 @@ class Scan(Step):
         layout, names = self.layout, set[str]()
         # Reading will refuse too, and report all of the cycle's faults together.
         with suppress(Refusal):
-            tables = (open_cycle_file(layout, name) for name in layout.files)
+            tables = (open_cycle_file(layout, name, header_only=True) for name in layout.files)
             names = {header_hash(job.store, name) for table in tables for name in table.possible_names}
         require_unchanged(layout.folder, self.hashed)
         return StepOutput({}, {"names": sorted(names)})

@@ -40,7 +40,7 @@ class Score(Step):
     checks_input = True
     without_inputs = ("rules",)
 
-    read_id: Ref
+    content: Ref
     rules: Rules
     labels: dict[str, dict[str, str]]  # the study's own, by role and value
 
@@ -60,7 +60,7 @@ class Score(Step):
                     dropped = plan.inputs.decisions.on_items("drop", read.cycle, jurisdiction)
                     if (kept := rules(tuple(item for item in in_files if item not in dropped)))["items"]:
                         key = Key(None, domain, read.cycle, jurisdiction)
-                        plan.add(cls(key=key, read_id=read.ref("id"), rules=kept, labels=labels))
+                        plan.add(cls(key=key, content=read.content(jurisdiction), rules=kept, labels=labels))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -80,9 +80,12 @@ class Score(Step):
         return {item: described[item] for item in self.facts.get("items", ()) if item in described}
 
     def run(self, job: Job) -> StepOutput:
-        from trendlink.flows.ingest.scoring import group_labels, score_cycle
+        from trendlink.flows.ingest.scoring import group_labels, items_read, score
+        from trendlink.flows.ingest.stored import read_stored
 
-        scored = score_cycle(job.store.cycle_file(job.load(self.read_id)), self.rules, self.key.jurisdiction)
+        # A jurisdiction's domains are scored one after the other.
+        raw = job.reused(read_stored, job.cycle_file(self.content), items_read(self.rules), self.key.jurisdiction)
+        scored = score(raw, self.rules)
         sample = scored.sample
         if not sample.responses.items:
             return StepOutput({}, {"items": []})

@@ -23,7 +23,7 @@ from support.inputs import (
 from trendlink.flows.ingest import ingest_cycle
 from trendlink.flows.ingest.coverage import require_items_found
 from trendlink.flows.ingest.readers import read_item_table
-from trendlink.flows.ingest.scoring import score_cycle
+from trendlink.flows.ingest.scoring import score
 from trendlink.flows.ingest.stored import read_stored
 from trendlink.flows.warehouse import codec
 from trendlink.schemas.problems import Refusal
@@ -46,10 +46,10 @@ def test_a_stored_cycle_is_rescored_and_faulted_without_its_input(tmp_path):
     rekeyed = read_item_table(load_study(write_study(tmp_path, items=ITEMS.replace("B", "A"))))
     narrowed = read_item_table(load_study(write_study(tmp_path, items=ITEMS.replace("q1,1,,9", "q1,1,,"))))
     (tmp_path / "2020.csv").unlink()
-    cycle = score_cycle(file, table.rules("2020", "all"))
+    cycle = score(read_stored(file), table.rules("2020", "all"))
     assert cycle.sample.responses.scores.tolist() == CLEAN["scores"]
     assert cycle.persons().rows() == list(zip(CLEAN["ids"], CLEAN["weights"], strict=True))
-    assert score_cycle(file, rekeyed.rules("2020", "all")).sample.responses.scores[:, 2].tolist() == [
+    assert score(read_stored(file), rekeyed.rules("2020", "all")).sample.responses.scores[:, 2].tolist() == [
         0,
         1,
         -1,
@@ -58,7 +58,7 @@ def test_a_stored_cycle_is_rescored_and_faulted_without_its_input(tmp_path):
     with pytest.raises(
         Refusal, match=r'2020\.csv, row 4, column "q1": found "9", but item q1 is scored 0 to 1'
     ):
-        score_cycle(file, narrowed.rules("2020", "all"))
+        score(read_stored(file), narrowed.rules("2020", "all"))
     assert file.stat().st_mode & 0o077 == 0
 
 
@@ -67,7 +67,7 @@ def test_a_cycle_from_a_later_release_is_refused(tmp_path):
     with duckdb.connect(file) as connection:
         connection.execute("UPDATE cycle SET format = format + 1").fetchall()
     with pytest.raises(Refusal, match="later release"):
-        score_cycle(file, table.rules("2020", "all"))
+        score(read_stored(file), table.rules("2020", "all"))
 
 
 def test_a_refusal_names_every_fault_writes_nothing_and_keeps_ids_out_of_logs(tmp_path):
