@@ -130,7 +130,9 @@ class SamplingDesign(Frozen):
             return self.n_replicates
         return min(int(self.units.max()) + 1, MOST_UNITS) if self.keys is None else MOST_UNITS
 
-    def deviations(self, values: np.ndarray | sparse.csr_array, persons: IntArray | None = None) -> FloatArray:
+    def deviations(
+        self, values: np.ndarray | sparse.csr_array, persons: IntArray | None = None
+    ) -> FloatArray:
         """`spread()[:, persons] @ values`. By default `values` has a row for every person."""
         mixing, members = self.factored_spread
         sums = sparse.csr_array(members[:, persons]) @ values if persons is not None else members @ values
@@ -190,7 +192,9 @@ def replicated(
         raise IrtError("Every replicate weight equals the full weight. Check the replicate columns.")
     if are_shared:
         return SamplingDesign(full, method, changes, factor, columns=columns)
-    return SamplingDesign(full, method, changes if n_moved >= changes.size / 4 else sparse.csr_array(changes), factor)
+    return SamplingDesign(
+        full, method, changes if n_moved >= changes.size / 4 else sparse.csr_array(changes), factor
+    )
 
 
 def fay(weights: ArrayLike, replicates: ArrayLike, factor: float = 0.5) -> SamplingDesign:

@@ -66,7 +66,8 @@ def score(raw: RawCycle, rules: Rules) -> ScoredCycle:
         # The table of codes is that of the whole cycle, and a jurisdiction has only some of them.
         counts = np.bincount(raw.responses["code_id"].to_numpy(), minlength=len(raw.codes))
         codes, others = (
-            each.with_columns(n=counts[each["code_id"].to_numpy()]).filter(pl.col("n") > 0) for each in (codes, others)
+            each.with_columns(n=counts[each["code_id"].to_numpy()]).filter(pl.col("n") > 0)
+            for each in (codes, others)
         )
     items, outcomes, absent = _outcomes(raw, codes, others, rules)
     calibration, scoring = (rules["missing"][use] for use in ("calibration", "scoring"))

@@ -61,8 +61,17 @@ class RawCycle:
         """By jurisdiction, a hash of all that scoring it reads. Another's persons do not enter it."""
         keys = self.codes["item", "form", "on_form", "code"].rows()
         replicates = self.replicates and self.replicates.model_dump(mode="json")
-        shared = [self.persons.columns, keys, self.items, replicates, self.item_sets, self.value_labels.rows()]
-        persons = self.persons.with_columns(pl.Series("answers:", answer_sums(keys, self.responses, len(self.persons))))
+        shared = [
+            self.persons.columns,
+            keys,
+            self.items,
+            replicates,
+            self.item_sets,
+            self.value_labels.rows(),
+        ]
+        persons = self.persons.with_columns(
+            pl.Series("answers:", answer_sums(keys, self.responses, len(self.persons)))
+        )
         hashes = {}
         for name, rows in self.jurisdictions.items():
             content, own = sha256(json.dumps(shared).encode()), persons[rows]
@@ -78,7 +87,9 @@ def answer_sums(codes: Sequence[object], responses: pl.DataFrame, n_persons: int
     digests = b"".join(blake2b(repr(code).encode(), digest_size=8).digest() for code in codes)
     sums = np.zeros(n_persons, np.uint64)
     for batch in responses.iter_slices(2**18):
-        np.add.at(sums, batch["person"].to_numpy(), np.frombuffer(digests, "<u8")[batch["code_id"].to_numpy()])
+        np.add.at(
+            sums, batch["person"].to_numpy(), np.frombuffer(digests, "<u8")[batch["code_id"].to_numpy()]
+        )
     return sums
 
 
@@ -124,10 +135,12 @@ def read_stored(
                 [jurisdiction],
             )
         columns = ", ".join(
-            "NULL" if items is not None and not items and name.startswith("replicate:") else f"c{number}"
+            "NULL" if items is not None and not len(items) and name.startswith("replicate:") else f"c{number}"
             for number, name in enumerate(about["columns"])
         )
-        persons = connection.sql(f"SELECT person, {columns} FROM {persons_of} ORDER BY person", params=values).pl()
+        persons = connection.sql(
+            f"SELECT person, {columns} FROM {persons_of} ORDER BY person", params=values
+        ).pl()
         rows = persons.drop_in_place("person").cast(pl.Int32)
         codes = connection.sql("FROM codes ORDER BY code_id").pl()
         wanted = codes if items is None else codes.filter(pl.col("item").is_in(list(items)))

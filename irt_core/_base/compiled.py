@@ -11,25 +11,32 @@ from typing import Any
 import numpy as np
 from numba import njit
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
-from numba.extending import is_jitted
+from numba.extending import is_jitted, register_jitable
 
+# Division by zero gives inf or NaN, as in numpy. No kernel is passed as a value, which needs a wrapper.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _source_hashes: dict[str, str] = {}  # by module
 
 
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Compile a function with `numba.njit(nogil=True, **options)`, as `@kernel` or `@kernel(fastmath=True)`.
+    """Compile a function with `numba.njit`, as `@kernel` or `@kernel(fastmath=True)`.
 
     A kernel may call the kernels and read the numbers and arrays that its module imports by name.
     """
     if function is None:
         return partial(kernel, **options)
-    # No kernel is passed to another as a value, so none needs the wrapper for that.
-    options["no_cfunc_wrapper"] = True
-    compiled: Any = njit(nogil=True, **options)(function)
+    compiled: Any = njit(nogil=True, **_OPTIONS, **options)(function)
     # numba raises this where it finds no writable folder. Each process then compiles for itself.
     with suppress(RuntimeError):
         compiled._cache = _Cache(function)
     return compiled
+
+
+def subroutine(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """A function that only its module's kernels call. It compiles faster, having no interface to Python."""
+    if function is None:
+        return partial(subroutine, **options)
+    return register_jitable(**_OPTIONS, **options)(function)
 
 
 def _source_hash(function: Callable[..., Any]) -> str:

@@ -9,11 +9,11 @@ import numpy as np
 from scipy.special import betainc, logsumexp
 
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
-from irt_core._base.compiled import kernel
+from irt_core._base.compiled import kernel, subroutine
 from irt_core.data.item_response import category_probabilities
 from irt_core.engine import kernels
 from irt_core.engine.cycle_data import CycleData
-from irt_core.engine.kernels import normalise, sum_block
+from irt_core.engine.kernels import sum_block
 from irt_core.engine.parameterization import to_parameters
 from irt_core.engine.patterns import Patterns
 from irt_core.engine.posterior import posteriors
@@ -126,34 +126,41 @@ def _pool_by_total(
     totals = np.zeros(len(weights))
     for block in range(len(patterns.person_start) - 1):
         weight = weights[patterns.person_start[block] : patterns.person_start[block + 1]]
-        items, scores, shared = sum_block(patterns, block, curves, prior, totals)
+        items = patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]
+        scores, shared = sum_block(patterns, block, curves, prior, totals)
         width = 1e-3
         for i in items:
             width += curves.slope[i] ** 2
         width = 0.17 * np.sqrt(width)
-        level = np.empty(len(weight), np.int64)
+        level, lowest, highest = np.zeros(len(weight), np.int64), 2**62, -(2**62)
         for p in range(len(weight)):
             level[p] = round(totals[p] / width)
-        lowest, n = level.min(), 0
-        numbers, levels = np.full(level.max() - lowest + 1, -1), np.empty(len(weight))
+            lowest, highest = min(lowest, level[p]), max(highest, level[p])
+        # The levels that occur are numbered from 1.
+        numbers, levels, n = np.zeros(highest - lowest + 1, np.int64), np.zeros(len(weight)), 0
         for p in range(len(weight)):
-            if numbers[level[p] - lowest] < 0:
-                numbers[level[p] - lowest], levels[n] = n, level[p] * width
+            if not numbers[level[p] - lowest]:
+                numbers[level[p] - lowest], levels[n] = n + 1, level[p] * width
                 n += 1
-            level[p] = numbers[level[p] - lowest]
+            level[p] = numbers[level[p] - lowest] - 1
         posterior, everyone, right = np.empty((n, len(nodes))), np.zeros(n), np.zeros((len(items), n))
         for number in range(n):
+            top, total = -1e300, 0.0
             for k in range(len(nodes)):
-                posterior[number, k] = shared[k] + levels[number] * nodes[k]
-        normalise(posterior)
+                top = max(top, shared[k] + levels[number] * nodes[k])
+            for k in range(len(nodes)):
+                posterior[number, k] = np.exp(max(shared[k] + levels[number] * nodes[k] - top, -100.0))
+                total += posterior[number, k]
+            for k in range(len(nodes)):
+                posterior[number, k] /= total
         for p in range(len(weight)):
             everyone[level[p]] += weight[p]
-        item_rows = np.empty(len(items), np.int64)
+        item_rows = np.zeros(len(items), np.int64)
         for j in range(len(items)):
             item_rows[j], unit, answers, sums = (
                 rows[items[j]],
                 patterns.score_unit[items[j]],
-                scores[j],
+                scores[j * len(weight) :],
                 right[j],
             )
             for p in range(len(weight) if item_rows[j] >= 0 else 0):
@@ -161,12 +168,12 @@ def _pool_by_total(
         _pool(item_rows, right, everyone, posterior, z, pooled)
 
 
-@kernel(fastmath=True, error_model="numpy")
+@kernel(fastmath=True)
 def _profiles(
     pooled: FloatArray, probabilities: FloatArray, items: FloatArray, nodes: FloatArray
 ) -> FloatArray:
     """(items, ASYMPTOTES): the pooled log-likelihood, maximised over the slope and intercept."""
-    profiles = np.full((len(items), len(ASYMPTOTES)), -1e30)
+    profiles = np.zeros((len(items), len(ASYMPTOTES)))
     for i in range(len(items)):
         # Dividing by the item's own response function leaves the posterior given the other items.
         others, sizes = np.zeros((2, N_STRATA, len(nodes))), np.zeros((2, N_STRATA))
@@ -179,17 +186,17 @@ def _profiles(
                     total += others[answer, stratum, k]
                 for k in range(len(nodes)):
                     others[answer, stratum, k] /= total
-        slope, intercept = items[i, 0], items[i, 0] * items[i, 1]
+        slope, intercept, value, best = items[i, 0], items[i, 0] * items[i, 1], 0.0, -1e30
         for place in range(len(ASYMPTOTES)):
-            profiles[i, place], slope, intercept = _maximise(
-                others, sizes, nodes, ASYMPTOTES[place], slope, intercept
-            )
-            if profiles[i, place] < profiles[i].max() - 6:
-                break
+            if value < best - 6:
+                value = -1e30
+            else:
+                value, slope, intercept = _maximise(others, sizes, nodes, ASYMPTOTES[place], slope, intercept)
+            profiles[i, place], best = value, max(best, value)
     return profiles
 
 
-@kernel(fastmath=True, error_model="numpy")
+@subroutine(fastmath=True)
 def _maximise(
     others: FloatArray, sizes: FloatArray, nodes: FloatArray, c: float, slope: float, intercept: float
 ) -> tuple[float, float, float]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from irt_core._base.arrays import FloatArray
-from irt_core._base.compiled import kernel
+from irt_core._base.compiled import kernel, subroutine
 
 SBIC, SCAD, LASSO = range(3)
 MOST_SWEEPS = 2000
@@ -19,7 +19,7 @@ class Tuning(NamedTuple):
     local: bool  # stay at the nearest local minimum
 
 
-@kernel
+@subroutine
 def _cost(x: float, tuning: Tuning) -> float:
     x, size, a = abs(x), tuning.size, tuning.scad_a
     if tuning.kind == SBIC:
@@ -38,7 +38,7 @@ def cost(offsets: FloatArray, tuning: Tuning) -> float:
     return total
 
 
-@kernel
+@subroutine
 def _smooth_root(x: float, u: float, weight: float, tuning: Tuning) -> float:
     """Iterated ridge steps, which move steadily from x to the nearest minimum."""
     for _ in range(200):
@@ -48,7 +48,7 @@ def _smooth_root(x: float, u: float, weight: float, tuning: Tuning) -> float:
     return x
 
 
-@kernel
+@subroutine
 def _shrunk(target: float, weight: float, current: float, tuning: Tuning) -> float:
     """The x with the least weight·(x − target)²/2 + penalty, from among all of its local minima."""
     u, size, a, pull = abs(target), tuning.size, tuning.scad_a, tuning.strength / weight

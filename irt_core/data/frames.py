@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
 from irt_core import sampling
 from irt_core._base.arrays import ScoreArray
+from irt_core._base.compiled import kernel
 from irt_core._base.errors import IrtError
-from irt_core._base.threads import slices
 from irt_core.data.sample import MISSING, MOST_STEPS, Responses, Sample
 
 ByGroup = Mapping[Any, Any] | Sequence[Any]
@@ -122,22 +122,28 @@ def _scores(name: str, table: Any) -> tuple[tuple[str, ...], ScoreArray]:
 def _checked(name: str, items: tuple[str, ...], values: np.ndarray) -> tuple[tuple[str, ...], ScoreArray]:
     if len(set(items)) != len(items):
         raise IrtError(f"Group {name} has item {max(items, key=items.count)} twice.")
-    if values.dtype.kind == "f":
-        values = np.where(np.isnan(values), MISSING, values)
-    scores, valid = np.empty(values.shape, np.int8), True
-    # A strip at a time, which stays in the cache while it is checked.
-    for rows in slices(len(values), 2**16 // values.shape[1] + 1):
-        with np.errstate(invalid="ignore"):
-            scores[rows] = values[rows]
-        valid &= values[rows].min() >= MISSING and values[rows].max() <= MOST_STEPS
-        valid &= values.dtype.kind != "f" or np.array_equal(scores[rows], values[rows])
-    if not valid:
-        row, column = np.argwhere((scores != values) | (scores < MISSING) | (scores > MOST_STEPS))[0]
+    order: Literal["C", "F"] = "F" if np.isfortran(values) else "C"
+    kind = values.dtype if values.dtype in (np.int8, np.int64) else float  # each is compiled for
+    scores = np.empty(values.shape, np.int8, order)
+    if not _copied_as_scores(np.require(values.ravel(order), kind, "W"), scores.ravel(order)):
+        row, column = np.argwhere((scores != values) & ~np.isnan(values))[0]
         raise IrtError(
             f"Group {name}, row {row + 1}, item {items[column]}: found {values[row, column]:g}. "
             f"Scores are whole numbers from 0 to {MOST_STEPS}; null, NaN or -1 is missing."
         )
-    return items, scores
+    return items, np.ascontiguousarray(scores)
+
+
+@kernel
+def _copied_as_scores(values: np.ndarray, scores: ScoreArray) -> bool:
+    """Whether all values are scores or NaN. Any other becomes MISSING too."""
+    n_invalid = 0
+    for k in range(len(values)):
+        value = values[k]
+        score = value if (value >= MISSING) & (value <= MOST_STEPS) else MISSING
+        scores[k] = np.int8(score)
+        n_invalid += (np.int8(score) != value) & (value == value)
+    return n_invalid == 0
 
 
 def _highest_scores(

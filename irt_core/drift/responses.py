@@ -8,7 +8,6 @@ from irt_core._base.arrays import BoolArray, FloatArray
 from irt_core.calibration.prepare import PreparedCycle
 from irt_core.data.item_response import category_probabilities
 from irt_core.drift.comparison import Comparison, DriftStatistics, rmsd
-from irt_core.engine import kernels
 from irt_core.engine.cycle_data import CycleData
 from irt_core.engine.parameterization import to_parameters
 from irt_core.engine.posterior import posteriors
@@ -22,7 +21,7 @@ class _Observed:
         self._responses = cycle.sample.responses
         self._curves = category_probabilities(to_parameters(data.layout, params), data.nodes)
         self._posterior = np.vstack([posterior for *_, posterior in posteriors(data, params)])
-        self.prior = np.exp(kernels.log_prior(data.nodes, params[-2], params[-1]))
+        self.prior = np.exp(data.log_prior(params))
         self._weight_deviations = data.in_fit_weights(
             cycle.sample.design.spread(), cycle.sample.design.weights
         )

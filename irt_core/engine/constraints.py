@@ -50,7 +50,7 @@ def design_matrix(
             if shared_column is None or cell in constraints.unique:
                 column, n_free = n_free, n_free + len(rows)
                 carries_prior[rows.start : end] = True
-                carries_prior[first] &= item not in constraints.no_slope_prior
+                carries_prior[first] = rows.start == first and item not in constraints.no_slope_prior
                 carries_prior[first + 1] = item not in constraints.no_intercept_prior
                 if cell not in constraints.unique:
                     shared_column = column
@@ -71,6 +71,9 @@ def design_matrix(
     diagonals = np.array(entries, np.int32).reshape(-1, 4)
     row_index, columns, _, coefficients = diagonals.repeat(diagonals[:, 2], axis=0).T
     along = np.arange(len(columns)) - (np.cumsum(diagonals[:, 2]) - diagonals[:, 2]).repeat(diagonals[:, 2])
-    places = (row_index + along).astype(np.int32), (columns + along).astype(np.int32)
-    matrix = sparse.csr_array((coefficients.astype(float), places), shape=(starts[-1], n_free))
+    rows_of, size = row_index + along, starts[-1]
+    order, pointers = np.lexsort((columns, rows_of)), np.zeros(size + 1, np.int32)
+    np.cumsum(np.bincount(rows_of, minlength=size), out=pointers[1:])
+    compressed = coefficients[order].astype(float), (columns + along)[order].astype(np.int32), pointers
+    matrix = sparse.csr_array(compressed, shape=(size, n_free))
     return matrix, carries_prior, offsets

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
-from irt_core.engine.kernels import ItemLayout, log_prior, most_information, reweighted
+from irt_core._base.threads import unlocked_property
+from irt_core.engine.kernels import ItemLayout, log_prior, most_information
 from irt_core.engine.parameterization import make_layout
 from irt_core.engine.patterns import Patterns, category_counts
 
@@ -32,9 +33,18 @@ class CycleData:
     def log_shape(self) -> FloatArray:
         return np.zeros(len(self.nodes)) if self.shape is None else self.shape
 
+    @unlocked_property
+    def blocks_by_guessing(self) -> tuple[IntArray, IntArray]:
+        """The blocks of `patterns` without any 3PL item, and the others."""
+        patterns = self.patterns
+        has_guessing = np.logical_or.reduceat(
+            self.layout.guessing[patterns.item_index], patterns.item_start[:-1]
+        )
+        return (~has_guessing).nonzero()[0], has_guessing.nonzero()[0]
+
     def log_prior(self, params: FloatArray) -> FloatArray:
         """The log of the node weights, which sum to 1."""
-        return reweighted(log_prior(self.nodes, params[-2], params[-1]), self.log_shape)
+        return log_prior(self.nodes, params[-2], params[-1], self.log_shape)
 
     def with_layout(self, steps: IntArray, guessing: BoolArray) -> "CycleData":
         return replace(self, layout=make_layout(steps, guessing & (self.max_scores == 1)))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
-from irt_core._base.compiled import kernel
+from irt_core._base.compiled import kernel, subroutine
 from irt_core.engine.patterns import BLOCK_SIZE, Patterns
 
 # Beyond these limits a quadratic penalty keeps a parameter finite. Within them there is no penalty.
@@ -41,20 +41,27 @@ class GuessingPriors(NamedTuple):
 
 
 class ItemCurves(NamedTuple):
-    """log P(x | θ_k) = x·slope·θ_k − ν_x − normaliser[k] + x·guessing_logit[k]."""
+    """Before guessing, log P(x | θ_k) = x·slope·θ_k − ν_x − normaliser[k]."""
 
-    slope: FloatArray  # (n_items,), 0 under guessing
+    slope: FloatArray  # (n_items,)
     normaliser: FloatArray  # (n_items, n_nodes)
-    guessing_logit: FloatArray  # (n_items, n_nodes), 0 without guessing
-    probability: FloatArray  # (n_items, highest score + 1, n_nodes), before guessing
+    probability: FloatArray  # (n_items, highest score + 1, n_nodes)
 
 
-@kernel(error_model="numpy")
+class Expectations(NamedTuple):
+    """The E-step's sufficient statistics."""
+
+    seen: FloatArray  # (n_items, n_nodes): the node masses of those who answered the item
+    right: FloatArray  # of those who solved it; under guessing only
+    moment: FloatArray  # (n_items,): Σ w·x·E[θ]
+    everyone: FloatArray  # (n_nodes,)
+
+
+@kernel
 def item_curves(layout: ItemLayout, params: FloatArray, nodes: FloatArray) -> ItemCurves:
     """Tabulate the item response functions at the nodes."""
     n_items, n_nodes = len(layout.steps), len(nodes)
-    slope = np.zeros(n_items)
-    normaliser, guessing_logit = np.zeros((n_items, n_nodes)), np.zeros((n_items, n_nodes))
+    slope, normaliser = np.zeros(n_items), np.zeros((n_items, n_nodes))
     most_steps = 0
     for steps in layout.steps:
         most_steps = max(most_steps, steps)
@@ -78,35 +85,20 @@ def item_curves(layout: ItemLayout, params: FloatArray, nodes: FloatArray) -> It
                 p[m, k] /= total[k]
         for k in range(n_nodes):
             normaliser[i, k] += np.log(total[k])
-        if layout.guessing[i]:
-            c = 1 / (1 + np.exp(-params[first + 2]))
-            for k in range(n_nodes):
-                normaliser[i, k] -= np.log1p(-c)
-                guessing_logit[i, k] = np.log(c + (1 - c) * p[1, k]) + normaliser[i, k]
-        else:
-            slope[i] = a
-    return ItemCurves(slope, normaliser, guessing_logit, probability)
+        slope[i] = a
+    return ItemCurves(slope, normaliser, probability)
 
 
 @kernel
-def log_prior(nodes: FloatArray, mean: float, log_sd: float) -> FloatArray:
-    """The log of normal node weights that sum to 1."""
-    values, scale = np.zeros(len(nodes)), np.exp(-log_sd)
+def log_prior(nodes: FloatArray, mean: float, log_sd: float, log_factors: FloatArray) -> FloatArray:
+    """The log of normal node weights times factors, scaled to sum to 1."""
+    values, scale, top, total = np.zeros(len(nodes)), np.exp(-log_sd), -np.inf, 0.0
     for k in range(len(nodes)):
-        values[k] = -0.5 * ((nodes[k] - mean) * scale) ** 2
-    return reweighted(values, np.zeros(len(nodes)))
-
-
-@kernel
-def reweighted(log_weights: FloatArray, log_factors: FloatArray) -> FloatArray:
-    """The log of node weights times factors, scaled to sum to 1."""
-    values, top, total = np.zeros(len(log_weights)), -np.inf, 0.0
-    for k in range(len(values)):
-        values[k] = log_weights[k] + log_factors[k]
+        values[k] = log_factors[k] - 0.5 * ((nodes[k] - mean) * scale) ** 2
         top = max(top, values[k])
-    for k in range(len(values)):
+    for k in range(len(nodes)):
         total += np.exp(values[k] - top)
-    for k in range(len(values)):
+    for k in range(len(nodes)):
         values[k] -= top + np.log(total)
     return values
 
@@ -114,14 +106,14 @@ def reweighted(log_weights: FloatArray, log_factors: FloatArray) -> FloatArray:
 @kernel(fastmath=True)
 def sum_block(
     patterns: Patterns, block: int, curves: ItemCurves, prior: FloatArray, totals: FloatArray
-) -> tuple[IntArray, np.ndarray, FloatArray]:
+) -> tuple[np.ndarray, FloatArray]:
     """Set `totals` to each person's Σ a·x.
 
-    Return the block's items, their stored scores, and the log `prior` less the items' normalisers.
+    Return the block's stored scores, item after item, and the log `prior` less the items' normalisers.
     """
     n = patterns.person_start[block + 1] - patterns.person_start[block]
     items = patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]
-    scores = patterns.scores[patterns.score_start[block] : patterns.score_start[block + 1]].reshape(-1, n)
+    scores = patterns.scores[patterns.score_start[block] : patterns.score_start[block + 1]]
     shared = np.zeros(len(prior))
     for k in range(len(prior)):
         shared[k] = prior[k]
@@ -129,134 +121,15 @@ def sum_block(
         totals[p] = 0.0
     for j in range(len(items)):
         slope = curves.slope[items[j]] * patterns.score_unit[items[j]]
-        normaliser, row = curves.normaliser[items[j]], scores[j]
+        normaliser, row = curves.normaliser[items[j]], scores[j * n :]
         for k in range(len(shared)):
             shared[k] -= normaliser[k]
         for p in range(n if slope else 0):
             totals[p] += slope * row[p]
-    return items, scores, shared
+    return scores, shared
 
 
-@kernel(fastmath=True)
-def _log_linear_terms(
-    patterns: Patterns,
-    layout: ItemLayout,
-    curves: ItemCurves,
-    items: IntArray,
-    scores: np.ndarray,
-    totals: FloatArray,
-    shared: FloatArray,
-    nodes: FloatArray,
-) -> tuple[FloatArray, FloatArray]:
-    """Write a block's log of prior times likelihood as statisticsᵀ @ functions.
-
-    The rows of (n, persons) `statistics` are 1, the totals, and the scores of the block's 3PL items.
-    """
-    n = 2
-    for i in items:
-        n += layout.guessing[i]
-    statistics, functions = np.empty((n, scores.shape[1])), np.empty((n, len(nodes)))
-    for p in range(scores.shape[1]):
-        statistics[0, p], statistics[1, p] = 1.0, totals[p]
-    for k in range(len(nodes)):
-        functions[0, k], functions[1, k] = shared[k], nodes[k]
-    n = 2
-    for j in range(len(items)):
-        if layout.guessing[items[j]]:
-            unit, answers, points = patterns.score_unit[items[j]], scores[j], statistics[n]
-            for p in range(len(answers)):
-                points[p] = unit * answers[p]
-            for k in range(len(nodes)):
-                functions[n, k] = curves.guessing_logit[items[j], k]
-            n += 1
-    return statistics, functions
-
-
-@kernel(fastmath=True)
-def block_log_likelihoods(
-    patterns: Patterns,
-    block: int,
-    layout: ItemLayout,
-    curves: ItemCurves,
-    nodes: FloatArray,
-    prior: FloatArray,
-) -> FloatArray:
-    """(persons, n_nodes): the log of prior times likelihood, up to each person's constant Σ ν_x."""
-    totals = np.zeros(BLOCK_SIZE)
-    items, scores, shared = sum_block(patterns, block, curves, prior, totals)
-    statistics, functions = _log_linear_terms(patterns, layout, curves, items, scores, totals, shared, nodes)
-    return np.dot(statistics.T, functions)
-
-
-@kernel(fastmath=True)
-def _small_exp(x: float) -> float:
-    """exp(x) for x ≤ 0, to 12 digits, and 0 below −34. Unlike the library's exp it vectorises."""
-    y = (max(x, -34.0) + 17) / 64
-    value = 1 / 120 + y * (1 / 720 + y * (1 / 5040 + y * (1 / 40320 + y * (1 / 362880 + y / 3628800))))
-    value = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * value))))
-    return value**64 * np.exp(-17.0) if x > -34 else 0.0
-
-
-@kernel(fastmath=True)
-def normalise(values: FloatArray) -> FloatArray:
-    """Turn each row of logs into probabilities, in place, and return the logs of the rows' sums."""
-    logs, flat = np.zeros(len(values)), values.reshape(-1)
-    for p in range(len(values)):
-        row = values[p]
-        top = row[0]
-        for k in range(len(row)):
-            top = max(top, row[k])
-        for k in range(len(row)):
-            row[k] -= top
-        logs[p] = top
-    for k in range(len(flat)):
-        flat[k] = _small_exp(flat[k])
-    for p in range(len(values)):
-        row, total = values[p], 0.0
-        for k in range(len(row)):
-            total += row[k]
-        scale = 1 / total
-        for k in range(len(row)):
-            row[k] *= scale
-        logs[p] += np.log(total)
-    return logs
-
-
-@kernel(fastmath=True)
-def _guessing_posteriors(
-    statistics: FloatArray, functions: FloatArray, weights: FloatArray, nodes: FloatArray
-) -> tuple[float, FloatArray, FloatArray]:
-    """Return the log-likelihood, the weighted posterior means, and statistics @ weighted posteriors.
-
-    The posteriors are held node by node, so that every loop vectorises across the persons.
-    """
-    posterior, n = np.dot(functions.T, statistics), len(weights)
-    top, scale, means, log_likelihood = np.zeros(n), np.zeros(n), np.zeros(n), 0.0
-    for p in range(n):
-        top[p] = posterior[0, p]
-    for k in range(len(nodes)):
-        row = posterior[k]
-        for p in range(n):
-            top[p] = row[p] if row[p] > top[p] else top[p]
-    for k in range(len(nodes)):
-        row, node = posterior[k], nodes[k]
-        for p in range(n):
-            row[p] = _small_exp(row[p] - top[p])
-        for p in range(n):
-            scale[p] += row[p]
-            means[p] += row[p] * node
-    for p in range(n):
-        log_likelihood += weights[p] * (top[p] + np.log(scale[p]))
-        scale[p] = weights[p] / scale[p]
-        means[p] *= scale[p]
-    for s in range(len(statistics)):
-        row = statistics[s]
-        for p in range(n):
-            row[p] *= scale[p]
-    return log_likelihood, means, np.dot(statistics, posterior.T)
-
-
-@kernel(fastmath=True)
+@subroutine(fastmath=True)
 def _geometric_posteriors(
     totals: FloatArray, weights: FloatArray, shared: FloatArray, nodes: FloatArray, mass: FloatArray
 ) -> tuple[float, FloatArray]:
@@ -326,53 +199,37 @@ def _geometric_posteriors(
 
 
 @kernel(fastmath=True)
-def _expectations(
+def geometric_expectations(
     patterns: Patterns,
+    blocks: IntArray,
     weights: FloatArray,
-    layout: ItemLayout,
     curves: ItemCurves,
     nodes: FloatArray,
     prior: FloatArray,
-) -> tuple[float, FloatArray, FloatArray, FloatArray, FloatArray]:
-    """The E-step. Return the log-likelihood without Σ ν_x, and the expected sufficient statistics."""
-    n_items, n_nodes = curves.normaliser.shape
-    seen = np.zeros((n_items, n_nodes))  # node masses of those who answered the item
-    right = np.zeros((n_items, n_nodes))  # of those who solved it, under guessing only
-    moment = np.zeros(n_items)  # Σ w·x·E[θ]
-    everyone, totals, log_likelihood = np.zeros(n_nodes), np.zeros(BLOCK_SIZE), 0.0
-    for block in range(len(patterns.person_start) - 1):
+    expected: Expectations,
+) -> float:
+    """Add the E-step of these `blocks`, which have no guessing. Return their log-likelihood without Σ ν_x."""
+    totals, log_likelihood = np.zeros(BLOCK_SIZE), 0.0
+    for block in blocks:
         weight = weights[patterns.person_start[block] : patterns.person_start[block + 1]]
-        items, scores, shared = sum_block(patterns, block, curves, prior, totals)
-        has_guessing = False
-        for i in items:
-            has_guessing |= layout.guessing[i]
-        if has_guessing:
-            statistics, functions = _log_linear_terms(
-                patterns, layout, curves, items, scores, totals, shared, nodes
-            )
-            part, means, sums = _guessing_posteriors(statistics, functions, weight, nodes)
-            mass, n = sums[0], 2
-            for i in items:
-                for k in range(n_nodes if layout.guessing[i] else 0):
-                    right[i, k] += sums[n, k]
-                n += layout.guessing[i]
-        else:
-            mass = np.zeros(n_nodes)
-            part, means = _geometric_posteriors(totals[: len(weight)], weight, shared, nodes, mass)
+        items = patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]
+        scores, shared = sum_block(patterns, block, curves, prior, totals)
+        mass = np.zeros(len(nodes))
+        part, means = _geometric_posteriors(totals[: len(weight)], weight, shared, nodes, mass)
         log_likelihood += part
         for j in range(len(items)):
-            total, answers, answered = 0.0, scores[j], seen[items[j]]
-            for p in range(0 if layout.guessing[items[j]] else len(weight)):
+            total, answers, answered = 0.0, scores[j * len(weight) :], expected.seen[items[j]]
+            for p in range(len(weight)):
                 total += means[p] * answers[p]
-            moment[items[j]] += total * patterns.score_unit[items[j]]
-            for k in range(n_nodes):
+            expected.moment[items[j]] += total * patterns.score_unit[items[j]]
+            for k in range(len(nodes)):
                 answered[k] += mass[k]
-        for k in range(n_nodes):
-            everyone[k] += mass[k]
-    return log_likelihood, seen, right, moment, everyone
+        for k in range(len(nodes)):
+            expected.everyone[k] += mass[k]
+    return log_likelihood
 
 
-@kernel(fastmath=True)
+@subroutine(fastmath=True)
 def _partial_credit_terms(
     p: FloatArray, seen: FloatArray, nodes: FloatArray, gradient: FloatArray, band: FloatArray
 ) -> None:
@@ -401,7 +258,7 @@ def _partial_credit_terms(
             band[m, other - m] -= both
 
 
-@kernel(fastmath=True)
+@subroutine(fastmath=True)
 def _guessing_terms(
     p: FloatArray,
     c: float,
@@ -435,7 +292,7 @@ def _guessing_terms(
         band[2, 0] += r * by_guessing * (c - share * (1 - c)) + (n - r) * c * (1 - c)
 
 
-@kernel
+@subroutine
 def _distribution_terms(
     nodes: FloatArray,
     mean: float,
@@ -464,26 +321,24 @@ def _distribution_terms(
 
 
 @kernel
-def likelihood(
-    patterns: Patterns,
-    weights: FloatArray,
+def add_derivatives(
     counts: FloatArray,
     layout: ItemLayout,
     nodes: FloatArray,
-    shape: FloatArray,
+    prior: FloatArray,
     params: FloatArray,
+    curves: ItemCurves,
+    expected: Expectations,
     observed: bool,
     gradient: FloatArray,
     band: FloatArray,
 ) -> float:
-    """Return the log-likelihood. Fill the zeroed `gradient`, and `band` with the complete-data information.
+    """Fill the zeroed `gradient`, and `band` with the complete-data information. Return −Σ ν_x.
 
-    That information is the expected one, which is never indefinite, unless `observed` is set. `shape`
-    is that of `CycleData.log_shape`.
+    That information is the expected one, which is never indefinite, unless `observed` is set. The sum is
+    over the answers to the items without guessing.
     """
-    curves = item_curves(layout, params, nodes)
-    prior = reweighted(log_prior(nodes, params[-2], params[-1]), shape)
-    value, seen, right, moment, mass = _expectations(patterns, weights, layout, curves, nodes, prior)
+    (seen, right, moment, mass), value = expected, 0.0
     for i in range(len(layout.steps)):
         start, end = layout.first[i], layout.first[i + 1]
         item_gradient, item_band, p = gradient[start:end], band[start:end], curves.probability[i]

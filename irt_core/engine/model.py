@@ -17,6 +17,7 @@ from irt_core.engine import bands, kernels
 from irt_core.engine.constraints import Constraints, CycleItem, design_matrix
 from irt_core.engine.cycle_data import CycleData
 from irt_core.engine.information import missing_information
+from irt_core.engine.likelihood import likelihood
 from irt_core.engine.parameterization import intercepts, n_params
 
 
@@ -47,7 +48,7 @@ class Point(NamedTuple):
     gradient: FloatArray  # in x
     log_likelihoods: FloatArray  # (n_cycles,)
     params_gradient: FloatArray
-    band: FloatArray  # the complete-data information of `params`; see `kernels.likelihood`
+    band: FloatArray  # the complete-data information of `params`; see `kernels.add_derivatives`
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,9 +97,8 @@ class Model:
         log_likelihoods, value = np.empty(len(self.cycles)), 0.0
         for c, data in enumerate(self.cycles):
             part = self.part(c)
-            inputs = (data.patterns, data.weights, data.counts, data.layout, data.nodes, data.log_shape)
             outputs = (gradient[part], band[part])
-            log_likelihoods[c] = kernels.likelihood(*inputs, params[part], observed, *outputs)
+            log_likelihoods[c] = likelihood(data, params[part], observed, *outputs)
             value += log_likelihoods[c] + kernels.add_priors(
                 data.layout, params[part], self.carries_prior[part], self.priors, *outputs
             )

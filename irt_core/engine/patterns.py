@@ -11,6 +11,7 @@ import numpy as np
 
 from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
 from irt_core._base.compiled import kernel
+from irt_core._base.threads import slices
 from irt_core.data.sample import Responses
 
 BLOCK_SIZE = 512  # the most persons in a block, so that its working arrays stay in the cache
@@ -59,9 +60,17 @@ def find_patterns(responses: Responses) -> Patterns:
 
 def _items_seen(scores: ScoreArray) -> np.ndarray:
     """(n_persons, n_words): one bit for each item that the person answered."""
-    answered = np.zeros((len(scores), -(-scores.shape[1] // 32) * 32), bool)
-    np.greater_equal(scores, 0, out=answered[:, : scores.shape[1]])
-    return np.packbits(answered).view(np.uint32).reshape(len(scores), answered.shape[1] // 32)
+    n_words = max(-(-scores.shape[1] // 32), 1)
+    # A strip at a time, which stays in the cache.
+    seen, answered = (
+        np.empty((len(scores), n_words), np.uint32),
+        np.zeros((2**12 // n_words + 1, 32 * n_words), bool),
+    )
+    for rows in slices(len(scores), len(answered)):
+        strip = answered[: rows.stop - rows.start]
+        np.greater_equal(scores[rows], 0, out=strip[:, : scores.shape[1]])
+        seen[rows] = np.packbits(strip).view(np.uint32).reshape(-1, n_words)
+    return seen
 
 
 @kernel
@@ -127,34 +136,40 @@ def _pack(scores: ScoreArray, patterns: Patterns) -> None:
     """Fill `patterns.scores`."""
     for block in range(len(patterns.person_start) - 1):
         members = patterns.rows[patterns.person_start[block] : patterns.person_start[block + 1]]
-        for j in range(patterns.item_start[block + 1] - patterns.item_start[block]):
-            column = scores[:, patterns.item_index[patterns.item_start[block] + j]]
-            out = patterns.scores[patterns.score_start[block] + j * len(members) :]
-            for p in range(len(members)):
-                out[p] = column[np.uint64(members[p])]
+        items = patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]
+        out, n = patterns.scores[patterns.score_start[block] :], len(members)
+        for p in range(n):
+            row = np.uint64(members[p])
+            for j in range(len(items)):
+                out[np.uint64(j * n + p)] = scores[row, np.uint64(items[j])]
+
+
+def category_counts(patterns: Patterns, weights: FloatArray, max_scores: IntArray) -> FloatArray:
+    """(n_items, highest score + 1): the weight on each score. `weights` follows `patterns.rows`."""
+    return np.asarray(_category_counts(patterns, weights, max_scores, max_scores.max() + 1))
 
 
 @kernel(fastmath=True)
-def category_counts(patterns: Patterns, weights: FloatArray, max_scores: IntArray) -> FloatArray:
-    """(n_items, highest score + 1): the weight on each score. `weights` follows `patterns.rows`."""
-    counts = np.zeros((len(max_scores), max(max_scores) + 1))
+def _category_counts(
+    patterns: Patterns, weights: FloatArray, max_scores: IntArray, n_scores: int
+) -> FloatArray:
+    counts = np.zeros((len(max_scores), n_scores))
     for block in range(len(patterns.person_start) - 1):
         weight = weights[patterns.person_start[block] : patterns.person_start[block + 1]]
         items = patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]
-        flat = patterns.scores[patterns.score_start[block] : patterns.score_start[block + 1]]
-        scores = flat.reshape(len(items), len(weight))
         for j in range(len(items)):
+            scores = patterns.scores[patterns.score_start[block] + j * len(weight) :]
             # Each category is summed by itself, so that an empty one is exactly 0.
             unit = patterns.score_unit[items[j]]
             if unit < 1:
                 options = round(1 / unit)
                 for p in range(len(weight)):
-                    counts[items[j], 0] += weight[p] * (options - scores[j, p]) * unit
-                    counts[items[j], 1] += weight[p] * scores[j, p] * unit
+                    counts[items[j], 0] += weight[p] * (options - scores[p]) * unit
+                    counts[items[j], 1] += weight[p] * scores[p] * unit
                 continue
             for category in range(max_scores[items[j]] + 1):
                 total = 0.0
                 for p in range(len(weight)):
-                    total += weight[p] * (scores[j, p] == category)
+                    total += weight[p] * (scores[p] == category)
                 counts[items[j], category] += total
     return counts

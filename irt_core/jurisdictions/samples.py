@@ -225,9 +225,11 @@ def _design_of(name: str, design: SamplingDesign, rows: IntArray) -> SamplingDes
         changes, columns = design.changes_by_column
         used, places = np.unique(columns[rows], return_inverse=True)
         cut = changes[:, used] if isinstance(changes, np.ndarray) else sparse.csr_array(changes[:, used])
-        moving = np.flatnonzero(abs(cut).sum(axis=1))
+        moving = np.flatnonzero((cut != 0).sum(axis=1))
         strata = design.strata and design.strata * len(moving) // design.n_replicates
-        part = replace(part, changes=cut[moving], strata=strata, columns=None if design.columns is None else places)
+        part = replace(
+            part, changes=cut[moving], strata=strata, columns=None if design.columns is None else places
+        )
         n_units = strata or len(moving)
     elif design.clusters is not None:
         units, clusters = np.unique(design.clusters[rows], return_inverse=True)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from irt_core._base.arrays import FloatArray
-from irt_core._base.compiled import kernel
+from irt_core._base.compiled import kernel, subroutine
 
 SQUARE, POWER, LOG, RATIO, GAUSSIAN = range(5)
 LossShape = tuple[int, float]  # one of the five above, and the power
@@ -21,7 +21,7 @@ _SCAN_ERROR = 0.03  # a bound on the error of a scanned objective, for weights n
 _SCAN_RADIUS = 4.0  # a minimum needs a residual in the convex middle of the loss, so it is this near to one
 
 
-@kernel(error_model="numpy")
+@subroutine
 def _loss(shape: LossShape, u: float) -> tuple[float, float, float]:
     """ρ(u), ρ′(u) / u and ρ″(u) of a robust loss with ε = 1. Each is scaled to u² / 2 near 0."""
     kind, power = shape
@@ -43,7 +43,7 @@ def _loss(shape: LossShape, u: float) -> tuple[float, float, float]:
     return (raised - 1) / power, raised * inverse, raised * inverse**2 * (1 + (power - 1) * square)
 
 
-@kernel(error_model="numpy")
+@kernel
 def evaluate_losses(shape: LossShape, width: float, x: FloatArray) -> FloatArray:
     """(3, len(x)): ρ(x), ρ′(x) / x and ρ″(x) for ε = width²."""
     out = np.empty((3, len(x)))
@@ -53,7 +53,7 @@ def evaluate_losses(shape: LossShape, width: float, x: FloatArray) -> FloatArray
     return out
 
 
-@kernel(error_model="numpy")
+@subroutine
 def _summed_loss(z: FloatArray, n: int, centre: float, shape: LossShape) -> tuple[float, float, float, float]:
     """The sums of ρ, ρ′, ρ′(r) / r and ρ″ over the residuals r = z[:n] − centre."""
     total = psi = weight = curvature = 0.0
@@ -66,7 +66,7 @@ def _summed_loss(z: FloatArray, n: int, centre: float, shape: LossShape) -> tupl
     return total, psi, weight, curvature
 
 
-@kernel(error_model="numpy")
+@subroutine
 def _local_effect(z: FloatArray, n: int, centre: float, shape: LossShape) -> tuple[float, float]:
     """The nearest local minimum and its loss, by Newton steps or, where they fail, by IRLS steps."""
     total, psi, weight, curvature = _summed_loss(z, n, centre, shape)
@@ -85,7 +85,7 @@ def _local_effect(z: FloatArray, n: int, centre: float, shape: LossShape) -> tup
     return centre, total
 
 
-@kernel(error_model="numpy")
+@subroutine
 def _item_effect(z: FloatArray, n: int, shape: LossShape) -> float:
     """The α that minimises Σ ρ(z[:n] − α). Its local minima lie near the values and their mean."""
     mean = 0.0
@@ -105,7 +105,7 @@ def _item_effect(z: FloatArray, n: int, shape: LossShape) -> float:
     return best
 
 
-@kernel(error_model="numpy")
+@kernel
 def item_effects(rows: FloatArray, shape: LossShape) -> FloatArray:
     """The item effect of each row, in which NaN is absent."""
     out, z = np.empty(len(rows)), np.empty(rows.shape[1])
@@ -119,7 +119,7 @@ def item_effects(rows: FloatArray, shape: LossShape) -> FloatArray:
     return out
 
 
-@kernel(error_model="numpy")
+@subroutine
 def _objective(problem: ShiftProblem, shift: FloatArray) -> tuple[float, FloatArray, FloatArray]:
     """The objective, its gradient, and the lower triangles of its Hessian and of the IRLS Hessian."""
     y, x, w, shape, pairwise = problem
@@ -162,7 +162,7 @@ def _objective(problem: ShiftProblem, shift: FloatArray) -> tuple[float, FloatAr
     return total, gradient, curvature
 
 
-@kernel(error_model="numpy")
+@subroutine
 def _newton_step(lower: FloatArray, gradient: FloatArray) -> tuple[FloatArray, float]:
     """The Newton step with the first cycle held, and its length: NaN unless the matrix is definite.
 
@@ -190,7 +190,7 @@ def _newton_step(lower: FloatArray, gradient: FloatArray) -> tuple[FloatArray, f
     return step, length
 
 
-@kernel(error_model="numpy")
+@subroutine
 def _moved(shift: FloatArray, distance: float, direction: FloatArray) -> FloatArray:
     out = np.empty(len(shift))
     for g in range(len(shift)):
@@ -198,7 +198,7 @@ def _moved(shift: FloatArray, distance: float, direction: FloatArray) -> FloatAr
     return out
 
 
-@kernel(error_model="numpy")
+@subroutine
 def _descend(problem: ShiftProblem, shift: FloatArray) -> tuple[FloatArray, float]:
     """Descend from `shift` to a local minimum. The objective is infinite if none was reached."""
     total, gradient, curvature = _objective(problem, shift)
@@ -226,7 +226,7 @@ def _descend(problem: ShiftProblem, shift: FloatArray) -> tuple[FloatArray, floa
     return shift, np.inf
 
 
-@kernel(error_model="numpy")
+@subroutine
 def _differences(problem: ShiftProblem, shift: FloatArray, direction: FloatArray) -> tuple[FloatArray, bool]:
     """The pairs of cells whose difference changes along `direction`.
 
@@ -250,7 +250,7 @@ def _differences(problem: ShiftProblem, shift: FloatArray, direction: FloatArray
     return rows[:n], exact
 
 
-@kernel(error_model="numpy")
+@subroutine
 def _scan(rows: FloatArray, shape: LossShape, tables: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The local minima of the rows' summed loss along the line, and its values there."""
     steepest, flattest, first, last = 1e-9, 1e9, np.inf, -np.inf
@@ -293,7 +293,7 @@ def _scan(rows: FloatArray, shape: LossShape, tables: FloatArray) -> tuple[Float
     return minima[:n_minima], objectives[:n_minima]
 
 
-@kernel(error_model="numpy")
+@kernel
 def search_shifts(
     y: FloatArray,
     x: FloatArray,

@@ -170,7 +170,7 @@ class Components(Frozen):
         """Z′Y for (n_persons, k) values."""
         sums = np.zeros((values.shape[1], self.scores.shape[1]))
         if self.scores.size:
-            _add_weighted_rows(self.scores, np.require(values, requirements="CW"), sums)
+            _add_weighted_rows(self.scores, np.require(values, requirements=["C", "W"]), sums)
         return sums.T
 
 

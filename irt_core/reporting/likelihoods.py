@@ -12,7 +12,7 @@ from irt_core._base.compiled import kernel
 from irt_core._base.threads import in_threads, slices
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
-from irt_core.engine.posterior import log_likelihoods
+from irt_core.engine.posterior import person_likelihoods
 
 PILOT_PERSONS = 400  # enough to place the grid
 REACH = 6.0  # of the grid, in SDs of the population
@@ -87,8 +87,8 @@ def tabulate_likelihoods(
 
 def _likelihoods(dimension: Dimension, persons: IntArray, nodes: FloatArray) -> NDArray[np.float32]:
     responses, parameters = dimension.responses.take(persons), dimension.parameters
-    logs = log_likelihoods(responses, parameters, parameters.groups[0], nodes).astype(np.float32)
-    return np.exp(np.maximum(logs, -80, out=logs), out=logs)
+    table = person_likelihoods(responses, parameters, parameters.groups[0], nodes)
+    return np.maximum(table, np.exp(-80), out=table).astype(np.float32)
 
 
 def _locate_population(dimension: Dimension, pilot: IntArray) -> tuple[float, float, float]:
@@ -97,11 +97,11 @@ def _locate_population(dimension: Dimension, pilot: IntArray) -> tuple[float, fl
     origin = float(np.nanmedian(dimension.parameters.b))
     unit = 1 / float(np.nanmedian(abs(dimension.parameters.a)))
     nodes = np.linspace(-2 * REACH, 2 * REACH, 161)
-    likelihoods = _likelihoods(dimension, pilot, origin + unit * nodes).astype(float)
+    table = _likelihoods(dimension, pilot, origin + unit * nodes).astype(float)
     powers = nodes[:, None] ** np.arange(3)
     mean, sd = 0.0, 1.0
     for _ in range(12):
-        sums = likelihoods @ (powers * np.exp(-0.5 * ((nodes - mean) / sd) ** 2)[:, None])
+        sums = table @ (powers * np.exp(-0.5 * ((nodes - mean) / sd) ** 2)[:, None])
         first, second = sums[:, 1] / sums[:, 0], sums[:, 2] / sums[:, 0]
         mean, sd = first.mean(), max(np.sqrt(second.mean() - first.mean() ** 2), 0.2)
     sharpest = np.sqrt(max(np.quantile(second - first**2, 0.05), 1e-6))

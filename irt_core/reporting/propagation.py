@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from irt_core._base.arrays import FloatArray, IntArray
-from irt_core._base.compiled import kernel
+from irt_core._base.compiled import kernel, subroutine
 
 METROPOLIS_STEPS = 5
 # The proposal's variance in excess of the normal approximation's, shared among the dimensions. It reaches
@@ -23,7 +23,7 @@ PROPOSAL_EXCESS = 0.5
 GIVEN_VARIANCE = 0.003
 
 
-@kernel(fastmath=True, error_model="numpy", inline="always")
+@subroutine(fastmath=True, forceinline=True)
 def _multiply(
     mean: FloatArray, covariance: FloatArray, d: int, tau: float, nu: float, column: FloatArray
 ) -> None:
@@ -39,7 +39,7 @@ def _multiply(
             covariance[i, j] -= factor * column[j]
 
 
-@kernel(fastmath=True, error_model="numpy", inline="always")
+@subroutine(fastmath=True, forceinline=True)
 def _approximate(
     prior_mean: FloatArray,
     scale: FloatArray,
@@ -66,7 +66,7 @@ def _approximate(
             _multiply(mean, covariance, d, site[0, d], site[1, d], column)
 
 
-@kernel(fastmath=True, error_model="numpy", inline="always")
+@subroutine(fastmath=True, forceinline=True)
 def _matching_site(
     likelihood: NDArray[np.float32], nodes: FloatArray, mean: float, variance: float
 ) -> tuple[float, float]:
@@ -102,7 +102,7 @@ def _matching_site(
     return precision - 1 / variance, precision * (nodes[centre] + spacing * first) - mean / variance
 
 
-@kernel(fastmath=True, error_model="numpy")
+@kernel(fastmath=True)
 def update_sites(
     table: NDArray[np.float32],
     rows: IntArray,
@@ -129,7 +129,7 @@ def update_sites(
             site[0, d], site[1, d] = tau, nu
 
 
-@kernel(fastmath=True, error_model="numpy")
+@kernel(fastmath=True)
 def differentiate(
     sites: FloatArray,
     means: FloatArray,
@@ -185,7 +185,7 @@ def differentiate(
     return standardised
 
 
-@kernel(fastmath=True, error_model="numpy")
+@subroutine(fastmath=True)
 def _scale_information(
     score: FloatArray,
     information: FloatArray,
@@ -233,7 +233,7 @@ def products(matrices: FloatArray, vectors: FloatArray) -> FloatArray:
     return out
 
 
-@kernel(fastmath=True, error_model="numpy", inline="always")
+@subroutine(fastmath=True, forceinline=True)
 def _interpolate(table: NDArray[np.float32], row: int, position: float) -> float:
     """A row at a fractional column, by the parabola through the nearest three; constant beyond the ends."""
     position = min(max(position, 0.0), table.shape[1] - 1.0)
@@ -243,7 +243,7 @@ def _interpolate(table: NDArray[np.float32], row: int, position: float) -> float
     return middle + 0.5 * offset * (right - left + offset * (right - 2 * middle + left))
 
 
-@kernel(fastmath=True, error_model="numpy", inline="always")
+@subroutine(fastmath=True, forceinline=True)
 def _cholesky(matrix: FloatArray) -> None:
     """Overwrite the lower triangle with the Cholesky factor."""
     for i in range(len(matrix)):
@@ -282,7 +282,7 @@ def draw_abilities(
     )
 
 
-@kernel(fastmath=True, error_model="numpy")
+@kernel(fastmath=True)
 def _metropolis(
     log_table: NDArray[np.float32],
     rows: IntArray,

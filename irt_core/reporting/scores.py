@@ -17,7 +17,7 @@ from irt_core.engine import kernels
 from irt_core.engine.cycle_data import normal_grid
 from irt_core.engine.parameterization import to_parameters
 from irt_core.engine.patterns import Patterns, blocks, find_patterns
-from irt_core.engine.posterior import aligned
+from irt_core.engine.posterior import aligned, person_posteriors
 from irt_core.options.validation import checked
 
 if TYPE_CHECKING:
@@ -90,11 +90,11 @@ def _eap(
     information = kernels.most_information(patterns, layout, params, normal_grid(mean, sd))
     # Wider than the calibration's grid, since a single posterior can lie in the population's tail.
     nodes = normal_grid(mean, 1.5 * sd, min(0.2 * sd, 0.7 * (information + sd**-2) ** -0.5))
-    curves, prior = kernels.item_curves(layout, params, nodes), kernels.log_prior(nodes, mean, np.log(sd))
-    out = np.empty((2, len(patterns.rows)))
-    for block, (persons, _, _) in enumerate(blocks(patterns)):
-        posterior = kernels.block_log_likelihoods(patterns, block, layout, curves, nodes, prior)
-        kernels.normalise(posterior)
+    out, prior = (
+        np.empty((2, len(patterns.rows))),
+        np.exp(kernels.log_prior(nodes, mean, np.log(sd), 0 * nodes)),
+    )
+    for persons, posterior in person_posteriors(patterns, layout, params, nodes, prior):
         out[0, persons] = centre = posterior @ nodes
         out[1, persons] = np.sqrt((posterior * (nodes - centre[:, None]) ** 2).sum(axis=1))
     return out
@@ -156,7 +156,7 @@ def _sum_terms(terms: FloatArray, items: IntArray) -> FloatArray:
     return total
 
 
-@kernel(error_model="numpy")
+@kernel
 def _solve_warm(totals: FloatArray, terms: FloatArray, nodes: FloatArray) -> FloatArray:
     """(2, persons): the root of totals + terms[0] + J / (2 I), and 1 / √I there.
 

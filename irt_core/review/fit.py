@@ -12,7 +12,7 @@ from irt_core._base.compiled import kernel
 from irt_core.data.item_response import category_probabilities
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
-from irt_core.engine.posterior import log_likelihoods
+from irt_core.engine.posterior import person_likelihoods
 
 NODES = np.linspace(-5, 5, 41)  # in SDs of the cycle's population
 MOST_INTERVALS = 10  # of an observed curve
@@ -38,8 +38,7 @@ def fitted_cycle(
 ) -> FittedCycle:
     """`mean` and `sd` are those of the population, on the scale of the cycle's `parameters`."""
     theta, row = mean + sd * NODES, parameters.groups.index(cycle)
-    likelihoods = log_likelihoods(responses, parameters, cycle, theta)
-    np.exp(likelihoods, out=likelihoods)
+    likelihoods = person_likelihoods(responses, parameters, cycle, theta)
     place = {item: i for i, item in enumerate(parameters.items) if parameters.present[row, i]}
     known = np.array([item in place for item in responses.items])
     stacked = parameters.stacked[row, [place[item] for item in responses.items if item in place]]

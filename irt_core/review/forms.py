@@ -61,7 +61,7 @@ def form_tables(
             continue
         values = np.arange(weight.shape[1])
         means = np.where(on_form, weight @ values / np.maximum(weight.sum(axis=1), 1e-300), np.nan)
-        variance, covariance = _mean_moments(scores, form_weights, means)
+        variance, covariance = _mean_moments(scores, form_weights, means, np.flatnonzero(on_form))
         k = int(on_form.sum())
         total = variance + (k - 1) * covariance
         reliabilities.append(
@@ -84,9 +84,10 @@ def form_tables(
 
 
 @kernel
-def _mean_moments(scores: ScoreArray, weights: FloatArray, means: FloatArray) -> tuple[float, float]:
-    """The mean variance and mean covariance of the items whose mean is not NaN."""
-    items = np.flatnonzero(~np.isnan(means))
+def _mean_moments(
+    scores: ScoreArray, weights: FloatArray, means: FloatArray, items: IntArray
+) -> tuple[float, float]:
+    """The mean variance and mean covariance of these items."""
     squares = products = n_squares = n_products = 0.0
     for p in range(len(scores)):
         n, total, square = 0, 0.0, 0.0

@@ -140,9 +140,7 @@ def _share(part: np.ndarray, whole: np.ndarray, design: SamplingDesign) -> Share
     return Share(float(value), float(max(variance, (weights.max() / weights.sum() / 2) ** 2)))
 
 
-def _composition(
-    columns: list[pl.Series], present: np.ndarray, design: SamplingDesign
-) -> pl.DataFrame:
+def _composition(columns: list[pl.Series], present: np.ndarray, design: SamplingDesign) -> pl.DataFrame:
     rows = []
     for column in columns:
         persons = pl.DataFrame({"value": column, "weight": design.weights}).filter(present)

@@ -36,7 +36,11 @@ SIGNATURES = {
 
 
 def open_cycle_file(
-    cycle: Cycle, name: str, wanted: Collection[str] = (), has_strings: bool = False, header_only: bool = False
+    cycle: Cycle,
+    name: str,
+    wanted: Collection[str] = (),
+    has_strings: bool = False,
+    header_only: bool = False,
 ) -> CellTable:
     """One of a cycle's files, as the study describes it. The `wanted` names mark the header's row."""
     has_responses = name in cycle.files

@@ -98,9 +98,7 @@ class Describe(Step):
         )
         if options.is_empty():
             return None
-        raw = read_stored(
-            job.cycle_file(self.content), options["item"].unique(), self.key.jurisdiction
-        )
+        raw = read_stored(job.cycle_file(self.content), options["item"].unique(), self.key.jurisdiction)
         cells = raw.responses.join(
             options.select("code_id").with_row_index("option"), "code_id", maintain_order="left"
         )

@@ -84,7 +84,9 @@ class Score(Step):
         from trendlink.flows.ingest.stored import read_stored
 
         # A jurisdiction's domains are scored one after the other.
-        raw = job.reused(read_stored, job.cycle_file(self.content), items_read(self.rules), self.key.jurisdiction)
+        raw = job.reused(
+            read_stored, job.cycle_file(self.content), items_read(self.rules), self.key.jurisdiction
+        )
         scored = score(raw, self.rules)
         sample = scored.sample
         if not sample.responses.items:

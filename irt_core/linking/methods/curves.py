@@ -9,7 +9,7 @@ from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.compiled import kernel
 from irt_core.linking.losses import Loss
 
-_kernel = kernel(error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
+_kernel = kernel(fastmath={"reassoc", "contract", "arcp"})
 
 # The variables of a curve, in order: the grid's shift and log scale, then a, b, c and the thresholds.
 N_TRANSFORM = 2

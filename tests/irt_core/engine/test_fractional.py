@@ -11,7 +11,7 @@ import irt_core
 from irt_core import IrtError, sampling
 from irt_core.data.sample import Responses, Sample
 from irt_core.engine.information import person_gradients
-from irt_core.engine.posterior import log_likelihoods
+from irt_core.engine.posterior import person_likelihoods
 from irt_core.options.fit import FitOptions
 from support.irt import fit_cycle, items_of, make_groups, make_items, probabilities
 
@@ -53,10 +53,12 @@ def test_the_likelihood_is_the_weighted_product(samples, fit):
     assert fit.log_likelihoods[1] == pytest.approx(
         weights @ logsumexp(plain + prior, axis=1) / weights.mean()
     )
-    ours = log_likelihoods(responses, fit.parameters, "2", THETA)
+    ours = np.log(person_likelihoods(responses, fit.parameters, "2", THETA))
     np.testing.assert_allclose(ours, plain - plain.max(axis=1, keepdims=True), atol=1e-8)
     rows = np.array([7, 3, 500])
-    np.testing.assert_allclose(log_likelihoods(responses.take(rows), fit.parameters, "2", THETA), ours[rows])
+    np.testing.assert_allclose(
+        person_likelihoods(responses.take(rows), fit.parameters, "2", THETA), np.exp(ours[rows])
+    )
 
 
 def test_the_derivatives_equal_finite_differences(fit):
