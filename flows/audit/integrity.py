@@ -68,10 +68,14 @@ def _altered_tables(results: Results, published: Digests) -> Iterator[str]:
 
 def _digest(column: pl.Series) -> str:
     """It rests on the values alone, and not on how some library writes them."""
-    if column.dtype == pl.Float64:
-        content = (
-            column.fill_null(0).to_numpy().astype("<f8").tobytes() + column.is_null().to_numpy().tobytes()
-        )
+    content = sha256(column.is_null().to_numpy().tobytes())
+    if column.dtype == pl.String:
+        content.update(column.str.len_bytes().fill_null(0).to_numpy().astype("<u4").tobytes())
+        content.update(column.str.join("").item().encode())
+    elif column.dtype in (pl.Float64, pl.Int64, pl.Boolean):
+        numbers = column.cast(pl.Int64) if column.dtype == pl.Boolean else column
+        values = numbers.fill_null(0).to_numpy()
+        content.update(values.astype(values.dtype.newbyteorder("<")).tobytes())
     else:
-        content = json.dumps(column.to_list(), default=str).encode()
-    return sha256(content).hexdigest()[:32]
+        content.update(json.dumps(column.to_list(), default=str).encode())
+    return content.hexdigest()[:32]

@@ -1,11 +1,14 @@
 """What the command line sets for its whole process. Importing trendlink sets none of it."""
 
+import atexit
 import gc
 import io
 import logging
 import os
 import sys
 from pathlib import Path
+
+from trendlink.flows.warehouse.system import GARBAGE_THRESHOLDS
 
 # Prefect reads these when it is imported, and passes them on to its processes.
 PREFECT_ENVIRONMENT = {
@@ -32,8 +35,8 @@ _PROGRESS = _ProgressHandler()
 
 def set_up_process() -> None:
     """Print progress on standard error, and keep Prefect offline. Call it before Prefect is imported."""
-    # The libraries' imports make millions of objects, which Python would search for garbage at every 700.
-    gc.set_threshold(100_000, 10, 100)
+    gc.set_threshold(*GARBAGE_THRESHOLDS)
+    atexit.register(gc.freeze)  # or the exit would search them all several times
     for name, value in PREFECT_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     # Redirected output would otherwise be in the locale's encoding, which on Windows lacks most letters.

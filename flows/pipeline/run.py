@@ -32,7 +32,7 @@ RETRY_SECONDS = [1.0, 10.0]  # the waits after a transient I/O error
 HEARTBEAT = 10  # seconds between reports of the share done
 # Steps side by side share this much memory, by the rough costs below. One step may always run.
 MEMORY = 5 * 2**30
-MEMORY_PER_FILE_BYTE = 5
+MEMORY_PER_FILE_BYTE = 4
 MEMORY_PER_CELL = 10
 # From this many steps in one turn on, they run in batches, and the rest of the update in processes.
 MANY_STEPS = 96

@@ -3,6 +3,7 @@
 Such steps are small, and spend much of their time in Python, where threads would take turns.
 """
 
+import gc
 import os
 import signal
 import threading
@@ -18,6 +19,7 @@ from trendlink.flows.pipeline.environment import stamp
 from trendlink.flows.pipeline.step import Job, Step
 from trendlink.flows.warehouse.files import disk_faults
 from trendlink.flows.warehouse.store import Store
+from trendlink.flows.warehouse.system import GARBAGE_THRESHOLDS
 from trendlink.schemas.problems import Problem, Problems, Refusal
 
 T = TypeVar("T")
@@ -69,6 +71,7 @@ def _follow_parent(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
+    gc.set_threshold(*GARBAGE_THRESHOLDS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 

@@ -11,6 +11,8 @@ from pathlib import Path
 # A file's permissions. What the warehouse has stored is never written again.
 OWNER, GROUP = 0o400, 0o440
 OWNER_WRITES, GROUP_READS = 0o600, 0o640
+# For our own processes. The libraries make millions of objects, which Python would search at every 700.
+GARBAGE_THRESHOLDS = 100_000, 10, 100
 
 
 def restrict(path: Path, mode: int) -> None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import dger
 
 from irt_core._base.arrays import FloatArray, IntArray
 from irt_core._base.compiled import kernel
@@ -40,9 +41,9 @@ def gradient_sums(
             by_square[positions] += data.weights[persons] @ gradients
     mean /= data.weights.sum()
     cross = np.outer(by_square - data.weights @ data.weights / 2 * mean, mean)
-    return GradientSums(
-        totals - np.outer(columns.sum(axis=1), mean), squares - cross - cross.T if with_squares else None
-    )
+    # In place, since the totals can fill the cache many times.
+    totals = dger(-1.0, mean, columns.sum(axis=1), a=totals.T, overwrite_a=True).T
+    return GradientSums(totals, squares - cross - cross.T if with_squares else None)
 
 
 def gradient_deviations(fitted: Fitted, place: Place, *, with_squares: bool = False) -> GradientSums:

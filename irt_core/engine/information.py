@@ -66,7 +66,9 @@ def missing_information(data: CycleData, params: FloatArray) -> FloatArray:
         weighted = posterior * weights[:, None]
         centred = posterior * (nodes - (posterior @ nodes)[:, None])
         # The covariance is half + halfᵀ, so each cross term is formed once.
-        with_baseline = baseline @ (np.diag(weighted.sum(axis=0)) - weighted.T @ posterior) / 2
+        of_nodes = weighted.T @ posterior
+        of_nodes.flat[:: len(nodes) + 1] -= weights @ posterior
+        with_baseline = baseline @ (of_nodes / -2)
         with_baseline[block.slopes] += (answers * weights) @ centred
         if len(block.guessing_index):
             guessing = slice(block.n_plain, None)

@@ -117,8 +117,12 @@ def _wle(
     for persons, answered, scores in blocks(patterns):
         # Without guessing a point adds the slope, whatever θ is.
         gains = per_point[answered] if layout.guessing[answered].any() else items[answered, :1]
-        totals = scores.astype(float).T @ gains
-        out[:, persons] = _solve_warm(totals, _sum_terms(terms, answered), nodes)
+        totals, summed = scores.astype(float).T @ gains, _sum_terms(terms, answered)
+        shared = summed[0] + summed[2] / (2 * summed[1] + 1e-300)
+        # Before `low` a person's equation is positive throughout, and from `high` on it nowhere is.
+        low = np.searchsorted(-np.minimum.accumulate(shared), totals.min(axis=1))
+        high = np.searchsorted(-np.maximum.accumulate(shared[::-1])[::-1], totals.max(axis=1))
+        out[:, persons] = _solve_warm(totals, summed, shared, nodes, low, high)
     return out
 
 
@@ -157,21 +161,27 @@ def _sum_terms(terms: FloatArray, items: IntArray) -> FloatArray:
 
 
 @kernel
-def _solve_warm(totals: FloatArray, terms: FloatArray, nodes: FloatArray) -> FloatArray:
-    """(2, persons): the root of totals + terms[0] + J / (2 I), and 1 / √I there.
+def _solve_warm(
+    totals: FloatArray,
+    terms: FloatArray,
+    shared: FloatArray,
+    nodes: FloatArray,
+    low: IntArray,
+    high: IntArray,
+) -> FloatArray:
+    """(2, persons): the root of totals + `shared`, which is terms[0] + J / (2 I), and 1 / √I there.
 
     `totals` is (persons, n_nodes), or (persons, 1) where it does not depend on θ. Guessing can give several
     roots: take the one at which the equation's integral, the weighted log-likelihood, is highest.
     """
     out, n_nodes, stride = np.full((2, len(totals)), np.nan), len(nodes), int(totals.shape[1] > 1)
-    shared = terms[0] + terms[2] / (2 * terms[1] + 1e-300)
     barycentric = np.ones(STENCIL)
     for j in range(1, STENCIL):
         barycentric[j] = -barycentric[j - 1] * (STENCIL - j) / j
     for p in range(len(totals)):
         total = totals[p]
         node, integral, highest, before = -1, 0.0, -np.inf, 0.0
-        for k in range(n_nodes):
+        for k in range(max(low[p] - 1, 0), min(high[p] + 1, n_nodes)):
             value = shared[k] + total[k * stride]
             if before > 0 and value <= 0 and integral > highest:
                 node, highest = k - 1, integral

@@ -18,7 +18,7 @@ from trendlink.schemas.study import Cycle
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Read(Step):
     kind = "read"
-    version = 2
+    version = 3
     follows = (Scan,)
     effort = 18
     reads_data = True
