@@ -1,6 +1,6 @@
 """The stored steps that a question rests on. Planning needs no more than its text."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from trendlink.flows.pipeline.averages import PlannedAverage, plan_averages
@@ -68,7 +68,8 @@ def plan_question(
     history = {part.name: published_cycles(plan.inputs, part.domains[0]) for part in parts}
     asked = Asked(text, dict(by), {**options, **limits}, history)
     return tuple(
-        _planned(plan, Key(analysis, jurisdiction=name), own, asked) for name, own in reported.items()
+        _planned(plan, Key(analysis, jurisdiction=name), own, asked, _variables(any_of))
+        for name, own in reported.items()
     )
 
 
@@ -94,7 +95,10 @@ def _named_parts(reported: Mapping[str, ReportedScale], written: str) -> list[Re
     return [reported[name] for name in dict.fromkeys([first, *named])]
 
 
-def _planned(plan: Plan, key: Key, reported: Mapping[str, ReportedScale], asked: Asked) -> PlannedQuestion:
+def _planned(
+    plan: Plan, key: Key, reported: Mapping[str, ReportedScale], asked: Asked, names: Collection[str]
+) -> PlannedQuestion:
+    """`names` are those of the whole study, so that `score` cannot mean another domain in each jurisdiction."""
     study, jurisdiction = plan.inputs.study, key.jurisdiction
     parts = _named_parts(reported, " ".join([asked.question, *asked.by.values()]))
     cycles = {}
@@ -128,4 +132,5 @@ def _planned(plan: Plan, key: Key, reported: Mapping[str, ReportedScale], asked:
                 [draw, *later],
             )
     trends = {part.name: [run[part.name] for _, run in part.runs] for part in parts}
-    return PlannedQuestion(asked, _variables(reported), cycles, trends, jurisdiction)
+    scales = {name: weights for name, weights in _variables(reported).items() if name in names}
+    return PlannedQuestion(asked, scales, cycles, trends, jurisdiction)

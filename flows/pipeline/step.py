@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
-from trendlink.flows.warehouse.store import StepRecord, Store
+from trendlink.flows.warehouse.store import OpenStep, StepRecord, Store
 from trendlink.schemas.items import ONE_DOMAIN
 
 if TYPE_CHECKING:
+    from trendlink.flows.pipeline.inputs import Inputs
     from trendlink.flows.pipeline.plan import Plan
 
 T = TypeVar("T")
@@ -54,7 +56,7 @@ class Job:
 
     def load(self, ref: Ref) -> Any:
         assert ref.part is not None
-        return self.store.load(self._intact(ref), ref.part)
+        return self._opened(self._intact(ref)).load(ref.part)
 
     def cycle_file(self, ref: Ref) -> Path:
         """The stored cycle of the step that has this part."""
@@ -66,6 +68,11 @@ class Job:
             self.recent.clear()
             self.recent[call] = function(*arguments)
         return cast(T, self.recent[call])
+
+    @cached_property
+    def _opened(self) -> Callable[[str], OpenStep]:
+        """A calibration has a part for each jurisdiction, and takes longer to open than one does to load."""
+        return lru_cache(maxsize=16)(self.store.opened)
 
     def _intact(self, ref: Ref) -> str:
         assert ref.step_id is not None
@@ -108,6 +115,11 @@ class Step(ABC):
     @abstractmethod
     def plan(cls, plan: "Plan") -> None:
         """Add the steps of this kind to a plan that has those of the kinds that it follows."""
+
+    @classmethod
+    def inputs_after(cls, plan: "Plan") -> "Inputs":
+        """The inputs from which the later kinds are planned."""
+        return plan.inputs
 
     @abstractmethod
     def run(self, job: Job) -> StepOutput:

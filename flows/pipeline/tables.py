@@ -46,10 +46,10 @@ def figure_tables(plan: Plan) -> dict[str, pl.DataFrame]:
 
 def _tables_by_scope(plan: Plan) -> dict[Key, dict[str, pl.DataFrame]]:
     """By analysis, domain and jurisdiction. A shared step's rows are repeated for each analysis."""
-    analyses, checked = list(plan.inputs.study.analyses), set[str]()
+    analyses, job = list(plan.inputs.study.analyses), Job(plan.store, 1)
     pieces: dict[Key, dict[str, list[pl.DataFrame]]] = {}
     for step in plan.steps:
-        for name, jurisdiction, rows in _published(step, Job(plan.store, 1, checked)):
+        for name, jurisdiction, rows in _published(step, job):
             for_each = step.key.analysis is None and "analysis" in TABLES[name].columns
             for analysis in analyses if for_each else [step.key.analysis]:
                 of_scope = pieces.setdefault(Key(analysis, step.key.domain, None, jurisdiction), {})

@@ -5,13 +5,15 @@ import json
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from hashlib import sha256
+from math import prod
 from pkgutil import resolve_name
 from threading import Lock
-from typing import Any
-from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
+from typing import Any, Literal
+from zipfile import ZipFile
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from pydantic import BaseModel
 
 from trendlink.flows.warehouse.records import FORMAT_2_RECORDS, NAMES, RECORDS
@@ -35,7 +37,7 @@ def encode(value: Any, archive: ZipFile) -> Any:
     if isinstance(value, dict):
         return {"dict": [encode(list(pair), archive) for pair in value.items()]}
     if isinstance(value, np.ndarray):
-        return {"array": _put_array(value, archive)}
+        return _put_array(value, archive)
     if isinstance(value, pl.DataFrame):
         return {"frame": _put_frame(value, archive) if value.width else None}
     if is_dataclass(value) or isinstance(value, BaseModel):
@@ -56,7 +58,13 @@ def decode(tree: Any, archive: ZipFile) -> Any:
                 return tuple(value_of(entries))
             case {"dict": pairs}:
                 return dict(value_of(pairs))
-            case {"array": name}:
+            case {"values": name, "dtype": dtype, "shape": shape, "order": order}:
+                content, size = archive.read(name), np.dtype(dtype).itemsize * prod(shape)
+                writable = (
+                    pa.decompress(content, size, "zstd") if name.endswith(".zst") else bytearray(content)
+                )
+                return np.frombuffer(writable, dtype).reshape(shape, order=order)
+            case {"array": name}:  # of format 2
                 with _PARSING, archive.open(name) as member:
                     return np.lib.format.read_array(member, allow_pickle=False)
             case {"frame": name}:
@@ -96,17 +104,16 @@ def _record_class(name: str) -> Any:
     return resolve_name(place)
 
 
-def _put_array(array: np.ndarray, archive: ZipFile) -> str:
-    by_columns = np.isfortran(array)
-    content = sha256(repr((array.dtype.str, array.shape, by_columns)).encode())
-    content.update(np.ascontiguousarray(array.T if by_columns else array).reshape(-1).view(np.uint8).data)
-    name = f"{content.hexdigest()}.npy"
-    if name not in archive.NameToInfo:
-        # Responses shrink tenfold; floats hardly shrink at all.
-        archive.compression = ZIP_STORED if array.dtype.kind == "f" else ZIP_DEFLATED
-        with archive.open(name, "w", force_zip64=True) as member:
-            np.lib.format.write_array(member, array, allow_pickle=False)
-    return name
+def _put_array(array: np.ndarray, archive: ZipFile) -> dict[str, Any]:
+    if array.dtype.hasobject:
+        raise TypeError("an array of objects cannot be stored")
+    order: Literal["C", "F"] = "F" if np.isfortran(array) else "C"
+    content = array.ravel(order).view(np.uint8).data
+    # Responses shrink tenfold; floats hardly shrink at all.
+    is_packed = array.dtype.kind != "f" and array.nbytes > 1000
+    if (name := sha256(content).hexdigest() + (".zst" if is_packed else ".bin")) not in archive.NameToInfo:
+        archive.writestr(name, pa.compress(content, "zstd", asbytes=True) if is_packed else content)
+    return {"values": name, "dtype": array.dtype.str, "shape": array.shape, "order": order}
 
 
 def _put_frame(frame: pl.DataFrame, archive: ZipFile) -> str:
@@ -121,5 +128,5 @@ def _put_frame(frame: pl.DataFrame, archive: ZipFile) -> str:
         frame.write_ipc_stream(
             content := io.BytesIO(), compression="zstd", compat_level=pl.CompatLevel.oldest()
         )
-        archive.writestr(name, content.getvalue(), ZIP_STORED)
+        archive.writestr(name, content.getvalue())
     return name

@@ -123,7 +123,7 @@ class Store:
         self, step_id: str, parts: Mapping[str, Any], facts: dict[str, Any], made: dict[str, Any]
     ) -> None:
         with self.scratch() as folder:
-            with ZipFile(folder / "step", "w", compresslevel=1) as archive:
+            with ZipFile(folder / "step", "w") as archive:
                 trees = {name: codec.encode(value, archive) for name, value in parts.items()}
                 record = StepRecord({name: codec.digest(tree) for name, tree in trees.items()}, facts, made)
                 archive.writestr("parts.json", json.dumps(trees))
@@ -135,10 +135,19 @@ class Store:
             put_in_place(folder / "step", self.private / "steps" / step_id, system.OWNER)
 
     def load(self, step_id: str, part: str) -> Any:
+        return self.opened(step_id).load(part)
+
+    def opened(self, step_id: str) -> "OpenStep":
+        """For loading several parts. The file is closed with the last reference to it."""
+        with self.naming_damage(step_id):
+            archive = ZipFile(self.step_file(step_id))
+            return OpenStep(self, step_id, archive, json.loads(archive.read("parts.json")))
+
+    @contextmanager
+    def naming_damage(self, step_id: str) -> Iterator[None]:
         try:
-            with ZipFile(self.step_file(step_id)) as archive:
-                return codec.decode(json.loads(archive.read("parts.json"))[part], archive)
-        except (FileNotFoundError, *_DAMAGE):
+            yield
+        except (OSError, *_DAMAGE):
             self.check(step_id)  # which refuses if the fault is the file's
             raise
 
@@ -199,6 +208,18 @@ class Store:
 
     def _shown(self, path: Path) -> str:
         return Path("private", *path.parts[-2:]).as_posix()
+
+
+@dataclass(frozen=True)
+class OpenStep:
+    store: Store
+    step_id: str
+    archive: ZipFile
+    trees: dict[str, Any]  # by part
+
+    def load(self, part: str) -> Any:
+        with self.store.naming_damage(self.step_id):
+            return codec.decode(self.trees[part], self.archive)
 
 
 def _read_secret(path: Path) -> bytes:

@@ -168,8 +168,8 @@ def pilot_sample(members: Mapping[str, JurisdictionSample]) -> Sample:
     rates[weights == 0] = 0
     for score in range(responses.max_scores.max() + 1):
         has_score = responses.scores == score
-        rare = np.count_nonzero(has_score[weights > 0], axis=0) * rates[weights > 0].min() < FEWEST_IN_PILOT
-        rates[has_score[:, rare].any(axis=1)] = 1
+        counts = has_score[weights > 0].view(np.uint8).sum(axis=0, dtype=np.uint32)
+        rates[has_score[:, counts * rates[weights > 0].min() < FEWEST_IN_PILOT].any(axis=1)] = 1
     rows = np.flatnonzero(np.random.default_rng(0).random(len(rates)) < rates)
     design = SamplingDesign(weights[rows] / rates[rows], sample.design.method)
     return Sample(responses.take(rows), design, senate=strata[rows])
@@ -225,7 +225,7 @@ def _design_of(name: str, design: SamplingDesign, rows: IntArray) -> SamplingDes
         changes, columns = design.changes_by_column
         used, places = np.unique(columns[rows], return_inverse=True)
         cut = changes[:, used] if isinstance(changes, np.ndarray) else sparse.csr_array(changes[:, used])
-        moving = np.flatnonzero((cut != 0).sum(axis=1))
+        moving = np.unique(cut.nonzero()[0])
         strata = design.strata and design.strata * len(moving) // design.n_replicates
         part = replace(
             part, changes=cut[moving], strata=strata, columns=None if design.columns is None else places

@@ -14,10 +14,13 @@ from support.review import accept_all
 from support.warehouse import add_lines, edit, exported, trendlink, update, view
 from trendlink import flows
 from trendlink.flows import Refusal, open_warehouse
+from trendlink.flows.ingest.assemble import read_cycle
+from trendlink.flows.ingest.readers import read_item_table
 from trendlink.flows.pipeline import run
 from trendlink.flows.warehouse.publication import publication
 from trendlink.flows.warehouse.results import open_results
 from trendlink.schemas.results import FIGURES, TABLES
+from trendlink.schemas.study import load_study
 
 MEANS = {"A": -0.5, "B": 0.0, "C": 0.5}
 SD = (5 / 6) ** 0.5  # so that the three together have an SD of 1
@@ -156,7 +159,11 @@ def test_a_late_jurisdiction_is_placed_and_moves_no_released_figure(study):
     trendlink("release", "first", study)
     before = view(study, "changes").drop("version")
     add_persons(study / "2023.csv", persons(2, "D", 1.0, ["I03"]))
-    update(study)
+    computed = update(study).steps
+    assert {step for step in computed if step.startswith(("score", "describe"))} == {
+        "score 2023 D",
+        "describe 2023 D",
+    }
     assert view(study, "changes").drop("version")["estimate"].to_list() == pytest.approx(
         before["estimate"].to_list()
     )
@@ -166,6 +173,24 @@ def test_a_late_jurisdiction_is_placed_and_moves_no_released_figure(study):
     assert view(study, "unique_parameters").filter(jurisdiction="D")["item"].to_list() == ["I03"]
     assert "Nothing new" in update(study).out + update(study).err
     assert "the same" in trendlink("verify", study).out
+
+
+@pytest.mark.parametrize(
+    "correction",
+    [
+        pl.when(country="B", id=7).then(1 - pl.col("I03")).otherwise("I03").alias("I03"),
+        pl.when(country="B", id=7).then(59).otherwise("school").alias("school"),
+        pl.when(country="B", id=7).then(2.0).otherwise("w").alias("w"),
+    ],
+)
+def test_one_corrected_cell_changes_the_content_of_its_jurisdiction_alone(tmp_path, correction):
+    edit(write_study(tmp_path) / "study.toml", 'person = "id"', 'person = "id"\nweight = "w"')
+    rows, contents = pl.read_csv(tmp_path / "2023.csv").with_columns(w=1.5), []
+    for table in (rows, rows.with_columns(correction).reverse()):
+        table.write_csv(tmp_path / "2023.csv")
+        study = load_study(tmp_path)
+        contents.append(read_cycle(study.cycles[1], read_item_table(study)).contents())
+    assert [name for name in MEANS if contents[0][name] != contents[1][name]] == ["B"]
 
 
 @pytest.mark.slow
@@ -188,7 +213,7 @@ def test_a_jurisdiction_that_delivers_again_is_revised_alone(study):
         set(view(study, "lineage", version).filter(jurisdiction="A")["step", "step_id"].rows())
         for version in (1, 2)
     ]
-    assert {step for step, _ in steps[1] - steps[0]} <= {"score", "describe", "screen"}
+    assert {step for step, _ in steps[1] - steps[0]} <= {"screen"}
     revised = means(study, cycle="2019")
     assert (revised["B"]["estimate"], revised["three"]["estimate"]) == pytest.approx((530, 510), abs=9)
     assert "I06" in view(study, "unique_parameters").filter(jurisdiction="B", cycle="2019")["item"]

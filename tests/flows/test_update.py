@@ -27,7 +27,7 @@ from support.warehouse import (
 )
 from trendlink.flows import check
 from trendlink.flows.pipeline import inputs
-from trendlink.flows.warehouse.store import Store
+from trendlink.flows.warehouse.store import OpenStep, Store
 from trendlink.schemas.results import FIGURES
 
 GENERATOR = runpy.run_path(ROOT / "data" / "generate.py")
@@ -132,8 +132,10 @@ def test_a_new_cycle_computes_only_that_cycle(example, unpublished, by_cycle, mo
     update(unpublished)
     deliver()
     list_items(2023)
-    loaded, load = set(), Store.load
-    monkeypatch.setattr(Store, "load", lambda *arguments: loaded.add(arguments[1:3]) or load(*arguments))
+    loaded, load = set(), OpenStep.load
+    monkeypatch.setattr(
+        OpenStep, "load", lambda step, part: loaded.add((step.step_id, part)) or load(step, part)
+    )
     assert update(unpublished).steps - {"scan 2023"} == {"read 2023", *OF_2023, *OF_ALL_CYCLES}
     assert len({step_id for step_id, part in loaded if part == "responses"}) == 1
     assert_same_figures(example, unpublished)

@@ -31,6 +31,21 @@ def test_every_paired_scheme_gives_the_variance_of_a_sample_of_two_schools_a_str
     assert variance(design) == pytest.approx(design.factor * ((again - MEAN) ** 2).sum(), rel=0.01)
 
 
+@pytest.mark.parametrize("weights", [WEIGHTS, WEIGHTS[::12][SCHOOLS]], ids=["own", "by school"])
+@pytest.mark.parametrize("factor", [0.5, 0.0])
+def test_replicates_keep_their_weights_however_they_are_held(weights, factor):
+    replicates = fay_weights(weights, ZONES, HALVES, factor)
+    design, some = sampling.fay(weights, replicates, factor), np.arange(5, 900, 7)
+    assert design.changes.shape[1] == len(np.unique(weights))
+    assert np.array([design.replicate(r) for r in range(design.n_replicates)]).T == pytest.approx(replicates)
+    spread = (replicates.T - weights) * np.sqrt(design.factor)
+    assert design.spread().toarray() == pytest.approx(spread)
+    assert design.deviations(SCORES[some], some) == pytest.approx(spread[:, some] @ SCORES[some])
+    assert (
+        len(set(zip(design.primary_units(), SCHOOLS, strict=True))) == len(set(design.primary_units())) == 100
+    )
+
+
 def test_the_published_factors_and_degrees_of_freedom():
     assert sampling.fay(np.ones(4), np.tile([[0.5, 1.5], [1.5, 0.5]], (2, 40))).factor == pytest.approx(0.05)
     assert [REPLICATED[name].factor for name in ("half", "full")] == [1, 0.5]

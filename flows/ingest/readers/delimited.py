@@ -42,7 +42,8 @@ def as_utf8(data: bytes, source: Source) -> tuple[bytes, str]:
         source.encoding or chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
     )
     try:
-        data = data.decode(encoding or "", errors="replace").lstrip("\ufeff").encode()
+        if source.encoding or encoding != "ascii":  # which would be copied twice, and stay the same
+            data = data.decode(encoding or "", errors="replace").lstrip("\ufeff").encode()
     except (UnicodeError, LookupError):
         rule = f"it is not {encoding} text" if encoding else "it is not text, or has NUL bytes in it"
         fix = "Save it as CSV in UTF-8, or give it the extension of its format."

@@ -1,6 +1,6 @@
 """Reads the figures and the linking errors that other software has published."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import polars as pl
 
@@ -15,6 +15,7 @@ from trendlink.schemas.results import TABLES
 from trendlink.schemas.study import Study
 
 _NOTES = ("note", "notes", "comment")
+WEIGHT_TOLERANCE = 0.0005  # of a composite's mean: a quarter of a point at 500
 
 
 def read_published_tables(study: Study, items: ItemTable) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -66,7 +67,9 @@ def read_published(study: Study, domains: Sequence[str]) -> pl.DataFrame:
         if study.has_jurisdictions:
             rule, fix = "a published figure needs its jurisdiction", "Name it in this column."
         raise Refusal(Problem(file=name, row=wrong[ROW][0], column="jurisdiction", rule=rule, fix=fix))
-    return _checked(rows, study, name, domains, ["cycle", "domain", "jurisdiction", *FIGURE])
+    checked = _checked(rows, study, name, domains, ["cycle", "domain", "jurisdiction", *FIGURE])
+    Problems(_composite_faults(rows, study, name)).refuse_any()
+    return checked
 
 
 def read_linking_errors(study: Study, domains: Sequence[str]) -> pl.DataFrame:
@@ -83,6 +86,31 @@ def read_linking_errors(study: Study, domains: Sequence[str]) -> pl.DataFrame:
         to_cycle=pl.when(first > second).then("from_cycle").otherwise("to_cycle"),
     )
     return _checked(rows, study, name, domains, ["from_cycle", "to_cycle", "domain", "statistic"])
+
+
+def _composite_faults(rows: pl.DataFrame, study: Study, file: str) -> Iterator[Problem]:
+    """In a cycle with responses, other weights than the publisher's would pass for a change after it."""
+    means = rows.filter(
+        pl.col("cycle").is_in([cycle.name for cycle in study.cycles]), grouping=ALL, statistic="mean"
+    )
+    for (cycle, _), own in means.group_by("cycle", "jurisdiction", maintain_order=True):
+        mean = dict(own["domain", "estimate"].rows())
+        for name, composite in study.composites.items():
+            if not mean.keys() >= {name, *composite.weights}:
+                continue
+            weighted = sum(weight * mean[domain] for domain, weight in composite.weights.items())
+            # Each figure may be rounded to the digits that any of them shows, and the weights a little too.
+            digits = next((n for n in range(6) if all(round(each, n) == each for each in mean.values())), 6)
+            rounding = 10**-digits / 2 * (1 + sum(map(abs, composite.weights.values())))
+            if abs(weighted - mean[name]) > rounding + WEIGHT_TOLERANCE * abs(weighted):
+                yield Problem(
+                    file=file,
+                    row=own.filter(domain=name)[ROW][0],
+                    column="estimate",
+                    value=f"{mean[name]:g}",
+                    rule=f"the weights of {name} make {weighted:.{digits + 1}f} of its domains' means in {cycle}",
+                    fix=f"Correct the figures, or `weights` under [scale.composites.{name}].",
+                )
 
 
 def _read(

@@ -50,7 +50,4 @@ def planned_further(earlier: Plan) -> Plan:
 def _with_kind(plan: Plan, kind: type[Step]) -> Plan:
     kind.plan(plan)
     plan.kinds.append(kind)
-    # The other kinds that store a delivery's data come before this one.
-    if kind.kind == "score" and plan.inputs.earlier:
-        return replace(plan, inputs=plan.inputs.earlier.settled(plan))
-    return plan
+    return replace(plan, inputs=kind.inputs_after(plan))

@@ -32,12 +32,15 @@ class Describe(Step):
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
+        keyed = {
+            read.cycle: {row.item for row in plan.inputs.items.rows_of(read.cycle) if row.key}
+            for read in plan.of(Read)
+        }
         for read, jurisdiction in ((each, name) for each in plan.of(Read) for name in each.jurisdictions):
             by_domain = scores_by_domain(plan, jurisdiction)
             scores = {domain: steps[read.cycle] for domain, steps in by_domain.items() if read.cycle in steps}
             if not scores:
                 continue
-            keyed = {row.item for row in plan.inputs.items.rows_of(read.cycle) if row.key}
             first = next(iter(scores.values()))  # every domain has all persons
             step = cls(
                 key=Key(cycle=read.cycle, jurisdiction=jurisdiction),
@@ -46,7 +49,7 @@ class Describe(Step):
                 answers={domain: score.ref("answers") for domain, score in scores.items()},
                 sorting=first.ref("sorting"),
                 groups=first.ref("groups"),
-                keyed=tuple(sorted(keyed.intersection(read.facts.get("items", ())))),
+                keyed=tuple(sorted(keyed[read.cycle].intersection(read.facts.get("items", ())))),
             )
             plan.add(step)
 

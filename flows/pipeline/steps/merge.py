@@ -1,6 +1,8 @@
 """Lays published and carried figures over the computed ones, and gives the changes between them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any
 
 import polars as pl
@@ -10,8 +12,10 @@ from trendlink.flows.pipeline.continuation import whole_moments
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.published import Published
+from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.pipeline.steps.tabulate import Tabulate
 from trendlink.schemas.published import ALL, FIGURE
+from trendlink.schemas.spelling import folded
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -26,6 +30,7 @@ class Merge(Step):
     changes: Ref
     from_values: tuple[Ref, ...]  # the figures of published plausible values
     published: pl.DataFrame
+    labels: dict[str, Ref]  # of the groups in each cycle, where `published` has any groups
     linking_errors: pl.DataFrame
     carried_estimates: pl.DataFrame
     carried_changes: pl.DataFrame
@@ -52,13 +57,16 @@ class Merge(Step):
         of_values = plan.of(Published, domain=domain, jurisdiction=key.jurisdiction)
         # The row for a domain comes last, and so wins over one for all.
         errors = inputs.linking_errors.filter(pl.col("domain").fill_null(domain) == domain).sort("domain")
+        published = inputs.published.filter(**scope).drop("jurisdiction")
+        scores = plan.of(Score, jurisdiction=key.jurisdiction) if (published["grouping"] != ALL).any() else ()
         return cls(
             key=key,
             files=tuple(filter(None, [study.published, study.linking_errors])),
             estimates=tables.ref("estimates"),
             changes=tables.ref("changes"),
             from_values=tuple(step.ref("figures") for step in of_values),
-            published=inputs.published.filter(**scope).drop("jurisdiction"),
+            published=published,
+            labels={score.cycle: score.ref("group_labels") for score in scores if score.facts.get("items")},
             linking_errors=errors,
             carried_estimates=carried.estimates.drop("jurisdiction"),
             carried_changes=carried.changes.drop("jurisdiction"),
@@ -79,9 +87,11 @@ class Merge(Step):
         return [frame.write_ndjson() for frame in frames]
 
     def run(self, job: Job) -> StepOutput:
-        tables = self.merged(
-            job.load(self.estimates), job.load(self.changes), list(map(job.load, self.from_values))
+        estimates = job.load(self.estimates)
+        coded = replace(
+            self, published=_with_codes(self.published, estimates, map(job.load, self.labels.values()))
         )
+        tables = coded.merged(estimates, job.load(self.changes), list(map(job.load, self.from_values)))
         return StepOutput(dict(zip(self.tables, tables, strict=True)))
 
     def merged(
@@ -111,3 +121,24 @@ class Merge(Step):
             same_persons=self.same_persons,
         )
         return with_history(estimates, changes, history)
+
+
+def _with_codes(
+    published: pl.DataFrame, computed: pl.DataFrame, labels: Iterable[pl.DataFrame]
+) -> pl.DataFrame:
+    """The published rows, with a group's code wherever they name it by a label that only that code has."""
+    codes: dict[tuple[str, str], set[str]] = {}
+    for grouping, code, label in (row for table in labels for row in table.rows()):
+        codes.setdefault((grouping, folded(label)), set()).add(code)
+    known = set(computed["grouping", "group_value"].rows())
+
+    def coded(grouping: str, written: str | None) -> str | None:
+        if written is None or (grouping, written) in known:
+            return written
+        candidates = codes.get((grouping, folded(written)), set())
+        return min(candidates) if len(candidates) == 1 else written
+
+    return published.with_columns(
+        pl.Series(name, list(starmap(coded, published["grouping", name].rows())), pl.String)
+        for name in ("group_value", "versus")
+    )

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import polars as pl
 
 from trendlink.flows.ingest.coverage import require_forms_found, require_items_found
+from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.pipeline.plan import Plan
 from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.read import Read
-from trendlink.schemas.items import Rules
+from trendlink.flows.warehouse import codec
+from trendlink.schemas.items import ItemTable, Rules
 from trendlink.schemas.spelling import natural
 from trendlink.schemas.study import Cycle
 
@@ -42,6 +44,7 @@ class Score(Step):
 
     content: Ref
     rules: Rules
+    rules_hash: str  # made once for all jurisdictions
     labels: dict[str, dict[str, str]]  # the study's own, by role and value
 
     @classmethod
@@ -55,12 +58,26 @@ class Score(Step):
                     read.facts.get("items", table.of_cycle(read.cycle)),
                     _stated_labels(read.layout),
                 )
-                rules = cache(partial(table.rules, read.cycle, domain))
+                rules = cache(partial(_hashed_rules, table, read.cycle, domain))
                 for jurisdiction in read.jurisdictions:
                     dropped = plan.inputs.decisions.on_items("drop", read.cycle, jurisdiction)
-                    if (kept := rules(tuple(item for item in in_files if item not in dropped)))["items"]:
+                    kept, hashed = rules(tuple(item for item in in_files if item not in dropped))
+                    if kept["items"]:
                         key = Key(None, domain, read.cycle, jurisdiction)
-                        plan.add(cls(key=key, content=read.content(jurisdiction), rules=kept, labels=labels))
+                        plan.add(
+                            cls(
+                                key=key,
+                                content=read.content(jurisdiction),
+                                rules=kept,
+                                rules_hash=hashed,
+                                labels=labels,
+                            )
+                        )
+
+    @classmethod
+    def inputs_after(cls, plan: Plan) -> Inputs:
+        """Now a delivery can be compared with the last one: the other kinds that store data come earlier."""
+        return plan.inputs.earlier.settled(plan) if plan.inputs.earlier else plan.inputs
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -69,7 +86,7 @@ class Score(Step):
 
     @property
     def private_settings(self) -> Any:
-        return self.rules
+        return self.rules_hash
 
     @property
     def sample(self) -> SampleRef:
@@ -155,6 +172,10 @@ def cycle_scores(plan: Plan) -> dict[str, dict[str, CycleScores]]:
             of_cycle = scores.setdefault(str(step.key.domain), {}).setdefault(step.cycle, CycleScores())
             of_cycle[step.key.jurisdiction] = step
     return scores
+
+
+def _hashed_rules(table: ItemTable, cycle: str, domain: str, items: tuple[str, ...]) -> tuple[Rules, str]:
+    return (rules := table.rules(cycle, domain, items)), codec.digest(rules)
 
 
 def _stated_labels(cycle: Cycle) -> dict[str, dict[str, str]]:

@@ -36,7 +36,7 @@ class Screen(Step):
     design: Ref
     answers: dict[str, Ref]  # by domain
     expected: dict[str, dict[str, Any]]  # by domain: the fields of ExpectedItems but `published`
-    history: PublishedDelivery
+    history: PublishedDelivery  # as far as it had more than today's
     gone: tuple[str, ...]  # the jurisdictions that the cycle has lost; the first of the others reports them
     labelled: tuple[str, ...]  # the groupings whose labels the study file gives
 
@@ -61,6 +61,7 @@ class Screen(Step):
             jurisdiction = describe.key.jurisdiction
             deliveries = plan.inputs.histories.get(read.cycle, CycleHistory()).deliveries
             dropped = plan.inputs.decisions.on_items("drop", read.cycle, jurisdiction)
+            scores = plan.of(Score, cycle=read.cycle, jurisdiction=jurisdiction)
             is_first = jurisdiction is not None and describe is plan.of(Describe, cycle=read.cycle)[0]
             step = cls(
                 key=describe.key,
@@ -71,7 +72,7 @@ class Screen(Step):
                 design=next(iter(describe.samples.values())).design,
                 answers=describe.answers,
                 expected=expected(read, frozenset(dropped)),
-                history=deliveries.get(jurisdiction or ALL, PublishedDelivery()),
+                history=_losses(deliveries.get(jurisdiction or ALL, PublishedDelivery()), scores),
                 gone=tuple(sorted(deliveries.keys() - {ALL, *read.jurisdictions})) if is_first else (),
                 labelled=tuple(
                     role.partition(":")[2]
@@ -131,6 +132,16 @@ class Screen(Step):
                     versus, source, before = last[column]
                     yield from changed_labels(column, labels, before, source, versus, column in self.labelled)
                 last[column] = cycle, file, labels
+
+
+def _losses(published: PublishedDelivery, scores: list[Score]) -> PublishedDelivery:
+    """So that one jurisdiction's delivery does not make the others be screened again."""
+    sizes = {score.key.domain: score.facts.get("n_persons", 0) for score in scores}
+    given = {item for score in scores for item in score.facts.get("items", ())}
+    return PublishedDelivery(
+        n_persons={domain: n for domain, n in published.n_persons.items() if n > sizes.get(domain, 0)},
+        items=tuple(item for item in published.items if item not in given),
+    )
 
 
 def _expected_items(plan: Plan, read: Read, dropped: frozenset[str]) -> dict[str, dict[str, Any]]:

@@ -19,6 +19,7 @@ STUDY = """
 person = "student"
 weight = "weight"
 groups = { sex = "sex" }
+labels = { sex = { girl = "Girls", boy = "Boys" } }
 [population]
 plausible_values = 3
 percentiles = [10]
@@ -56,6 +57,7 @@ PUBLISHED = """cycle,grouping,group_value,statistic,estimate,standard_error
 2014,,,mean,480.25,4
 2014,,,sd,88,2
 2014,sex,girl,mean,490,6
+2014,sex,boys,mean,471,5
 """
 FROZEN = {
     "trend": [
@@ -133,6 +135,9 @@ def test_published_figures_stand_unchanged_and_new_cycles_are_tied_to_them(conti
         6,
         pytest.approx(490 + 1.96 * 6, abs=0.01),
     )
+    assert (
+        figure(study, "estimates", group_value="boy", cycle="2014")["estimate"] == 471
+    )  # written by its label
     assert figure(study, "estimates", "p10", cycle="2014")["reason_code"] == "not_published"
 
     answered = np.arange(len(values)) % 10 > 0
