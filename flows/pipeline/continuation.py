@@ -32,13 +32,19 @@ def whole_moments(estimates: pl.DataFrame) -> Moments:
 
 
 def _by_jurisdiction(estimates: pl.DataFrame) -> ValueMoments:
-    rows = estimates.filter(grouping=ALL).drop_nulls("estimate")
-    if "jurisdiction" not in rows.columns:
-        rows = rows.with_columns(jurisdiction=pl.lit(ALL))
-    means, sds = (rows.filter(statistic=name)["cycle", "jurisdiction", "estimate"] for name in ("mean", "sd"))
+    if estimates.is_empty():  # as it mostly is, and planning asks often
+        return {}
+    whole = estimates.filter(
+        pl.col("statistic").is_in(["mean", "sd"]), pl.col("estimate").is_not_null(), grouping=ALL
+    )
+    figures = {
+        (row["cycle"], row.get("jurisdiction", ALL), row["statistic"]): row["estimate"]
+        for row in whole.to_dicts()
+    }
     moments: ValueMoments = {}
-    for cycle, name, mean, sd in means.join(sds, ["cycle", "jurisdiction"], maintain_order="left").rows():
-        moments.setdefault(cycle, {})[None if name == ALL else name] = mean, sd
+    for (cycle, name, statistic), mean in figures.items():
+        if statistic == "mean" and (cycle, name, "sd") in figures:
+            moments.setdefault(cycle, {})[None if name == ALL else name] = mean, figures[cycle, name, "sd"]
     return moments
 
 

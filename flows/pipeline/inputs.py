@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
+from irt_core._base.threads import in_threads
 from trendlink.flows.ingest.readers import read_bank, read_item_table
 from trendlink.flows.ingest.readers.decisions import read_decisions
 from trendlink.flows.ingest.readers.published import read_published_tables
@@ -53,7 +54,7 @@ class Carried(NamedTuple):
         )
 
     def of(self, **scope: str) -> "Carried":
-        return Carried(*(rows.filter(**scope) for rows in self))
+        return Carried(*(rows.filter(**scope) if len(rows) else rows for rows in self))
 
 
 class Delivery(NamedTuple):
@@ -160,23 +161,31 @@ class Unsettled(Refusal):
 
 
 def gather(
-    path: Path, store: Store, last: Results | None, remove: Collection[str] = (), settle: float | None = None
+    path: Path,
+    store: Store,
+    last: Results | None,
+    remove: Collection[str] = (),
+    settle: float | None = None,
+    threads: int = 1,
 ) -> Inputs:
     """`remove` names cycles and files that may be gone. Each file must have rested for `settle` seconds."""
     study = load_study(path)
     Problems(_vanished(study, last, remove)).refuse_any()
     known, started = _remembered(store), time.time_ns()
-    files, paths = {}, paths_of(study)
+    paths = paths_of(study)
     Problems(_too_large(study, paths)).refuse_any()
-    for name, location in paths.items():
-        stamp, file = stamp_of(location), known.get(name)
-        if settle is not None and (started - min(stamp[1:3]) < settle * 1e9 or is_open_for_writing(location)):
+
+    def hashed(name: str) -> InputFile:
+        stamp, file = stamp_of(paths[name]), known.get(name)
+        if settle is not None and (
+            started - min(stamp[1:3]) < settle * 1e9 or is_open_for_writing(paths[name])
+        ):
             raise Unsettled(
                 Problem(file=name, rule="it may still be arriving", fix="A later run will take it.")
             )
-        files[name] = (
-            file if file and file.stamp == stamp else InputFile(sha256_of(location), stamp[0], stamp)
-        )
+        return file if file and file.stamp == stamp else InputFile(sha256_of(paths[name]), stamp[0], stamp)
+
+    files = dict(zip(paths, in_threads(hashed, paths, threads), strict=True))
     items = read_item_table(study)
     decisions = read_decisions(study, items)
     banks = {name: bank for name in study.banks if (bank := read_bank(study, name)) is not None}

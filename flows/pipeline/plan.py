@@ -4,10 +4,10 @@ A step's id rests on the content of its inputs, and not on the steps that made t
 cycle's scores or item parameters as they were stops there, and a step has no id until its inputs exist.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from trendlink.flows.pipeline.inputs import Inputs
 from trendlink.flows.pipeline.step import Key, Step
@@ -15,6 +15,7 @@ from trendlink.flows.warehouse.store import Store
 from trendlink.schemas.problems import some
 
 S = TypeVar("S", bound=Step)
+T = TypeVar("T")
 # The stored ids of the steps that read data, by kind and cycle.
 ReadSteps = Mapping[tuple[str, str | None], str]
 
@@ -40,6 +41,14 @@ class Plan:
     kinds: list[type[Step]] = field(default_factory=list)  # those that have been planned
     # By kind, by the names of some fields of a key, and by their values. It keeps planning linear.
     _index: dict[type[Step], dict[tuple[str, ...], dict[Any, list[Any]]]] = field(default_factory=dict)
+
+    _derived: dict[Callable[["Plan"], Any], Any] = field(default_factory=dict)
+
+    def once(self, derive: Callable[["Plan"], T]) -> T:
+        """What follows from kinds that are planned already, for all the later ones that ask."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        return cast(T, self._derived[derive])
 
     def add(self, step: S) -> S:
         """List the step, with its id and its record where it has them."""

@@ -61,7 +61,7 @@ def run_update(
     try:
         with writing(warehouse) as store:
             with newest(warehouse) as last:
-                inputs = retrying(partial(gather, study, store, last, remove, settle))
+                inputs = retrying(partial(gather, study, store, last, remove, settle, runner.threads))
                 if not recompute:
                     inputs = with_carried(inputs, last, store)
                 number, fingerprint = _identity(last)

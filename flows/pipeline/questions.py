@@ -98,7 +98,7 @@ def _named_parts(reported: Mapping[str, ReportedScale], written: str) -> list[Re
 def _planned(
     plan: Plan, key: Key, reported: Mapping[str, ReportedScale], asked: Asked, names: Collection[str]
 ) -> PlannedQuestion:
-    """`names` are those of the whole study, so that `score` cannot mean another domain in each jurisdiction."""
+    """`names` are those of the whole study, so that `score` cannot mean a jurisdiction's only domain."""
     study, jurisdiction = plan.inputs.study, key.jurisdiction
     parts = _named_parts(reported, " ".join([asked.question, *asked.by.values()]))
     cycles = {}

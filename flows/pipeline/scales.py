@@ -67,6 +67,10 @@ class ReportedScale:
 
 def reported_scales(plan: Plan) -> list[ReportedScale]:
     """For each analysis: each domain with its subscales, and then the composites; each by jurisdiction."""
+    return plan.once(_reported_scales)
+
+
+def _reported_scales(plan: Plan) -> list[ReportedScale]:
     scales, by_domain = [], domain_series(plan)
     for analysis in plan.inputs.study.analyses:
         domains: dict[str | None, dict[str, ReportedScale]] = {}

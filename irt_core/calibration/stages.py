@@ -23,7 +23,7 @@ from irt_core.engine.parameterization import copy_items, rescaled, to_parameters
 
 # A refit stops when its next step is below this size, or this share of its way so far.
 # It then takes that step unchecked, which leaves about a tenth of it.
-REFIT_TOLERANCE, REFIT_SHARE = 1e-5, 0.02
+REFIT_TOLERANCE, REFIT_SHARE = 1e-5, 0.004
 # For each stage concerned, (n_outputs, the stage's params).
 ByStage = dict[int, FloatArray]
 

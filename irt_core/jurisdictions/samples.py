@@ -225,7 +225,7 @@ def _design_of(name: str, design: SamplingDesign, rows: IntArray) -> SamplingDes
         changes, columns = design.changes_by_column
         used, places = np.unique(columns[rows], return_inverse=True)
         cut = changes[:, used] if isinstance(changes, np.ndarray) else sparse.csr_array(changes[:, used])
-        moving = np.unique(cut.nonzero()[0])
+        moving = np.unique(cut.nonzero()[0]).astype(np.int64)
         strata = design.strata and design.strata * len(moving) // design.n_replicates
         part = replace(
             part, changes=cut[moving], strata=strata, columns=None if design.columns is None else places

@@ -137,7 +137,7 @@ def test_a_subscale_that_a_bridge_lacks_is_not_linked_across_it(tmp_path):
         ([("2020", "math", 500, 95), ("2020", AREAS[0], 470)], "no published mean and sd of math/algebra"),
         ([("2020", "math", 500, 95), ("2017", AREAS[0], 470, 90)], "no published cycle of math/algebra has"),
         ([("2020", "total", 500, 95)], "nothing ties math to its scale"),
-        ([("2020", "math", 500, 95), ("2020", "total", 502, 95)], "the weights of total make 500.0 of"),
+        ([("2020", "math", 500, 95), ("2020", "total", 502, 95)], "means of total's domains is 500.0"),
     ],
 )
 def test_published_figures_that_nothing_ties_are_refused(tmp_path, rows, message):

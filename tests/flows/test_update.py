@@ -27,7 +27,7 @@ from support.warehouse import (
 )
 from trendlink.flows import check
 from trendlink.flows.pipeline import inputs
-from trendlink.flows.warehouse.store import OpenStep, Store
+from trendlink.flows.warehouse.store import OpenStep
 from trendlink.schemas.results import FIGURES
 
 GENERATOR = runpy.run_path(ROOT / "data" / "generate.py")

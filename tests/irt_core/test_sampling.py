@@ -37,7 +37,9 @@ def test_replicates_keep_their_weights_however_they_are_held(weights, factor):
     replicates = fay_weights(weights, ZONES, HALVES, factor)
     design, some = sampling.fay(weights, replicates, factor), np.arange(5, 900, 7)
     assert design.changes.shape[1] == len(np.unique(weights))
-    assert np.array([design.replicate(r) for r in range(design.n_replicates)]).T == pytest.approx(replicates)
+    np.testing.assert_allclose(
+        [design.replicate(r) for r in range(design.n_replicates)], replicates.T, atol=1e-12
+    )
     spread = (replicates.T - weights) * np.sqrt(design.factor)
     assert design.spread().toarray() == pytest.approx(spread)
     assert design.deviations(SCORES[some], some) == pytest.approx(spread[:, some] @ SCORES[some])

@@ -93,7 +93,7 @@ def _composite_faults(rows: pl.DataFrame, study: Study, file: str) -> Iterator[P
     means = rows.filter(
         pl.col("cycle").is_in([cycle.name for cycle in study.cycles]), grouping=ALL, statistic="mean"
     )
-    for (cycle, _), own in means.group_by("cycle", "jurisdiction", maintain_order=True):
+    for _, own in means.group_by("cycle", "jurisdiction", maintain_order=True):
         mean = dict(own["domain", "estimate"].rows())
         for name, composite in study.composites.items():
             if not mean.keys() >= {name, *composite.weights}:
@@ -108,7 +108,7 @@ def _composite_faults(rows: pl.DataFrame, study: Study, file: str) -> Iterator[P
                     row=own.filter(domain=name)[ROW][0],
                     column="estimate",
                     value=f"{mean[name]:g}",
-                    rule=f"the weights of {name} make {weighted:.{digits + 1}f} of its domains' means in {cycle}",
+                    rule=f"the weighted sum of the means of {name}'s domains is {weighted:.{digits + 1}f}",
                     fix=f"Correct the figures, or `weights` under [scale.composites.{name}].",
                 )
 
