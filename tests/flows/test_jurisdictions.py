@@ -160,9 +160,9 @@ def test_a_late_jurisdiction_is_placed_and_moves_no_released_figure(study):
     before = view(study, "changes").drop("version")
     add_persons(study / "2023.csv", persons(2, "D", 1.0, ["I03"]))
     computed = update(study).steps
-    assert {step for step in computed if step.startswith(("score", "describe"))} == {
+    assert {step for step in computed if step.startswith(("score", "describe", "screen"))} == {
         "score 2023 D",
-        "describe 2023 D",
+        "describe 2023 D", "screen 2023 D",
     }
     assert view(study, "changes").drop("version")["estimate"].to_list() == pytest.approx(
         before["estimate"].to_list()
@@ -213,7 +213,7 @@ def test_a_jurisdiction_that_delivers_again_is_revised_alone(study):
         set(view(study, "lineage", version).filter(jurisdiction="A")["step", "step_id"].rows())
         for version in (1, 2)
     ]
-    assert {step for step, _ in steps[1] - steps[0]} <= {"screen"}
+    assert {step for step, _ in steps[1] - steps[0]} == set()
     revised = means(study, cycle="2019")
     assert (revised["B"]["estimate"], revised["three"]["estimate"]) == pytest.approx((530, 510), abs=9)
     assert "I06" in view(study, "unique_parameters").filter(jurisdiction="B", cycle="2019")["item"]

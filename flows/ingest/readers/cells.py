@@ -64,7 +64,7 @@ def numbers(cells: pl.Series, blanks: Collection[str], decimal: str | None) -> t
     A column's decimal mark is the one in its cells that cannot be thousands, such as 0,5 or 1.234,5.
     """
     if cells.dtype.is_numeric():
-        return cells.cast(pl.Float64).fill_nan(None), pl.repeat(False, len(cells), eager=True)
+        return _one_zero(cells.cast(pl.Float64).fill_nan(None)), pl.repeat(False, len(cells), eager=True)
     # Replicate weights repeat within a school, so each different cell is parsed once.
     different, places = distinct(cells)
     if 4 * len(different) < len(cells):
@@ -92,7 +92,12 @@ def numbers(cells: pl.Series, blanks: Collection[str], decimal: str | None) -> t
         text = text.str.replace_all(thousands, "").zip_with(spaced.fill_null(False), text)
     if decimal == ",":
         text = _unless(text, text.str.contains(".", literal=True)).str.replace(",", ".", literal=True)
-    return text.cast(pl.Float64, strict=False), ambiguous
+    return _one_zero(text.cast(pl.Float64, strict=False)), ambiguous
+
+
+def _one_zero(values: pl.Series) -> pl.Series:
+    """0 for -0, which rounding leaves in files. The two are equal, and would hash differently."""
+    return values.set((values == 0).fill_null(False), 0.0)
 
 
 def _unless(cells: pl.Series, mask: pl.Series) -> pl.Series:

@@ -99,3 +99,10 @@ def test_faults_are_refused(tmp_path, cell, names, message):
     cells = [cell if k == 5 else str(value) for k, value in enumerate(INDEX)]
     with pytest.raises(Refusal, match=f"(?s){message}"):
         background(tmp_path, persons(index=cells), names)
+
+
+@pytest.mark.parametrize("zeros", [["-0.0", "0.0"], ["0.0", "-0.0"]])
+def test_a_zero_does_not_take_its_sign_from_another_row(tmp_path, zeros):
+    """Or a further delivery would change what is stored of the others, and have their values drawn again."""
+    found, _ = background(tmp_path, persons(index=[*zeros, *map(str, INDEX[2:])]), ["index"])
+    assert [str(value) for value in found.columns["index"][:2]] == ["0.0", "0.0"]
