@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numba import njit
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
-from numba.extending import is_jitted, register_jitable
+from numba.extending import is_jitted
 
 # Division by zero gives inf or NaN, as in numpy. No kernel is passed as a value, which needs a wrapper.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _source_hashes: dict[str, str] = {}  # by module
 
 
@@ -25,7 +25,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
     if function is None:
         return partial(kernel, **options)
-    compiled: Any = njit(nogil=True, **_OPTIONS, **options)(function)
+    compiled: Any = njit(**_OPTIONS, **options)(function)
     # numba raises this where it finds no writable folder. Each process then compiles for itself.
     with suppress(RuntimeError):
         compiled._cache = _Cache(function)
@@ -33,10 +33,10 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
 
 
 def subroutine(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """A function that only its module's kernels call. It compiles faster, having no interface to Python."""
+    """A kernel that only its module's kernels can call. It compiles faster, having no interface to Python."""
     if function is None:
         return partial(subroutine, **options)
-    return register_jitable(**_OPTIONS, **options)(function)
+    return njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
 
 
 def _source_hash(function: Callable[..., Any]) -> str:

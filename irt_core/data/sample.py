@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray, ScoreArray
 from irt_core._base.errors import IrtError
@@ -10,6 +11,11 @@ from irt_core.sampling import SamplingDesign
 
 MISSING = -1
 MOST_STEPS = 100  # scores are held in one signed byte
+
+
+def row_hashes(scores: ScoreArray, keys: IntArray) -> NDArray[np.uint64]:
+    """(n_persons,): Σ key · (score − MISSING) modulo 2⁶⁴, which is equal for equal answers."""
+    return np.asarray(np.einsum("pi,i->p", scores, keys) - (MISSING * keys).sum()).view(np.uint64)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core._base.threads import unlocked_property
-from irt_core.engine.kernels import ItemLayout, log_prior, most_information
+from irt_core.engine.kernels import ItemLayout, item_curves, log_prior
 from irt_core.engine.parameterization import make_layout
 from irt_core.engine.patterns import Patterns, category_counts
 
@@ -65,6 +65,19 @@ def normal_grid(mean: float = 0.0, sd: float = 1.0, spacing: float = np.inf) -> 
     """Nodes on mean ± 6 SD: 61, or as many more as `spacing` needs."""
     n_nodes = int(np.clip(np.ceil(12 * sd / spacing) + 1, 61, MOST_NODES))
     return np.linspace(mean - 6 * sd, mean + 6 * sd, n_nodes)
+
+
+def most_information(patterns: Patterns, layout: ItemLayout, params: FloatArray, nodes: FloatArray) -> float:
+    """The highest test information of any person at any node; guessing, which lowers it, is ignored."""
+    slope, _, probability = item_curves(layout, params, nodes)
+    scores = np.arange(probability.shape[1], dtype=float)
+    information = slope[:, None] ** 2 * (scores**2 @ probability - (scores @ probability) ** 2)
+    answered = np.ones(len(patterns.item_index)), patterns.item_index, patterns.item_start
+    return float(
+        (sparse.csr_array(answered, shape=(len(patterns.item_start) - 1, len(slope))) @ information).max(
+            initial=0
+        )
+    )
 
 
 def adapted_grid(data: CycleData, params: FloatArray) -> CycleData:

@@ -401,26 +401,3 @@ def add_priors(
             gradient[s] -= beyond * np.sign(params[s])
             band[s, 0] += 1
     return value
-
-
-@kernel(fastmath=True)
-def most_information(patterns: Patterns, layout: ItemLayout, params: FloatArray, nodes: FloatArray) -> float:
-    """The highest test information of any person at any node; guessing, which lowers it, is ignored."""
-    probability = item_curves(layout, params, nodes).probability
-    information = np.zeros((len(layout.steps), len(nodes)))
-    for i in range(len(layout.steps)):
-        for k in range(len(nodes) if layout.steps[i] else 0):
-            mean = square = 0.0
-            for m in range(1, layout.steps[i] + 1):
-                mean += m * probability[i, m, k]
-                square += m * m * probability[i, m, k]
-            information[i, k] = params[layout.first[i]] ** 2 * (square - mean * mean)
-    most = 0.0
-    for block in range(len(patterns.item_start) - 1):
-        total = np.zeros(len(nodes))
-        for item in patterns.item_index[patterns.item_start[block] : patterns.item_start[block + 1]]:
-            for k in range(len(nodes)):
-                total[k] += information[item, k]
-        for k in range(len(nodes)):
-            most = max(most, total[k])
-    return most

@@ -110,7 +110,7 @@ def item_effects(rows: FloatArray, shape: LossShape) -> FloatArray:
     """The item effect of each row, in which NaN is absent."""
     out, z = np.empty(len(rows)), np.empty(rows.shape[1])
     for i in range(len(rows)):
-        n = 0
+        n = np.int64(0)  # numba would compile the callees for the literal 0 as well
         for g in range(rows.shape[1]):
             if not np.isnan(rows[i, g]):
                 z[n] = rows[i, g]
@@ -128,7 +128,7 @@ def _objective(problem: ShiftProblem, shift: FloatArray) -> tuple[float, FloatAr
     work, cycle = np.empty((3, size)), np.empty(size, np.int64)
     z = work[2]
     for i in range(len(w)):
-        n = 0
+        n = np.int64(0)
         for g in range(size if w[i] > 0 else 0):
             if not np.isnan(y[i, g]):
                 z[n], cycle[n] = y[i, g] + x[i] * shift[g], g
@@ -294,23 +294,37 @@ def _scan(rows: FloatArray, shape: LossShape, tables: FloatArray) -> tuple[Float
 
 
 @kernel
+def descend_shifts(
+    y: FloatArray, x: FloatArray, w: FloatArray, shape: LossShape, pairwise: bool, shifts: FloatArray
+) -> FloatArray:
+    """Move each fit's `shifts` to the nearest minimum, and return its objective."""
+    lowest = np.empty(len(w))
+    for fit in range(len(w)):
+        shift, lowest[fit] = _descend(
+            (y[fit % len(y)], x[fit % len(x)], w[fit], shape, pairwise), shifts[fit]
+        )
+        for g in range(len(shift)):
+            shifts[fit, g] = shift[g]
+    return lowest
+
+
+@kernel
 def search_shifts(
     y: FloatArray,
     x: FloatArray,
     w: FloatArray,
     shape: LossShape,
     pairwise: bool,
-    starts: FloatArray,
+    shifts: FloatArray,
+    lowest: FloatArray,
     directions: FloatArray,
     tables: FloatArray,
     n_tries: int,
-) -> tuple[FloatArray, FloatArray]:
-    """For each fit: descend, then try the lowest minima along each direction until none is lower."""
-    shifts, lowest = np.empty((len(w), y.shape[2])), np.empty(len(w))
+) -> None:
+    """Improve on `descend_shifts`: try the lowest minima along each direction until none is lower."""
     for fit in range(len(w)):
         problem = (y[fit % len(y)], x[fit % len(x)], w[fit], shape, pairwise)
-        shift, lowest[fit] = _descend(problem, starts[fit % len(starts)])
-        n_unimproved = turn = 0
+        shift, n_unimproved, turn = shifts[fit], 0, 0
         while n_unimproved < len(directions):
             direction, origin = directions[turn % len(directions)], shift
             n_unimproved, turn = n_unimproved + 1, turn + 1
@@ -333,4 +347,3 @@ def search_shifts(
                         shift, lowest[fit], n_unimproved = trial, value, 1
         for g in range(len(shift)):
             shifts[fit, g] = shift[g]
-    return shifts, lowest

@@ -7,11 +7,10 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray, ScoreArray
-from irt_core._base.compiled import kernel
+from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray
 from irt_core._base.threads import in_threads, slices
 from irt_core.data.parameters import ItemParameters
-from irt_core.data.sample import Responses
+from irt_core.data.sample import Responses, row_hashes
 from irt_core.engine.posterior import person_likelihoods
 
 PILOT_PERSONS = 400  # enough to place the grid
@@ -111,16 +110,4 @@ def _locate_population(dimension: Dimension, pilot: IntArray) -> tuple[float, fl
 def _checksums(responses: Responses) -> NDArray[np.uint64]:
     names = np.array([crc32(item.encode()) for item in responses.items], np.uint64)
     # The checksums of similar names are linearly related; their squares are not.
-    return _weighted_sums(responses.scores, names * names)
-
-
-@kernel
-def _weighted_sums(scores: ScoreArray, weights: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    totals = np.zeros(len(scores), np.uint64)
-    # Strips of persons are quick to read whether the matrix is stored by rows or by columns.
-    for start in range(0, len(scores), 128):
-        strip, sums = scores[start : start + 128], totals[start : start + 128]
-        for item in range(len(weights)):
-            for p in range(len(sums)):
-                sums[p] += weights[item] * np.uint64(strip[p, item] + 1)
-    return totals
+    return row_hashes(responses.scores, (names * names).view(np.int64))

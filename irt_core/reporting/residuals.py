@@ -164,7 +164,8 @@ def _person_residuals(
     residual, of_unit, total = np.empty((n_units, n_draws)), np.empty((n_units, n_draws)), np.empty(n_draws)
     for p in range(n_persons):
         k, last = -1, -1
-        total[:] = 1.0
+        for m in range(n_draws):
+            total[m] = 1.0
         for i in range(len(columns) if weights[p] > 0 else 0):
             score = scores[p, columns[i]]
             if score < 0:

@@ -14,7 +14,7 @@ from irt_core.data.item_response import category_probabilities
 from irt_core.data.parameters import ItemParameters
 from irt_core.data.sample import Responses
 from irt_core.engine import kernels
-from irt_core.engine.cycle_data import normal_grid
+from irt_core.engine.cycle_data import most_information, normal_grid
 from irt_core.engine.parameterization import to_parameters
 from irt_core.engine.patterns import Patterns, blocks, find_patterns
 from irt_core.engine.posterior import aligned, person_posteriors
@@ -87,7 +87,7 @@ def _eap(
     patterns: Patterns, layout: kernels.ItemLayout, params: FloatArray, mean: float, sd: float
 ) -> FloatArray:
     """(2, persons): posterior means and SDs under a normal prior."""
-    information = kernels.most_information(patterns, layout, params, normal_grid(mean, sd))
+    information = most_information(patterns, layout, params, normal_grid(mean, sd))
     # Wider than the calibration's grid, since a single posterior can lie in the population's tail.
     nodes = normal_grid(mean, 1.5 * sd, min(0.2 * sd, 0.7 * (information + sd**-2) ** -0.5))
     out, prior = (

@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
-from irt_core._base.compiled import kernel
 from irt_core.data.sample import MISSING, Responses
 from irt_core.review.classical import tally
 from irt_core.review.delivery import Delivery
@@ -61,7 +60,7 @@ def form_tables(
             continue
         values = np.arange(weight.shape[1])
         means = np.where(on_form, weight @ values / np.maximum(weight.sum(axis=1), 1e-300), np.nan)
-        variance, covariance = _mean_moments(scores, form_weights, means, np.flatnonzero(on_form))
+        variance, covariance = _mean_moments(scores[:, on_form], form_weights, means[on_form])
         k = int(on_form.sum())
         total = variance + (k - 1) * covariance
         reliabilities.append(
@@ -83,19 +82,11 @@ def form_tables(
     return pl.DataFrame(reliabilities, by_form, orient="row"), pl.DataFrame(facilities, by_item, orient="row")
 
 
-@kernel
-def _mean_moments(
-    scores: ScoreArray, weights: FloatArray, means: FloatArray, items: IntArray
-) -> tuple[float, float]:
-    """The mean variance and mean covariance of these items."""
-    squares = products = n_squares = n_products = 0.0
-    for p in range(len(scores)):
-        n, total, square = 0, 0.0, 0.0
-        for i in items:
-            if scores[p, i] >= 0:
-                deviation = scores[p, i] - means[i]
-                n, total, square = n + 1, total + deviation, square + deviation * deviation
-        squares, n_squares = squares + weights[p] * square, n_squares + weights[p] * n
-        products += weights[p] * (total * total - square)
-        n_products += weights[p] * n * (n - 1)
-    return squares / max(n_squares, 1e-300), products / max(n_products, 1e-300)
+def _mean_moments(scores: ScoreArray, weights: FloatArray, means: FloatArray) -> tuple[float, float]:
+    """The mean variance and mean covariance of the items."""
+    deviations, n = (scores - means) * (scores >= 0), np.count_nonzero(scores >= 0, axis=1)
+    squares = np.einsum("pi,pi->p", deviations, deviations)
+    products = deviations.sum(axis=1) ** 2 - squares
+    return weights @ squares / max(weights @ n, 1e-300), weights @ products / max(
+        weights @ (n * (n - 1)), 1e-300
+    )

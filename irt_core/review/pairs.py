@@ -7,7 +7,6 @@ import polars as pl
 from scipy import linalg, special
 
 from irt_core._base.arrays import BoolArray, FloatArray, Frozen, IntArray, ScoreArray
-from irt_core._base.compiled import kernel
 from irt_core.data.sample import MISSING
 
 # Persons beyond this number add nothing that a check could use, so a sample stands for them.
@@ -35,8 +34,9 @@ def spread_sample(n_rows: int, size: int) -> IntArray:
 
 
 def count_pairs(outcomes: ScoreArray, max_scores: IntArray) -> PairCounts:
-    presented, answered, passed = _person_sets(
-        outcomes, spread_sample(len(outcomes), MOST_PERSONS), (max_scores + 1) // 2
+    by_item = np.ascontiguousarray(outcomes[spread_sample(len(outcomes), MOST_PERSONS)].T)
+    presented, answered, passed = map(
+        packed, (by_item != MISSING, by_item >= 0, passes(by_item.T, max_scores).T)
     )
     both_answered, passed_and_answered = _in_common(answered, answered), _in_common(passed, answered)
     return PairCounts(
@@ -122,26 +122,6 @@ def copied_items(pairs: PairCounts, items: tuple[str, ...]) -> pl.DataFrame:
     names = pl.Series(items, dtype=pl.String)
     n_persons = pairs.answered[first, second].astype(np.int64)
     return pl.DataFrame({"item": names[first], "other": names[second], "n_persons": n_persons})
-
-
-@kernel
-def _person_sets(outcomes: ScoreArray, rows: IntArray, pass_marks: IntArray) -> np.ndarray:
-    """(3, n_items, n_words): as bits, who among `rows` was given, has answered and has passed each item."""
-    sets = np.zeros((3, len(pass_marks), (len(rows) + 63) // 64), np.uint64)
-    words = np.empty((3, len(pass_marks)), np.uint64)
-    for word in range(sets.shape[2]):
-        words.fill(0)
-        for bit, person in enumerate(rows[64 * word : 64 * word + 64]):
-            row, shift = outcomes[person], np.uint64(bit)
-            for i in range(len(row)):
-                words[0, i] |= np.uint64(row[i] != MISSING) << shift
-                words[1, i] |= np.uint64(row[i] >= 0) << shift
-                words[2, i] |= np.uint64(row[i] >= pass_marks[i]) << shift
-        # numba takes seconds to compile the assignment of an array to a slice.
-        for kind in range(3):
-            for i in range(len(pass_marks)):
-                sets[kind, i, word] = words[kind, i]
-    return sets
 
 
 def _in_common(rows: np.ndarray, columns: np.ndarray) -> FloatArray:

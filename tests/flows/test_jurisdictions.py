@@ -162,7 +162,8 @@ def test_a_late_jurisdiction_is_placed_and_moves_no_released_figure(study):
     computed = update(study).steps
     assert {step for step in computed if step.startswith(("score", "describe", "screen"))} == {
         "score 2023 D",
-        "describe 2023 D", "screen 2023 D",
+        "describe 2023 D",
+        "screen 2023 D",
     }
     assert view(study, "changes").drop("version")["estimate"].to_list() == pytest.approx(
         before["estimate"].to_list()

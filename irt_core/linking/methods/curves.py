@@ -180,9 +180,11 @@ def _derivatives(
     for i in range(len(values)):
         a, b, c, n_categories = values[i, 0], values[i, 1], values[i, 2], n_steps[i] + 1
         row = i % len(multipliers)
-        mean[:] = 0
+        for q in range(n_nodes):
+            mean[q] = 0
         for k in range(n_categories):
-            t[k] = 0
+            for q in range(n_nodes):
+                t[k, q] = 0
             for f in range(len(basis)):
                 factor = basis[f, k] * (1 - c)
                 for q in range(n_nodes if factor else 0):
@@ -194,7 +196,8 @@ def _derivatives(
                 t[k, q] = p[i, k, q] * (t[k, q] - mean[q])
 
         for v in range(size):
-            mean[:] = 0
+            for q in range(n_nodes):
+                mean[q] = 0
             threshold_sum = 0.0
             for k in range(n_categories):
                 threshold_sum += values[i, 2 + k] if k else 0.0

@@ -29,14 +29,16 @@ def fit_shifts(
     if loss.quadratic:
         return _least_squares(y, x, w, pairwise), np.ones(len(w), dtype=bool)
     cells, slopes = np.array(y / loss.width, order="C", ndmin=3), np.array(x, order="C", ndmin=2)
-    directions = _scan_directions(y.shape[-1])[: 0 if loss.convex else None]
 
     def search(starts: FloatArray, n_tries: int) -> tuple[FloatArray, FloatArray]:
         weights = np.array(np.broadcast_to(w, (max(len(w), len(starts)), w.shape[1])), order="C")
-        tables = _loss_tables(loss.shape)
-        shifts, objectives = kernels.search_shifts(
-            cells, slopes, weights, loss.shape, pairwise, starts, directions, tables, n_tries
-        )
+        shifts = np.array(np.broadcast_to(starts, (len(weights), y.shape[-1])), order="C")
+        problems = cells, slopes, weights, loss.shape, pairwise, shifts
+        objectives = kernels.descend_shifts(*problems)
+        if not loss.convex:
+            kernels.search_shifts(
+                *problems, objectives, _scan_directions(y.shape[-1]), _loss_tables(loss.shape), n_tries
+            )
         return shifts, objectives
 
     if start is not None:

@@ -7,8 +7,7 @@ import polars as pl
 from scipy import special
 
 from irt_core._base.arrays import FloatArray, IntArray, ScoreArray
-from irt_core._base.compiled import kernel
-from irt_core.data.sample import MISSING
+from irt_core.data.sample import row_hashes
 from irt_core.review.checks.limits import FEWEST_PERSONS
 from irt_core.review.findings import Finding, Severity
 from irt_core.review.pairs import passes
@@ -54,10 +53,9 @@ def copied_rows(
     for name in [name for name in summary.domains if name in source.domains]:
         domain, other = summary.domains[name], source.domains[name]
         _, here, there = np.intersect1d(domain.items["item"], other.items["item"], return_indices=True)
-        keys = rng.integers(2**64, size=(len(here), 256), dtype=np.uint64)
-        keys[:, MISSING] = 0
-        hashes += _row_hashes(outcomes[name], here, keys)
-        sampled_hashes += _row_hashes(other.sampled, there, keys)
+        keys = rng.integers(2**63, size=len(here))
+        hashes += row_hashes(outcomes[name][:, here], keys)
+        sampled_hashes += row_hashes(other.sampled[:, there], keys)
         shared.append((other.sampled[:, there], other.items[there]))
     itself = int(versus is None)
     if not shared or np.count_nonzero(_n_equal(hashes, sampled_hashes) > itself) < 5:
@@ -98,12 +96,3 @@ def _log_probabilities(outcomes: ScoreArray, items: pl.DataFrame) -> FloatArray:
     logits = np.linspace(-8, 8, 65) - items["difficulty"].to_numpy()[:, None]
     failed = (outcomes >= 0) & ~passed
     return np.asarray((passed @ special.log_expit(logits) + failed @ special.log_expit(-logits)).max(axis=1))
-
-
-@kernel
-def _row_hashes(outcomes: ScoreArray, columns: IntArray, keys: np.ndarray) -> np.ndarray:
-    hashes = np.zeros(len(outcomes), np.uint64)
-    for p in range(len(outcomes)):
-        for j in range(len(columns)):
-            hashes[p] += keys[j, np.uint8(outcomes[p, columns[j]])]
-    return hashes
