@@ -58,7 +58,7 @@ class RawCycle:
         return {name: rows[name,]["index"] for name in sorted((str(name) for (name,) in rows), key=natural)}
 
     def contents(self) -> dict[str, str]:
-        """By jurisdiction, a hash of all that scoring it reads. Another's persons do not enter it."""
+        """By jurisdiction, a hash of all that scoring it reads. Others add only their codes and labels."""
         keys = self.codes["item", "form", "on_form", "code"].rows()
         replicates = self.replicates and self.replicates.model_dump(mode="json")
         shared = [

@@ -45,7 +45,7 @@ class Plan:
     _derived: dict[Callable[["Plan"], Any], Any] = field(default_factory=dict)
 
     def once(self, derive: Callable[["Plan"], T]) -> T:
-        """What follows from kinds that are planned already, for all the later ones that ask."""
+        """What follows from kinds that are planned already, shared by all the later ones that ask."""
         if derive not in self._derived:
             self._derived[derive] = derive(self)
         return cast(T, self._derived[derive])

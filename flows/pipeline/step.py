@@ -63,7 +63,7 @@ class Job:
         return self.store.cycle_file(self._intact(ref))
 
     def reused(self, function: Callable[..., T], *arguments: Hashable) -> T:
-        """Call a function, unless the step before this one in its batch has made the same call."""
+        """Call a function, or share the result of the same call by the step before this one in its batch."""
         if (call := (function, *arguments)) not in self.recent:
             self.recent.clear()
             self.recent[call] = function(*arguments)

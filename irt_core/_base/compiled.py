@@ -36,7 +36,8 @@ def subroutine(function: Callable[..., Any] | None = None, /, **options: Any) ->
     """A kernel that only its module's kernels can call. It compiles faster, having no interface to Python."""
     if function is None:
         return partial(subroutine, **options)
-    return njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+    options["no_cpython_wrapper"] = True
+    return njit(**_OPTIONS, **options)(function)
 
 
 def _source_hash(function: Callable[..., Any]) -> str:

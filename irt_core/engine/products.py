@@ -20,6 +20,7 @@ OMISSION = 2
 PADDING = 8  # a loop over the nodes then has no scalar remainder
 MOST_ROWS = 64  # of a chunk of several items: the table then stays in the cache
 PERSONS_PER_ROW = 4  # at the least, or building a table would cost more than it saves
+SMALLEST = 1e-250  # a likelihood below it may have lost nodes to underflow, as on a test of 1,000 items
 ONES = 0  # the table's row for a chunk without items
 
 
@@ -68,7 +69,7 @@ def _chunks(patterns: Patterns, block: int, steps: IntArray) -> _Chunks:
             chunk, size = chunk + 1, 1
             for p in range(n):
                 rows[chunk, p] = start[n_items]
-        start[j], stride[j], top = start[n_items], size, steps[item]
+        start[j], stride[j], top = start[n_items], size, 1 if is_fractional else steps[item]
         # Only a person without weight can have a score above the item's steps.
         for p in range(n):
             rows[chunk, p] += size * (OMISSION if is_fractional and scores[p] == 1 else min(scores[p], top))
@@ -124,19 +125,21 @@ def visit_posteriors(
         table, rows = _table(chunks, items, steps, chances, prior), chunks.rows
         sums = np.zeros((len(table) if len(weights) else 0, width))
         for p in range(rows.shape[1]):
-            scale, log_total = 1.0, 0.0
-            # Four rows at a time. The product is rescaled each time, so that it cannot underflow.
+            total = log_factor = 0.0
             for chunk in range(0, chunks.n_chunks, 4):
                 a, b, c, d = rows[chunk, p], rows[chunk + 1, p], rows[chunk + 2, p], rows[chunk + 3, p]
-                total = 1e-300
+                total = 0.0
                 for k in range(width):
-                    so_far = scale * product[k] if chunk else 1.0
-                    product[k] = so_far * table[a, k] * table[b, k] * table[c, k] * table[d, k]
+                    product[k] = (
+                        (product[k] if chunk else 1.0) * table[a, k] * table[b, k] * table[c, k] * table[d, k]
+                    )
                     total += product[k]
-                scale, log_total = 1 / total, log_total + np.log(total)
+            if total < SMALLEST:
+                log_factor, total = _product_by_logs(chunks, table, p, len(prior), product)
+            scale = 1 / total
             if len(weights):
                 weight = weights[patterns.person_start[block] + p]
-                log_likelihood, scale = log_likelihood + weight * log_total, scale * weight
+                log_likelihood, scale = log_likelihood + weight * (log_factor + np.log(total)), scale * weight
                 for chunk in range(chunks.n_chunks):
                     own = rows[chunk, p]
                     for k in range(width):
@@ -147,6 +150,23 @@ def visit_posteriors(
         if len(weights):
             _fold(chunks, items, sums, counts)
     return log_likelihood
+
+
+@subroutine(fastmath=True)
+def _product_by_logs(
+    chunks: _Chunks, table: FloatArray, p: int, n_nodes: int, product: FloatArray
+) -> tuple[float, float]:
+    """Set a person's `product`, divided by its maximum. Return the log of that maximum, and the sum."""
+    top, total = -1e300, 0.0
+    for k in range(n_nodes):
+        product[k] = 0.0
+        for chunk in range(chunks.n_chunks):
+            product[k] += np.log(max(table[chunks.rows[chunk, p], k], 1e-307))
+        top = max(top, product[k])
+    for k in range(n_nodes):
+        product[k] = np.exp(product[k] - top)
+        total += product[k]
+    return top, total
 
 
 @subroutine(fastmath=True)

@@ -51,7 +51,7 @@ def in_batches(
 def _text_or_numbers(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Boolean:
         return column.cast(pl.Int8)
-    if column.dtype.is_integer() or column.dtype.is_float():
+    if column.dtype not in (pl.Int128, pl.UInt128) and (column.dtype.is_integer() or column.dtype.is_float()):
         return column
     if column.dtype == pl.Object or column.dtype.is_nested() or column.dtype == pl.Binary:
         return pl.Series([None if cell is None else str(cell) for cell in column.to_list()], dtype=pl.String)

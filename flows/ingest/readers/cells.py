@@ -15,8 +15,11 @@ _DECIMAL_MARK = r"([.,])[0-9]*(?:[eE][+-]?[0-9]+)?$"
 
 def distinct(cells: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """The different cells, with null as one of them, and each cell's place among them."""
-    encoded = cells.rechunk().to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode("encode")
-    return pl.Series(cells.name, encoded.dictionary, cells.dtype), encoded.indices.to_numpy()
+    encoded = cells.rechunk().to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
+    different, places = pl.Series(cells.name, encoded.dictionary, cells.dtype), pl.Series(encoded.indices)
+    if not cells.has_nulls():
+        return different, places.to_numpy()
+    return different.extend_constant(None, 1), places.fill_null(len(different)).to_numpy()
 
 
 def tidied(cells: pl.Series, blanks: Collection[str]) -> pl.Series:

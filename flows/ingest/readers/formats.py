@@ -92,7 +92,7 @@ def open_table(path: Path, source: Source, most_bytes: int = limits.FILE_BYTES) 
 
 def _plain_top(path: Path, source: Source) -> tuple[bytes, str] | None:
     """The top of a CSV file, where that settles its header: ASCII means the same whatever follows it."""
-    if not source.header_only or path.suffix.lower() not in TEXT:
+    if not source.header_only or source.positions or path.suffix.lower() not in TEXT:
         return None
     with path.open("rb") as file:
         top = file.read(4 * HEAD_BYTES)  # a character has up to four bytes

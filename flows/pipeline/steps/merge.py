@@ -14,6 +14,7 @@ from trendlink.flows.pipeline.step import Job, Key, Ref, Step, StepOutput
 from trendlink.flows.pipeline.steps.published import Published
 from trendlink.flows.pipeline.steps.score import Score
 from trendlink.flows.pipeline.steps.tabulate import Tabulate
+from trendlink.schemas.problems import Problem, Refusal
 from trendlink.schemas.published import ALL, FIGURE
 from trendlink.schemas.spelling import folded
 
@@ -88,9 +89,8 @@ class Merge(Step):
 
     def run(self, job: Job) -> StepOutput:
         estimates = job.load(self.estimates)
-        coded = replace(
-            self, published=_with_codes(self.published, estimates, map(job.load, self.labels.values()))
-        )
+        labels, file = map(job.load, self.labels.values()), next(iter(self.files), None)
+        coded = replace(self, published=_with_codes(self.published, estimates, labels, file))
         tables = coded.merged(estimates, job.load(self.changes), list(map(job.load, self.from_values)))
         return StepOutput(dict(zip(self.tables, tables, strict=True)))
 
@@ -124,7 +124,7 @@ class Merge(Step):
 
 
 def _with_codes(
-    published: pl.DataFrame, computed: pl.DataFrame, labels: Iterable[pl.DataFrame]
+    published: pl.DataFrame, computed: pl.DataFrame, labels: Iterable[pl.DataFrame], file: str | None
 ) -> pl.DataFrame:
     """The published rows, with a group's code wherever they name it by a label that only that code has."""
     codes: dict[tuple[str, str], set[str]] = {}
@@ -138,7 +138,20 @@ def _with_codes(
         candidates = codes.get((grouping, folded(written)), set())
         return min(candidates) if len(candidates) == 1 else written
 
-    return published.with_columns(
+    rows = published.with_columns(
         pl.Series(name, list(starmap(coded, published["grouping", name].rows())), pl.String)
         for name in ("group_value", "versus")
     )
+    if len(
+        repeated := published.filter(
+            ~rows.select(pl.struct("cycle", *FIGURE).is_first_distinct()).to_series()
+        )
+    ):
+        row = repeated.row(0, named=True)
+        rule = f"{row['cycle']} has the {row['statistic']} of this group twice: by its code and by its label"
+        raise Refusal(
+            Problem(
+                file=file, column="group_value", value=row["group_value"], rule=rule, fix="Keep one of them."
+            )
+        )
+    return rows

@@ -1,5 +1,6 @@
 """Studies that continue a published scale, and releases that are carried across an upgrade."""
 
+import shutil
 import tarfile
 
 import numpy as np
@@ -230,6 +231,13 @@ def test_a_scale_that_cannot_be_continued_is_refused(tmp_path, old, new, message
     write_study(tmp_path)
     edit(tmp_path / "study.toml", old, new)
     assert message in update(tmp_path, status=1).err
+
+
+@pytest.mark.slow
+def test_a_group_that_is_published_by_its_code_and_by_its_label_is_refused(continued, tmp_path):
+    study = shutil.copytree(continued[0], tmp_path / "study")
+    add_lines(study / "published.csv", "2014,sex,Girls,mean,495,6")
+    assert '"Girls", but 2014 has the mean of this group twice' in update(study, status=1).err
 
 
 @pytest.mark.slow
