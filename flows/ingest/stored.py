@@ -119,35 +119,52 @@ def write_cycle(raw: RawCycle, target: Path) -> None:
             connection.execute(f"COMMENT ON TABLE {name} IS $${_COMMENTS[name]}$$").fetchall()
 
 
+def open_stored(file: Path) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(file, read_only=True, config=OFFLINE)
+    [(number,)] = connection.execute("SELECT format FROM cycle").fetchall()
+    if number > FORMAT:
+        connection.close()
+        rule = f"a later release wrote this cycle, in format {number}"
+        raise Refusal(Problem(file=file.name, rule=rule, fix="Upgrade trendlink."))
+    return connection
+
+
 def read_stored(
     file: Path, items: Collection[str] | None = None, jurisdiction: str | None = None
+) -> RawCycle:
+    """`read_opened` of a file."""
+    with open_stored(file) as connection:
+        return read_opened(connection, items, jurisdiction)
+
+
+def read_opened(
+    connection: duckdb.DuckDBPyConnection, items: Collection[str] | None, jurisdiction: str | None
 ) -> RawCycle:
     """The stored cycle or one jurisdiction of it, with the responses to these items or to all.
 
     Without any item, the replicate weights are left blank too.
     """
-    with duckdb.connect(file, read_only=True, config=OFFLINE) as connection:
-        about = _about(connection, file)
-        persons_of, values = "persons", []
-        if jurisdiction is not None:
-            persons_of, values = (
-                f"persons WHERE c{about['columns'].index('jurisdiction')} = ?",
-                [jurisdiction],
-            )
-        columns = ", ".join(
-            "NULL" if items is not None and not len(items) and name.startswith("replicate:") else f"c{number}"
-            for number, name in enumerate(about["columns"])
+    about = json.loads(connection.execute("SELECT about FROM cycle").fetchall()[0][0])
+    persons_of, values = "persons", []
+    if jurisdiction is not None:
+        persons_of, values = (
+            f"persons WHERE c{about['columns'].index('jurisdiction')} = ?",
+            [jurisdiction],
         )
-        persons = connection.sql(
-            f"SELECT person, {columns} FROM {persons_of} ORDER BY person", params=values
-        ).pl()
-        rows = persons.drop_in_place("person").cast(pl.Int32)
-        codes = connection.sql("FROM codes ORDER BY code_id").pl()
-        wanted = codes if items is None else codes.filter(pl.col("item").is_in(list(items)))
-        connection.register("wanted", wanted.select("code_id").to_arrow())
-        only = "" if len(wanted) == len(codes) else "SEMI JOIN wanted USING (code_id)"
-        query = f"SELECT person, code_id FROM responses {only} WHERE person BETWEEN {rows[0]} AND {rows[-1]}"
-        responses = connection.sql(query).pl()
+    columns = ", ".join(
+        "NULL" if items is not None and not len(items) and name.startswith("replicate:") else f"c{number}"
+        for number, name in enumerate(about["columns"])
+    )
+    persons = connection.sql(
+        f"SELECT person, {columns} FROM {persons_of} ORDER BY person", params=values
+    ).pl()
+    rows = persons.drop_in_place("person").cast(pl.Int32)
+    codes = connection.sql("FROM codes ORDER BY code_id").pl()
+    wanted = codes if items is None else codes.filter(pl.col("item").is_in(list(items)))
+    connection.register("wanted", wanted.select("code_id").to_arrow())
+    only = "" if len(wanted) == len(codes) else "SEMI JOIN wanted USING (code_id)"
+    query = f"SELECT person, code_id FROM responses {only} WHERE person BETWEEN {rows[0]} AND {rows[-1]}"
+    responses = connection.sql(query).pl()
     if jurisdiction is not None:
         responses = responses.filter(pl.col("person").is_in(rows.implode()))
         responses = responses.with_columns(person=rows.search_sorted(responses["person"]).cast(pl.Int32))
@@ -165,11 +182,3 @@ def read_stored(
         value_labels=pl.DataFrame(about.get("value_labels", []), VALUE_LABELS, orient="row"),
         unread=tuple(about.get("unread", ())),
     )
-
-
-def _about(connection: duckdb.DuckDBPyConnection, file: Path) -> dict:
-    [(number, about)] = connection.execute("SELECT format, about FROM cycle").fetchall()
-    if number > FORMAT:
-        rule = f"a later release wrote this cycle, in format {number}"
-        raise Refusal(Problem(file=file.name, rule=rule, fix="Upgrade trendlink."))
-    return json.loads(about)

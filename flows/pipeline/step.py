@@ -1,7 +1,7 @@
 """What every kind of step has. A kind is a subclass of `Step`, in a file of its own in steps/."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -52,7 +52,7 @@ class Job:
     store: Store
     threads: int  # they share the step's work, and change no figure
     checked: set[str] = field(default_factory=set)  # the stored steps that were found intact
-    recent: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # see `reused`
+    recent: dict[Callable[..., Any], tuple[Any, Any]] = field(default_factory=dict)  # see `reused`
 
     def load(self, ref: Ref) -> Any:
         assert ref.part is not None
@@ -62,12 +62,11 @@ class Job:
         """The stored cycle of the step that has this part."""
         return self.store.cycle_file(self._intact(ref))
 
-    def reused(self, function: Callable[..., T], *arguments: Hashable) -> T:
+    def reused(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function, or share the result of the same call by the step before this one in its batch."""
-        if (call := (function, *arguments)) not in self.recent:
-            self.recent.clear()
-            self.recent[call] = function(*arguments)
-        return cast(T, self.recent[call])
+        if function not in self.recent or self.recent[function][0] != arguments:
+            self.recent[function] = arguments, function(*arguments)
+        return cast(T, self.recent[function][1])
 
     @cached_property
     def _opened(self) -> Callable[[str], OpenStep]:

@@ -39,6 +39,7 @@ def perform(steps: Sequence[Step], store: Store, threads: int, prefect_run: str 
                     Problem(rule=f'the step "{step.label}" has no result', fix=str(error))
                 ) from None
             store.save(str(step.id), output.parts, output.facts, stamp(prefect_run))
+    job.recent.clear()  # a refusal's traceback would keep these files open
     problems.refuse_any()
     return time.monotonic() - start
 

@@ -98,12 +98,11 @@ class Score(Step):
 
     def run(self, job: Job) -> StepOutput:
         from trendlink.flows.ingest.scoring import group_labels, items_read, score
-        from trendlink.flows.ingest.stored import read_stored
+        from trendlink.flows.ingest.stored import open_stored, read_opened
 
-        # A jurisdiction's domains are scored one after the other.
-        raw = job.reused(
-            read_stored, job.cycle_file(self.content), items_read(self.rules), self.key.jurisdiction
-        )
+        # A batch has some jurisdictions of one cycle, and each one's domains in a row.
+        connection = job.reused(open_stored, job.cycle_file(self.content))
+        raw = job.reused(read_opened, connection, items_read(self.rules), self.key.jurisdiction)
         scored = score(raw, self.rules)
         sample = scored.sample
         if not sample.responses.items:
