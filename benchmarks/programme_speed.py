@@ -1,7 +1,7 @@
 """Time the `programme` workload: python benchmarks/programme_speed.py [updates] [cores] [--rscript PATH]
 
 `updates` is the first update, then a late jurisdiction and a new cycle after a release. It needs 10 GB of
-disk, and R with Dire for its ratio. `cores` compares two cores with one, on a quarter of the jurisdictions
+disk, and R with Dire for its ratio. `cores` compares two cores with one, on half of the jurisdictions
 and of the cycles.
 """
 
@@ -77,7 +77,7 @@ def updates(study, size, rscript):
 
 
 def cores(study, size, rscript):
-    write(study, replace(size, jurisdictions=size.jurisdictions // 4, cycles=max(size.cycles // 4, 2)))
+    write(study, replace(size, jurisdictions=size.jurisdictions // 2, cycles=max(size.cycles // 2, 2)))
     seconds = []
     for n_cores in (1, 2):
         seconds.append(trendlink("update", study, "--direct", cores=n_cores)[0])

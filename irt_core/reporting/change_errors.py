@@ -131,7 +131,7 @@ class ChangeErrors:
         by_group = (shifts**2).sum(axis=1)
         # A sum of k normal squares has about 3 (Σ s²)² / Σ s⁴ − 2 = k degrees of freedom. Fewer units carry
         # the variance where only the replaced ones do.
-        fourth = (shifts**4).sum(axis=1)
+        fourth = np.square(shifts**2).sum(axis=1)
         effective = np.divide(3 * by_group**2, fourth, out=np.ones(len(fourth)), where=fourth > 0) - 2
         parts = [(by_group, np.clip(effective, 1, max(len(units) - 1, 1)))]
         corrected = by_group - noise

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from irt_core._base.arrays import BoolArray
+from irt_core._base.arrays import BoolArray, FloatArray, IntArray
 from irt_core._base.errors import IrtError
 from irt_core._base.names import natural
 from irt_core.reporting.change_errors import ChangeErrors, VariableTrend
@@ -85,13 +85,32 @@ def changes_table(
     listed: Mapping[str, pl.DataFrame], cycles: Mapping[str, CycleEstimates], trends: Sequence[VariableTrend]
 ) -> pl.DataFrame:
     """Every pair of cycles' changes. The `listed` tables, as for `estimates_table`, have the same keys."""
-
-    def of_pair(earlier: str, later: str) -> pl.DataFrame:
-        table = _changes(listed[earlier], listed[later], ChangeErrors(cycles, trends, earlier, later))
-        return table.select(pl.lit(earlier).alias("from_cycle"), pl.lit(later).alias("to_cycle"), pl.all())
-
-    tables, first = [of_pair(*pair) for pair in combinations(cycles, 2)], next(iter(cycles))
-    return pl.concat(tables) if tables else of_pair(first, first).clear()
+    first, pairs = next(iter(cycles)), list(combinations(cycles, 2))
+    errors = [ChangeErrors(cycles, trends, *pair) for pair in pairs or [(first, first)]]
+    # All pairs in one table, since a query costs more than a pair's figures.
+    earlier, later = (pl.concat(listed[each.pair[side]] for each in errors) for side in range(2))
+    rows = {name: table["row"].cast(pl.Int64).fill_null(-1).to_numpy() for name, table in listed.items()}
+    parts = [_changes(rows[each.pair[0]], rows[each.pair[1]], each) for each in errors]
+    known = (earlier["row"].is_not_null() & later["row"].is_not_null()).to_numpy()
+    figures = _with_nulls({name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, known)
+    of_row = np.repeat(np.arange(len(errors)), len(listed[first]))
+    names = pl.DataFrame([each.pair for each in errors], ["from_cycle", "to_cycle"], orient="row")[of_row]
+    unlinked = reason_table(
+        NullReason(each.not_estimable, NullCode.NO_LINKING_ERROR) if each.not_estimable else GROUPS_MOVE
+        for each in errors
+    )[of_row]
+    reasons = (
+        pl.coalesce(
+            pl.lit(earlier[name]),
+            pl.lit(later[name]),
+            pl.when(pl.col("linking_error").is_null()).then(pl.lit(unlinked[name])),
+            pl.when(pl.col("total_error") == 0).then(pl.lit(str(flat))),
+        ).alias(name)
+        for name, flat in zip(REASON_COLUMNS, NO_VARIATION, strict=True)
+    )
+    keys = later.drop("row", *REASON_COLUMNS).with_columns(from_n_persons=earlier["n_persons"])
+    table = names.hstack(keys).hstack(figures).with_columns(pl.col("truncated").cast(pl.Boolean), *reasons)
+    return table if pairs else table.clear()
 
 
 def _all_figures(cycles: Sequence[CycleEstimates]) -> pl.DataFrame:
@@ -132,9 +151,9 @@ def _listed_in(figures: pl.DataFrame, cycle: str, estimates: CycleEstimates) -> 
     )
 
 
-def _changes(earlier: pl.DataFrame, later: pl.DataFrame, pair: ChangeErrors) -> pl.DataFrame:
-    known = (earlier["row"].is_not_null() & later["row"].is_not_null()).to_numpy()
-    first, second = (table["row"].filter(known).to_numpy().astype(np.int64) for table in (earlier, later))
+def _changes(earlier: IntArray, later: IntArray, pair: ChangeErrors) -> dict[str, FloatArray]:
+    """Of the figures that both cycles have. `earlier` and `later` are their rows there, or −1."""
+    first, second = (rows[(earlier >= 0) & (later >= 0)] for rows in (earlier, later))
     estimate = pair.estimates[1].estimate[second] - pair.estimates[0].estimate[first]
     errors = pair.of_figures(first, second)
     columns = {
@@ -144,21 +163,7 @@ def _changes(earlier: pl.DataFrame, later: pl.DataFrame, pair: ChangeErrors) -> 
         "total_error": errors.total_error,
         "truncated": np.where(np.isnan(errors.linking_error), np.nan, errors.truncated),
     }
-    table = later.drop("row", *REASON_COLUMNS).with_columns(from_n_persons=earlier["n_persons"])
-    table = table.hstack(_with_nulls(columns | errors.tests(estimate), known))
-    unlinked = (
-        NullReason(pair.not_estimable, NullCode.NO_LINKING_ERROR) if pair.not_estimable else GROUPS_MOVE
-    )
-    reasons = (
-        pl.coalesce(
-            pl.lit(earlier[column.name]),
-            pl.lit(later[column.name]),
-            pl.when(pl.col("linking_error").is_null()).then(pl.lit(column[0])),
-            pl.when(pl.col("total_error") == 0).then(pl.lit(column[1])),
-        ).alias(column.name)
-        for column in reason_table([unlinked, NO_VARIATION])
-    )
-    return table.with_columns(pl.col("truncated").cast(pl.Boolean), *reasons)
+    return columns | errors.tests(estimate)
 
 
 def _with_nulls(columns: Mapping[str, np.ndarray], known: BoolArray) -> pl.DataFrame:

@@ -52,7 +52,8 @@ class CellPrecision:
             items = present[:, cycle]
             gradient = gradients[:, items, cycle]
             half = np.einsum("sip,ipjq->sijq", gradient, covariance)
-            of_statistics = np.einsum("sijq,tjq->stij", half, gradient)
+            # Σ_q half[s, i, j, q] · gradient[t, j, q] as (s, t, i, j); einsum is far slower here.
+            of_statistics = (half.transpose(0, 2, 1, 3) @ gradient.transpose(1, 2, 0)).transpose(0, 3, 2, 1)
             levers = np.zeros(items.sum()) if fixed_scale else location[items, cycle]
             variance[:, items, cycle] = _item_specific_variances(of_statistics, levers)
         return replace(precision, variance=variance)
