@@ -528,6 +528,22 @@ def test_questions_and_exported_values_give_each_jurisdictions_figures(published
 
 
 @pytest.mark.slow
+def test_score_does_not_mean_the_only_domain_of_a_jurisdiction(tmp_path):
+    study = write_study(tmp_path)
+    items = {"item": ITEMS, "max_score": 1, "domain": ["maths", "reading"] * 10}
+    pl.DataFrame(items).write_csv(study / "items.csv")
+    edit(study / "study.toml", 'subscales = ["half"]', "")
+    for file in study.glob("20*.csv"):
+        pl.read_csv(file).with_columns(pl.when(pl.col("country") != "C").then(pl.col(ITEMS[1::2]))).write_csv(
+            file
+        )
+    update(study)
+    with open_warehouse(study) as warehouse:
+        assert warehouse.analyze("maths", jurisdiction="C").table["cycle"].to_list() == ["2019", "2023"]
+        with pytest.raises(Refusal, match='no column "score"'):
+            warehouse.analyze("score", jurisdiction="C")
+
+
 def test_commands_choose_a_jurisdiction(published, tmp_path):
     assert "three" in trendlink("trend", published).out
     assert "three" not in trendlink("trend", published, "--jurisdiction", "A").out
