@@ -72,9 +72,9 @@ class RawCycle:
         persons = self.persons.with_columns(
             pl.Series("answers:", answer_sums(keys, self.responses, len(self.persons)))
         )
-        hashes = {}
+        hashes, of_shared = {}, sha256(json.dumps(shared).encode())
         for name, rows in self.jurisdictions.items():
-            content, own = sha256(json.dumps(shared).encode()), persons[rows]
+            content, own = of_shared.copy(), persons[rows]
             content.update(own.select(~pl.selectors.float()).write_csv().encode())
             for column in own.select(pl.selectors.float()):
                 content.update(column.to_numpy().tobytes())

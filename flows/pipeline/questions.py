@@ -67,9 +67,9 @@ def plan_question(
     parts = _named_parts(any_of, " ".join([text, *by.values()]))
     history = {part.name: published_cycles(plan.inputs, part.domains[0]) for part in parts}
     asked = Asked(text, dict(by), {**options, **limits}, history)
+    names = _variables(any_of)
     return tuple(
-        _planned(plan, Key(analysis, jurisdiction=name), own, asked, _variables(any_of))
-        for name, own in reported.items()
+        _planned(plan, Key(analysis, jurisdiction=name), own, asked, names) for name, own in reported.items()
     )
 
 

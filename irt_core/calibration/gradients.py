@@ -48,10 +48,8 @@ def gradient_sums(
 
 def gradient_deviations(fitted: Fitted, place: Place, *, with_squares: bool = False) -> GradientSums:
     """Sum by the rows of the design's `spread`; first by school, where that saves work."""
-    design, part = (
-        fitted.cycles[fitted.stages[place.stage].cycles[place.member]].sample.design,
-        fitted.part(place),
-    )
+    design = fitted.cycles[fitted.stages[place.stage].cycles[place.member]].sample.design
+    part = fitted.part(place)
     mixing, members = design.factored_spread
     if mixing is None:
         return gradient_sums(fitted, place, members, with_squares=with_squares)

@@ -73,11 +73,8 @@ def most_information(patterns: Patterns, layout: ItemLayout, params: FloatArray,
     scores = np.arange(probability.shape[1], dtype=float)
     information = slope[:, None] ** 2 * (scores**2 @ probability - (scores @ probability) ** 2)
     answered = np.ones(len(patterns.item_index)), patterns.item_index, patterns.item_start
-    return float(
-        (sparse.csr_array(answered, shape=(len(patterns.item_start) - 1, len(slope))) @ information).max(
-            initial=0
-        )
-    )
+    by_block = sparse.csr_array(answered, shape=(len(patterns.item_start) - 1, len(slope))) @ information
+    return float(by_block.max(initial=0))
 
 
 def adapted_grid(data: CycleData, params: FloatArray) -> CycleData:

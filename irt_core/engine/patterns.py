@@ -61,11 +61,9 @@ def find_patterns(responses: Responses) -> Patterns:
 def _items_seen(scores: ScoreArray) -> np.ndarray:
     """(n_persons, n_words): one bit for each item that the person answered."""
     n_words = max(-(-scores.shape[1] // 32), 1)
+    seen = np.empty((len(scores), n_words), np.uint32)
     # A strip at a time, which stays in the cache.
-    seen, answered = (
-        np.empty((len(scores), n_words), np.uint32),
-        np.zeros((2**12 // n_words + 1, 32 * n_words), bool),
-    )
+    answered = np.zeros((2**12 // n_words + 1, 32 * n_words), bool)
     for rows in slices(len(scores), len(answered)):
         strip = answered[: rows.stop - rows.start]
         np.greater_equal(scores[rows], 0, out=strip[:, : scores.shape[1]])

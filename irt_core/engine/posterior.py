@@ -30,10 +30,8 @@ def posteriors(
 
 def expected_counts(data: CycleData, params: FloatArray) -> tuple[FloatArray, FloatArray]:
     """The E-step's (n_items, highest score + 1, n_nodes) weights on each score, and the mean posterior."""
-    curves, every = (
-        kernels.item_curves(data.layout, params, data.nodes),
-        np.arange(len(data.patterns.item_start) - 1),
-    )
+    curves = kernels.item_curves(data.layout, params, data.nodes)
+    every = np.arange(len(data.patterns.item_start) - 1)
     _, counts, density = block_counts(data, params, curves, np.exp(data.log_prior(params)), every)
     return counts, density / density.sum()
 

@@ -31,10 +31,8 @@ class Grouping(Frozen):
         if isinstance(column.dtype, pl.Enum):
             # Its few categories are numbered in place of its many cells.
             places = np.nan_to_num(column.to_physical().to_numpy(), nan=BLANK).astype(np.int64)
-            used, categories = (
-                np.flatnonzero(np.bincount(places - BLANK)[1:]),
-                column.dtype.categories.to_list(),
-            )
+            used = np.flatnonzero(np.bincount(places - BLANK)[1:])
+            categories = column.dtype.categories.to_list()
             texts = [categories[place] for place in used]
             labels = sorted(filter(None, texts), key=natural)
             numbers, number_of = np.full(len(categories) + 1, BLANK), dict(zip(labels, count()))

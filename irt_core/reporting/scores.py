@@ -90,10 +90,8 @@ def _eap(
     information = most_information(patterns, layout, params, normal_grid(mean, sd))
     # Wider than the calibration's grid, since a single posterior can lie in the population's tail.
     nodes = normal_grid(mean, 1.5 * sd, min(0.2 * sd, 0.7 * (information + sd**-2) ** -0.5))
-    out, prior = (
-        np.empty((2, len(patterns.rows))),
-        np.exp(kernels.log_prior(nodes, mean, np.log(sd), 0 * nodes)),
-    )
+    prior = np.exp(kernels.log_prior(nodes, mean, np.log(sd), 0 * nodes))
+    out = np.empty((2, len(patterns.rows)))
     for persons, posterior in person_posteriors(patterns, layout, params, nodes, prior):
         out[0, persons] = centre = posterior @ nodes
         out[1, persons] = np.sqrt((posterior * (nodes - centre[:, None]) ** 2).sum(axis=1))

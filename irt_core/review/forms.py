@@ -87,6 +87,6 @@ def _mean_moments(scores: ScoreArray, weights: FloatArray, means: FloatArray) ->
     deviations, n = (scores - means) * (scores >= 0), np.count_nonzero(scores >= 0, axis=1)
     squares = np.einsum("pi,pi->p", deviations, deviations)
     products = deviations.sum(axis=1) ** 2 - squares
-    return weights @ squares / max(weights @ n, 1e-300), weights @ products / max(
-        weights @ (n * (n - 1)), 1e-300
-    )
+    variance = weights @ squares / max(weights @ n, 1e-300)
+    covariance = weights @ products / max(weights @ (n * (n - 1)), 1e-300)
+    return variance, covariance

@@ -142,12 +142,9 @@ def _with_codes(
         pl.Series(name, list(starmap(coded, published["grouping", name].rows())), pl.String)
         for name in ("group_value", "versus")
     )
-    if len(
-        repeated := published.filter(
-            ~rows.select(pl.struct("cycle", *FIGURE).is_first_distinct()).to_series()
-        )
-    ):
-        row = repeated.row(0, named=True)
+    is_first = rows.select(pl.struct("cycle", *FIGURE).is_first_distinct()).to_series()
+    if not is_first.all():
+        row = published.filter(~is_first).row(0, named=True)
         rule = f"{row['cycle']} has the {row['statistic']} of this group twice: by its code and by its label"
         raise Refusal(
             Problem(
